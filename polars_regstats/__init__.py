@@ -1,0 +1,37 @@
+"""Correlation, R² and feature selection for Polars. Importing this registers `.regstats`."""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from polars_regstats.errors import ColumnTypeError, DataError, LimitError, RowLossWarning
+from polars_regstats.expr import ExprRegStats
+from polars_regstats.frame import RegStats
+
+if TYPE_CHECKING:
+    from polars_regstats.moments import Moments
+
+__version__ = "0.1.0"
+__all__ = [
+    "ColumnTypeError",
+    "DataError",
+    "ExprRegStats",
+    "LimitError",
+    "Moments",
+    "RegStats",
+    "RowLossWarning",
+]
+
+# Polars' own registration caches the namespace on the frame: a reference cycle, after which
+# `del df` would free nothing until the garbage collector ran.
+pl.DataFrame.regstats = pl.LazyFrame.regstats = property(RegStats)  # type: ignore[attr-defined]
+pl.api.register_expr_namespace("regstats")(ExprRegStats)
+
+
+def __getattr__(name: str) -> object:
+    """Import `Moments`, and NumPy with it, on first use."""
+    if name != "Moments":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from polars_regstats.moments import Moments
+
+    return Moments

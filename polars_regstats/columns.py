@@ -1,0 +1,184 @@
+"""Turn names, selectors and expressions into typed columns, from the schema alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+import polars as pl
+
+from polars_regstats.errors import ColumnTypeError, hinted
+from polars_regstats.options import IntoColumn, IntoColumns
+
+_FLOAT_PRECISION = {pl.Float16: 2.0**-10, pl.Float32: 2.0**-23, pl.Float64: 2.0**-52}
+_LEVELS = (pl.String, pl.Categorical, pl.Enum)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One input of a job: its label, its type, and a position or an expression."""
+
+    label: str
+    dtype: pl.DataType
+    source: int | pl.Expr | None = None
+
+    @property
+    def expr(self) -> pl.Expr:
+        """Select by position, because `pl.col` reads some names as patterns."""
+        assert self.source is not None
+        return pl.nth(self.source) if isinstance(self.source, int) else self.source
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a number without being asked for."""
+        return self.dtype.is_numeric() or isinstance(self.dtype, pl.Boolean)
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it is categorical."""
+        return isinstance(self.dtype, _LEVELS)
+
+    @property
+    def precision(self) -> float:
+        """The relative rounding of its values; 0 for the exact types."""
+        return _FLOAT_PRECISION.get(type(self.dtype), 0.0)
+
+    @property
+    def unit(self) -> float:
+        """What one step of its physical value is worth."""
+        return 10.0**-self.dtype.scale if isinstance(self.dtype, pl.Decimal) else 1.0
+
+    def require_number(self, role: str, *, or_levels: bool = False) -> None:
+        """Refuse a type that cannot serve as a number, or as levels where those are allowed."""
+        if self.is_number or self.dtype.is_temporal() or (or_levels and self.has_levels):
+            return
+        expected = "a number or levels" if or_levels else "a number"
+        hint = "cast it to Float64, or leave it out"
+        if self.has_levels:
+            hint += "; only the features of a frame's fits and of `screen` can be levels"
+        problem = f"{role} {self.label!r} is {self.dtype}, but {expected} is needed"
+        raise ColumnTypeError(hinted(problem, hint))
+
+
+def present(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Whether a value is neither null nor NaN."""
+    return value.is_not_nan().fill_null(False) if dtype.is_float() else value.is_not_null()
+
+
+def require_distinct(columns: Sequence[Column]) -> None:
+    """Refuse two columns with one label."""
+    for label, count in Counter(column.label for column in columns).items():
+        if count > 1:
+            problem = f"{count} columns are labelled {label!r}"
+            hint = "name each column once, and give each expression its own `.alias()`"
+            raise pl.exceptions.DuplicateError(hinted(problem, hint))
+
+
+class Resolver:
+    """Looks columns up in one schema, and remembers those that have a role already."""
+
+    def __init__(self, schema: pl.Schema) -> None:
+        self._schema = schema
+        self._positions = {name: position for position, name in enumerate(schema)}
+        self._taken: set[str] = set()
+
+    def claim(self, argument: str, wanted: IntoColumns | None) -> tuple[Column, ...]:
+        """Resolve an argument, and keep what it reads out of defaults and selectors."""
+        if wanted is None:
+            return ()
+        items = listed(argument, wanted)
+        columns = self._resolve(argument, items, leave_out=frozenset())
+        for item in items:
+            self._taken |= self._reads(item)
+        return columns
+
+    def claim_one(self, argument: str, wanted: IntoColumn) -> Column:
+        """Claim an argument that must be exactly one column."""
+        columns = self.claim(argument, wanted)
+        if len(columns) != 1:
+            problem = f"`{argument}` must be one column, but {len(columns)} were given"
+            raise ValueError(hinted(problem, "pass one name or one expression"))
+        return columns[0]
+
+    def rest(self, argument: str, wanted: IntoColumns | None) -> tuple[Column, ...]:
+        """Resolve the columns or features: by default, every number that has no role."""
+        if wanted is None:
+            free = (self._named(argument, name) for name in self._schema if name not in self._taken)
+            columns = tuple(column for column in free if column.is_number)
+        else:
+            columns = self._resolve(argument, listed(argument, wanted), self._taken)
+        if not columns:
+            cause = "none is numeric or Boolean" if wanted is None else "it selects none"
+            problem = f"no usable column for `{argument}`: {cause}, beside those with another role"
+            hint = f"name some in `{argument}`, or cast them; the frame has {self._overview()}"
+            raise ValueError(hinted(problem, hint))
+        return columns
+
+    def _resolve(
+        self, argument: str, items: list[IntoColumn], leave_out: Set[str]
+    ) -> tuple[Column, ...]:
+        columns: list[Column] = []
+        for item in items:
+            if isinstance(item, str):
+                columns.append(self._named(argument, item))
+            else:
+                columns += self._computed(argument, item, leave_out)
+        require_distinct(columns)
+        return tuple(columns)
+
+    def _named(self, argument: str, name: str) -> Column:
+        if name not in self._positions:
+            close = get_close_matches(name, self._positions, n=1)
+            hint = f"did you mean {close[0]!r}? The" if close else "the"
+            problem = f"column {name!r} in `{argument}` is not found"
+            raise pl.exceptions.ColumnNotFoundError(
+                hinted(problem, f"{hint} frame has {self._overview()}")
+            )
+        return Column(name, self._schema[name], self._positions[name])
+
+    def _computed(self, argument: str, expr: pl.Expr, leave_out: Set[str]) -> list[Column]:
+        if expr.meta.is_column():
+            return [self._named(argument, expr.meta.output_name())]
+        outputs = self._outputs(expr)
+        if expr.meta.is_column_selection():
+            return [self._named(argument, name) for name in outputs if name not in leave_out]
+        if not expr.meta.has_multiple_outputs():
+            return [Column(label, dtype, expr) for label, dtype in outputs.items()]
+        origins = self._outputs(expr.meta.undo_aliases()) if len(outputs) > 1 else [None]
+        return [
+            Column(label, dtype, pl.struct(expr).struct[field])
+            for field, (origin, (label, dtype)) in enumerate(
+                zip(origins, outputs.items(), strict=False)
+            )
+            if origin not in leave_out
+        ]
+
+    def _outputs(self, expr: pl.Expr) -> pl.Schema:
+        return pl.LazyFrame(schema=self._schema).select(expr).collect_schema()
+
+    def _reads(self, item: IntoColumn) -> set[str]:
+        if isinstance(item, str):
+            return {item}
+        if item.meta.is_column_selection():
+            return set(self._outputs(item))
+        if not item.meta.has_multiple_outputs():
+            return set(item.meta.root_names())
+        return set().union(*map(self._reads, item.meta.pop(schema=self._schema)))
+
+    def _overview(self, most: int = 20) -> str:
+        shown = [f"{name!r} ({dtype})" for name, dtype in list(self._schema.items())[:most]]
+        more = f" and {len(self._schema) - most} more" if len(self._schema) > most else ""
+        return (", ".join(shown) or "no columns") + more
+
+
+def listed(argument: str, wanted: object) -> list[IntoColumn]:
+    """One name or expression, or several, as a list."""
+    many = isinstance(wanted, Iterable) and not isinstance(wanted, str | pl.Expr)
+    items = list(wanted) if many else [wanted]  # type: ignore[call-overload]
+    for item in items:
+        if not isinstance(item, str | pl.Expr):
+            problem = f"`{argument}` takes names, selectors or expressions, not {item!r}"
+            raise TypeError(hinted(problem, "add the values to the frame and pass their name"))
+    return items

@@ -1,0 +1,42 @@
+"""The exceptions and the warning that users meet."""
+
+from __future__ import annotations
+
+import polars as pl
+
+
+class ColumnTypeError(pl.exceptions.SchemaError, TypeError):
+    """A column has a type that its role cannot use."""
+
+
+class DataError(pl.exceptions.InvalidOperationError, ValueError):
+    """The rows hold something that the call refuses, such as a negative weight."""
+
+
+class LimitError(pl.exceptions.InvalidOperationError, ValueError):
+    """The job is past one of the stated limits."""
+
+
+class RowLossWarning(UserWarning):
+    """A fit on default features lost over a tenth of its rows to missing values."""
+
+
+def hinted(problem: str, hint: str) -> str:
+    """Word an error as Polars does: the cause, then the way out."""
+    return f"{problem}\n\nHint: {hint}."
+
+
+def missing_values(label: str) -> str:
+    """Word the refusal under `nulls="raise"`, which both kernels share."""
+    return hinted(
+        f"column {label!r} has missing values (null or NaN), and nulls='raise'",
+        "fill them, or pass nulls='listwise' to drop their rows",
+    )
+
+
+def negative_weights(label: str) -> str:
+    """Word the refusal of a negative weight, which both kernels share."""
+    return hinted(
+        f"weights {label!r} has a negative value",
+        "weights must be 0 or more; filter or clip them first",
+    )

@@ -1,0 +1,120 @@
+"""One value for each group: natively for one plain feature, and else from a factor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.columns import Column
+from polars_regstats.expressions.groups import (
+    Groups,
+    flattened,
+    literal,
+    on_groups,
+    require_apart,
+    typed,
+)
+from polars_regstats.formulas import Formulas
+from polars_regstats.kernels.native import as_number
+from polars_regstats.options import IntoColumn, IntoColumns, check_count
+from polars_regstats.state.arrays import Array, ratio
+from polars_regstats.state.linalg import norms
+from polars_regstats.state.model import Model
+from polars_regstats.state.numbers import MOST_LIMBS, difference, limb_count
+
+
+def aggregate(
+    name: str,
+    target: pl.Expr,
+    features: Iterable[IntoColumns],
+    weights: IntoColumn | None,
+    min_samples: int,
+) -> pl.Expr:
+    """The formula `name`, for the fit of each group."""
+    check_count("min_samples", min_samples, 1)
+    items, is_fit = flattened(features), name in ("r2", "adj_r2")
+
+    def plan(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        y = typed("target", expr, dtype)
+        for item in items if is_fit else ():
+            require_apart(y, pl.col(item) if isinstance(item, str) else item)
+        general = on_groups(
+            y, items, weights, partial(_of_factor, name, min_samples), single=not is_fit
+        )
+        first = items[0]
+        if weights is not None or len(items) > 1 or not _is_one(first):
+            return general
+
+        def choose(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+            x = typed("feature", expr, dtype)
+            too_long = limb_count([x.dtype, y.dtype]) == MOST_LIMBS
+            return general if too_long else _natively(name, x, y, min_samples)
+
+        return literal(first).pipe_with_dtype(choose)
+
+    return target.pipe_with_dtype(plan)
+
+
+def _is_one(item: IntoColumn) -> bool:
+    return isinstance(item, str) or not item.meta.has_multiple_outputs()
+
+
+def _natively(name: str, x: Column, y: Column, min_samples: int) -> pl.Expr:
+    """Map each column onto 0 to 1 first: that is exact near an offset, and cannot overflow."""
+    exact = limb_count([x.dtype, y.dtype]) > 1
+    x_value, y_value = (_wide(column, exact) for column in (x, y))
+    both = x_value.is_not_null() & y_value.is_not_null()
+    x_value, y_value = (pl.when(both).then(value) for value in (x_value, y_value))
+    x_range, y_range = ((v.max() - v.min()).cast(pl.Float64) for v in (x_value, y_value))
+    x_unit = (x_value - x_value.min()).cast(pl.Float64) / x_range
+    y_unit = (y_value - y_value.min()).cast(pl.Float64) / y_range
+
+    fit = {"n": both.sum().cast(pl.Int64), "x_range": x_range, "y_range": y_range}
+    if name == "r2_score":
+        miss = (y_value - x_value).cast(pl.Float64) / y_range
+        fit["sse"] = (miss * miss).mean() / y_unit.var(ddof=0)
+    else:
+        fit["r"] = pl.corr(x_unit, y_unit)
+    if name == "slope":
+        fit |= {"x_sd": x_unit.std(), "y_sd": y_unit.std()}
+
+    given = pl.element().struct.field
+    r = given("r").fill_nan(0)
+    derived = {
+        "finite": given("x_range").is_finite() & given("y_range").is_finite(),
+        "rank": (given("x_range") > 0).cast(pl.Int64),
+        "norm": given("y_range") * (given("y_sd").fill_nan(0) if name == "slope" else 1),
+        "x_norm": given("x_range") * given("x_sd"),
+        "r": r,
+        "ssr": r * r,
+        "sse": given("sse") if name == "r2_score" else (1 - r) * (1 + r),
+        "n": given("n"),
+    }
+    formula = getattr(Formulas(True, min_samples, derived.__getitem__), name)
+    # A list of one struct gives the aggregates names, so that each is computed only once.
+    return pl.concat_list(pl.struct(**fit)).list.eval(formula).list.first().alias(y.label)
+
+
+def _wide(column: Column, exact: bool) -> pl.Expr:
+    """A type in which differences neither wrap nor round."""
+    value = as_number(column.expr, column.dtype)
+    return value if column.dtype.is_float() else value.cast(pl.Int128 if exact else pl.Float64)
+
+
+def _of_factor(name: str, min_samples: int, groups: Groups) -> pl.Series:
+    model = Model(groups.with_min_samples(min_samples), groups.factor())
+    fit = model.fit_columns(model.design.fit())
+    if name == "r2_score":
+        fit["sse"] = ratio(_miss(model), fit["norm"]) ** 2
+    return pl.DataFrame(fit).select(getattr(model.formulas, name)).to_series()
+
+
+def _miss(model: Model) -> Array:
+    """The norm of the target less the one feature."""
+    ones, guess, actual = np.moveaxis(model.factor.r * np.r_[1, model.unit], 2, 0)
+    guessed, truth = np.moveaxis(model.factor.anchor, 1, 0)
+    offset = difference(truth, guessed * (model.unit[0] / model.unit[1])) * model.unit[1]
+    return norms(actual - guess + ones * offset[:, None], axis=1)

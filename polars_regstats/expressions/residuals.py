@@ -1,0 +1,40 @@
+"""What each group's fit leaves of each of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.expressions.groups import Groups, flattened, on_groups, require_apart, typed
+from polars_regstats.options import IntoColumn, IntoColumns
+from polars_regstats.state.model import Model
+
+
+def residuals(
+    target: pl.Expr, features: Iterable[IntoColumns], weights: IntoColumn | None
+) -> pl.Expr:
+    """The target less its fitted value; as in R, a row of weight 0 has one too."""
+    items = flattened(features)
+
+    def plan(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        y = typed("target", expr, dtype)
+        for item in items:
+            require_apart(y, pl.col(item) if isinstance(item, str) else item)
+        return on_groups(y, items, weights, _compute, per_row=True)
+
+    return target.pipe_with_dtype(plan)
+
+
+def _compute(groups: Groups) -> pl.Series:
+    model = Model(groups.with_min_samples(2), groups.factor())
+    slopes, usable = model.design.fit().slopes(), model.usable
+    out = np.empty(groups.runs.lengths.sum())
+    for ids, block in groups.runs.blocks(groups.numbers, 0):
+        values = model.residuals(slopes, block.measured_from(model.factor.anchor[ids]), ids)
+        # Padding repeats a group's last row, so writing it again does no harm.
+        out[block.rows] = np.where(usable[ids, None] & np.isfinite(values), values, np.nan)
+    if groups.weights is not None:
+        out[np.isnan(groups.weights.to_physical().cast(pl.Float64).to_numpy())] = np.nan
+    return pl.Series(out, nan_to_null=True)

@@ -1,0 +1,148 @@
+"""Each formula of a fit, once, as a Polars expression over the *fit frame*.
+
+Every solver emits that frame, one row per model:
+
+- `n`: the rows used; `rank`: the terms kept, without the intercept
+- `ssr` and `sse`: the explained and residual sums of squares, in any common unit
+- `norm`: the root of SST, so that huge and tiny targets neither overflow nor vanish
+- `finite`: whether the model is clear of infinite values
+- `log_weight`: Σ log w, for the information criteria alone
+- `r` and `x_norm`: for a fit on one feature, its standardised slope and its norm
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """The statistics of a fit; each is null where it is undefined."""
+
+    intercept: bool
+    min_samples: int
+    column: Callable[[str], pl.Expr] = pl.col
+
+    @property
+    def usable(self) -> pl.Expr:
+        """Whether there are enough rows, all finite."""
+        return (self.column("n") >= self.min_samples) & self.column("finite")
+
+    @property
+    def status(self) -> pl.Expr:
+        """Why R² is null, or "ok"."""
+        return pl.coalesce(
+            pl.when(self.column("n") < self.min_samples).then(pl.lit("too few rows")),
+            pl.when(~self.column("finite")).then(pl.lit("infinite values")),
+            pl.when(self.column("norm") == 0).then(pl.lit("constant target")),
+            pl.lit("ok"),
+        )
+
+    @property
+    def df_model(self) -> pl.Expr:
+        """The model's degrees of freedom."""
+        return pl.when(self.usable).then(self.column("rank"))
+
+    @property
+    def df_resid(self) -> pl.Expr:
+        """The residual degrees of freedom."""
+        return self.column("n") - int(self.intercept) - self.df_model
+
+    @property
+    def r2(self) -> pl.Expr:
+        """SSR/SST."""
+        return self._share("ssr")
+
+    @property
+    def adj_r2(self) -> pl.Expr:
+        """R², penalised for the terms spent."""
+        return 1 - self._share("sse") * self._per_residual(self.column("n") - int(self.intercept))
+
+    @property
+    def r2_score(self) -> pl.Expr:
+        """1 - SSE/SST for predictions from elsewhere, whose `sse` is in units of SST."""
+        return self._explainable(1 - self.column("sse"))
+
+    @property
+    def pearson(self) -> pl.Expr:
+        """Pearson's r, from a fit on one feature."""
+        return self._explainable(
+            pl.when(self.column("rank") > 0).then(self.column("r").clip(-1, 1))
+        )
+
+    @property
+    def slope(self) -> pl.Expr:
+        """The slope of a fit on one feature."""
+        slope = self.column("r") * self.column("norm") / self.column("x_norm")
+        return pl.when(self.df_model > 0).then(slope)
+
+    @property
+    def sst(self) -> pl.Expr:
+        """The total sum of squares."""
+        return pl.when(self.usable).then(self.column("norm") ** 2)
+
+    @property
+    def ssr(self) -> pl.Expr:
+        """The explained sum of squares."""
+        return self._root("ssr") ** 2
+
+    @property
+    def sse(self) -> pl.Expr:
+        """The residual sum of squares."""
+        return self._root("sse") ** 2
+
+    @property
+    def sigma(self) -> pl.Expr:
+        """The residual standard error."""
+        return self._root("sse") * self._per_residual(pl.lit(1.0)).sqrt()
+
+    @property
+    def f(self) -> pl.Expr:
+        """The F statistic of the model against the one without features."""
+        rank = self.column("rank")
+        return pl.when(rank > 0).then(self.r2 / rank / self._per_residual(self._share("sse")))
+
+    @property
+    def aic(self) -> pl.Expr:
+        """Akaike's criterion, as R has it."""
+        return self._penalised_deviance(pl.lit(2.0))
+
+    @property
+    def bic(self) -> pl.Expr:
+        """Schwarz's criterion, as R has it."""
+        return self._penalised_deviance(self.column("n").log())
+
+    def named(self, *names: str) -> dict[str, pl.Expr]:
+        """Some of the formulas, by name."""
+        return {name: getattr(self, name) for name in names}
+
+    def _explainable(self, value: pl.Expr) -> pl.Expr:
+        return pl.when(self.usable & (self.column("norm") > 0)).then(value)
+
+    def _share(self, part: str) -> pl.Expr:
+        total = self.column("ssr") + self.column("sse")
+        return self._explainable((self.column(part) / total).clip(0, 1))
+
+    def _root(self, part: str) -> pl.Expr:
+        return pl.when(self.usable).then(
+            self._share(part).fill_null(0).sqrt() * self.column("norm")
+        )
+
+    def _per_residual(self, amount: pl.Expr) -> pl.Expr:
+        return pl.when(self.df_resid > 0).then(amount / self.df_resid)
+
+    def _penalised_deviance(self, price: pl.Expr) -> pl.Expr:
+        n = self.column("n")
+        log_variance = (self._share("sse") / n).log() + 2 * self.column("norm").log()
+        deviance = n * (math.log(2 * math.pi) + log_variance + 1) - self.column("log_weight")
+        return deviance + price * (self.column("rank") + int(self.intercept) + 1)
+
+
+def covariance_divisor(weight: Any, freedom: Any, ddof: int) -> Any:
+    """Σw - ddof·Σw²/Σw, from Σw and its value at ddof=1; for arrays or expressions."""
+    return (1 - ddof) * weight + ddof * freedom

@@ -1,0 +1,736 @@
+"""The `regstats` namespace of DataFrame and LazyFrame: signatures and docstrings.
+
+Each method imports what it runs, which keeps NumPy out of `import polars_regstats`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Generic
+
+import polars as pl
+
+from polars_regstats.job import Request
+from polars_regstats.options import (
+    Correlation,
+    Criterion,
+    FitNulls,
+    Frame,
+    IntoColumn,
+    IntoColumns,
+    Kernel,
+    Nulls,
+    Search,
+)
+
+if TYPE_CHECKING:
+    from polars_regstats.moments import Moments
+    from polars_regstats.plot import Plot
+
+
+class RegStats(Generic[Frame]):
+    """Statistics of a frame: `frame.regstats`, or `RegStats(frame)` for a type checker.
+
+    A DataFrame gives a DataFrame. A LazyFrame gives a LazyFrame, and no row is read until it is
+    collected. What the schema shows to be wrong is raised at the call; the rest at `collect()`.
+
+    The methods share these arguments. Those that name columns take names, selectors or
+    expressions.
+
+    | argument | meaning |
+    |---|---|
+    | `target` | The column to explain. |
+    | `features` | Numbers or levels; by default every other numeric and Boolean column. |
+    | `group_by` | Keys; the result has the rows of each group, sorted by key. |
+    | `weights` | Precision weights. A row whose weight is 0 or missing does not count. |
+    | `nulls` | Use the rows complete `"pairwise"` or `"listwise"`, or `"raise"` an error. |
+    | `min_samples` | With fewer complete rows than this, the result is null. |
+    | `intercept` | Whether the fit has one. Without it, R² is uncentred, as in R. |
+    | `kernel` | `"auto"`; `"expr"` for a plan without Python; `"blas"` for a single read. |
+
+    Examples
+    --------
+    The examples on this page use this frame.
+
+    >>> df = pl.DataFrame(
+    ...     {
+    ...         "shop": ["a", "a", "a", "a", "b", "b", "b", "b"],
+    ...         "price": [4.0, 5.5, 6.0, 8.0, 3.5, 5.0, 7.5, 9.0],
+    ...         "ads": [2, 5, 1, 4, 3, 1, 6, 2],
+    ...         "sales": [41, 44, 29, 30, 52, 38, 45, 24],
+    ...     }
+    ... )
+    >>> RegStats(df).r2("sales")
+    shape: (1, 1)
+    ┌──────────┐
+    │ r2       │
+    │ ---      │
+    │ f64      │
+    ╞══════════╡
+    │ 0.907028 │
+    └──────────┘
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+            raise TypeError(f"expected a Polars DataFrame or LazyFrame, not {type(frame)}")
+        self._frame: Frame = frame
+
+    def pearson(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+        kernel: Kernel = "auto",
+    ) -> Frame:
+        """Pearson's r for each pair of columns, as a matrix.
+
+        Parameters
+        ----------
+        columns
+            The rows of the matrix; by default every numeric and Boolean column.
+        target
+            One or more columns to head the matrix, in place of `columns`.
+        label
+            The name of the column that labels the rows.
+
+        Examples
+        --------
+        >>> df.regstats.pearson()
+        shape: (3, 4)
+        ┌────────┬───────────┬──────────┬───────────┐
+        │ column ┆ price     ┆ ads      ┆ sales     │
+        │ ---    ┆ ---       ┆ ---      ┆ ---       │
+        │ str    ┆ f64       ┆ f64      ┆ f64       │
+        ╞════════╪═══════════╪══════════╪═══════════╡
+        │ price  ┆ 1.0       ┆ 0.256685 ┆ -0.704279 │
+        │ ads    ┆ 0.256685  ┆ 1.0      ┆ 0.43885   │
+        │ sales  ┆ -0.704279 ┆ 0.43885  ┆ 1.0       │
+        └────────┴───────────┴──────────┴───────────┘
+        >>> df.regstats.pearson(target="sales", group_by="shop")
+        shape: (4, 3)
+        ┌──────┬────────┬───────────┐
+        │ shop ┆ column ┆ sales     │
+        │ ---  ┆ ---    ┆ ---       │
+        │ str  ┆ str    ┆ f64       │
+        ╞══════╪════════╪═══════════╡
+        │ a    ┆ price  ┆ -0.688847 │
+        │ a    ┆ ads    ┆ 0.45549   │
+        │ b    ┆ price  ┆ -0.771559 │
+        │ b    ┆ ads    ┆ 0.451754  │
+        └──────┴────────┴───────────┘
+        """
+        from polars_regstats import plans
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns, target)
+        return self._like(plans.pearson(job, kernel, label))
+
+    def cov(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        ddof: int = 1,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+        kernel: Kernel = "auto",
+    ) -> Frame:
+        """The covariance of each pair of columns, laid out as for `pearson`.
+
+        Parameters
+        ----------
+        columns
+            The rows of the matrix; by default every numeric and Boolean column.
+        target
+            One or more columns to head the matrix, in place of `columns`.
+        label
+            The name of the column that labels the rows.
+        ddof
+            The divisor is n - ddof; with weights, Σw - ddof·Σw²/Σw.
+
+        Examples
+        --------
+        >>> df.regstats.cov(["price", "sales"])
+        shape: (2, 3)
+        ┌────────┬──────────┬──────────┐
+        │ column ┆ price    ┆ sales    │
+        │ ---    ┆ ---      ┆ ---      │
+        │ str    ┆ f64      ┆ f64      │
+        ╞════════╪══════════╪══════════╡
+        │ price  ┆ 3.816964 ┆ -13.0625 │
+        │ sales  ┆ -13.0625 ┆ 90.125   │
+        └────────┴──────────┴──────────┘
+        """
+        from polars_regstats import plans
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns, target)
+        return self._like(plans.covariance(job, kernel, label, ddof))
+
+    def spearman(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        group_by: IntoColumns | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """Spearman's rank correlation, laid out as for `pearson`.
+
+        Ties get their average rank, within each pair's complete rows. Holds whole columns.
+
+        Parameters
+        ----------
+        columns
+            The rows of the matrix; by default every numeric and Boolean column.
+        target
+            One or more columns to head the matrix, in place of `columns`.
+        label
+            The name of the column that labels the rows.
+
+        Examples
+        --------
+        >>> df.regstats.spearman(target="sales")
+        shape: (2, 2)
+        ┌────────┬───────────┐
+        │ column ┆ sales     │
+        │ ---    ┆ ---       │
+        │ str    ┆ f64       │
+        ╞════════╪═══════════╡
+        │ price  ┆ -0.642857 │
+        │ ads    ┆ 0.578355  │
+        └────────┴───────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import correlation
+
+        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(columns, target)
+        read = queries.correlations(job, "spearman")
+        return self._like(queries.run(job, read, correlation.coefficients(job, label)))
+
+    def kendall(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        group_by: IntoColumns | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """Kendall's tau-b, laid out as for `pearson`.
+
+        Each pair takes O(n log n) time. Holds whole columns.
+
+        Parameters
+        ----------
+        columns
+            The rows of the matrix; by default every numeric and Boolean column.
+        target
+            One or more columns to head the matrix, in place of `columns`.
+        label
+            The name of the column that labels the rows.
+
+        Examples
+        --------
+        >>> df.regstats.kendall(target="sales")
+        shape: (2, 2)
+        ┌────────┬─────────┐
+        │ column ┆ sales   │
+        │ ---    ┆ ---     │
+        │ str    ┆ f64     │
+        ╞════════╪═════════╡
+        │ price  ┆ -0.5    │
+        │ ads    ┆ 0.44475 │
+        └────────┴─────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import correlation
+
+        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(columns, target)
+        read = queries.correlations(job, "kendall")
+        return self._like(queries.run(job, read, correlation.coefficients(job, label)))
+
+    def partial_corr(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """The correlation of each pair once the other `columns` are accounted for.
+
+        A cell is null where those determine either variable. Targets are never controls.
+
+        Parameters
+        ----------
+        columns
+            The rows of the matrix; by default every numeric and Boolean column.
+        target
+            One or more columns to head the matrix, in place of `columns`.
+        label
+            The name of the column that labels the rows.
+
+        Examples
+        --------
+        >>> df.regstats.partial_corr(target="sales")
+        shape: (2, 2)
+        ┌────────┬───────────┐
+        │ column ┆ sales     │
+        │ ---    ┆ ---       │
+        │ str    ┆ f64       │
+        ╞════════╪═══════════╡
+        │ price  ┆ -0.940666 │
+        │ ads    ┆ 0.903066  │
+        └────────┴───────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import partial
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).joint(columns, target)
+        statistic = partial.partial_correlation(job, label)
+        return self._like(queries.run(job, queries.read_factor, statistic))
+
+    def pairs(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        method: Correlation = "pearson",
+        min_abs_r: float = 0,
+        top_k: int | None = None,
+        confidence: float = 0.95,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """Each pair of columns once, strongest first.
+
+        Gives `a`, `b`, `n`, `r`, `p_value`, `ci_low` and `ci_high`.
+
+        Parameters
+        ----------
+        columns
+            By default, every numeric and Boolean column.
+        method
+            The rank methods take no weights, and give no interval.
+        min_abs_r
+            Leave out the weaker pairs and, if above 0, the undefined ones.
+        top_k
+            Keep this many pairs of each group.
+        confidence
+            The level of the interval, which is Fisher's.
+
+        Examples
+        --------
+        >>> df.regstats.pairs(top_k=2).select("a", "b", "r", "p_value")
+        shape: (2, 4)
+        ┌───────┬───────┬───────────┬──────────┐
+        │ a     ┆ b     ┆ r         ┆ p_value  │
+        │ ---   ┆ ---   ┆ ---       ┆ ---      │
+        │ str   ┆ str   ┆ f64       ┆ f64      │
+        ╞═══════╪═══════╪═══════════╪══════════╡
+        │ price ┆ sales ┆ -0.704279 ┆ 0.051161 │
+        │ ads   ┆ sales ┆ 0.43885   ┆ 0.276699 │
+        └───────┴───────┴───────────┴──────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import correlation
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns)
+        read = queries.correlations(job, method)
+        statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
+        return self._like(queries.run(job, read, statistic))
+
+    def r2(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+        intercept: bool = True,
+        kernel: Kernel = "auto",
+    ) -> Frame:
+        """R² = SSR/SST of the least-squares fit of `target` on all the `features`.
+
+        Examples
+        --------
+        >>> df.regstats.r2("sales", "price", group_by="shop")
+        shape: (2, 2)
+        ┌──────┬──────────┐
+        │ shop ┆ r2       │
+        │ ---  ┆ ---      │
+        │ str  ┆ f64      │
+        ╞══════╪══════════╡
+        │ a    ┆ 0.474511 │
+        │ b    ┆ 0.595303 │
+        └──────┴──────────┘
+        """
+        from polars_regstats import plans
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
+            target, features, intercept=intercept
+        )
+        return self._like(plans.score(job, kernel, "r2"))
+
+    def adj_r2(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+        intercept: bool = True,
+        kernel: Kernel = "auto",
+    ) -> Frame:
+        """Adjusted R² = 1 - (1 - R²)(n - 1)/(n - p - 1), where p counts the terms kept.
+
+        Examples
+        --------
+        >>> df.lazy().regstats.adj_r2("sales", ["price", "ads", "shop"]).collect()
+        shape: (1, 1)
+        ┌──────────┐
+        │ adj_r2   │
+        │ ---      │
+        │ f64      │
+        ╞══════════╡
+        │ 0.997518 │
+        └──────────┘
+        """
+        from polars_regstats import plans
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
+            target, features, intercept=intercept
+        )
+        return self._like(plans.score(job, kernel, "adj_r2"))
+
+    def cv_r2(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        folds: int | IntoColumn = 5,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """Cross-validated R² = 1 - (held-out SSE over all folds)/SST, from one pass.
+
+        Parameters
+        ----------
+        folds
+            An integer k puts input row i in fold i mod k. A lazy join has no fixed row order,
+            so after one, name the folds with a column or an expression.
+
+        Examples
+        --------
+        >>> df.regstats.cv_r2("sales", folds=4)
+        shape: (1, 1)
+        ┌──────────┐
+        │ cv_r2    │
+        │ ---      │
+        │ f64      │
+        ╞══════════╡
+        │ 0.763056 │
+        └──────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import cv
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
+            target, features, folds=folds
+        )
+        return self._like(queries.run(job, queries.read_folds, cv.cross_validate()))
+
+    def summary(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> Frame:
+        """The fit as a whole, in one row for each group.
+
+        Gives `n`, `n_dropped`, `r2`, `adj_r2`, `sst`, `ssr`, `sse`, `sigma`, `df_model`,
+        `df_resid`, `f`, `p_value`, `aic`, `bic`, `features` (those in the fit), `aliased` (the
+        features or single levels left out) and `status` (`"ok"`, or why `r2` is null).
+
+        Examples
+        --------
+        >>> df.regstats.summary("sales").select("n", "r2", "f", "p_value", "status")
+        shape: (1, 5)
+        ┌─────┬──────────┬───────────┬──────────┬────────┐
+        │ n   ┆ r2       ┆ f         ┆ p_value  ┆ status │
+        │ --- ┆ ---      ┆ ---       ┆ ---      ┆ ---    │
+        │ i64 ┆ f64      ┆ f64       ┆ f64      ┆ str    │
+        ╞═════╪══════════╪═══════════╪══════════╪════════╡
+        │ 8   ┆ 0.907028 ┆ 24.389848 ┆ 0.002636 ┆ ok     │
+        └─────┴──────────┴───────────┴──────────┴────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import fit
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
+            target, features, intercept=intercept
+        )
+        return self._like(queries.run(job, queries.read_model, fit.summary()))
+
+    def coefficients(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        confidence: float = 0.95,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> Frame:
+        """The estimate of each term of the fit; null for an aliased one.
+
+        Gives `term`, `estimate`, `std_error`, `t`, `p_value`, `ci_low` and `ci_high`.
+
+        Parameters
+        ----------
+        confidence
+            The level of the interval.
+
+        Examples
+        --------
+        >>> df.regstats.coefficients("sales", ["price", "shop"]).select("term", "estimate", "t")
+        shape: (3, 3)
+        ┌─────────────┬───────────┬───────────┐
+        │ term        ┆ estimate  ┆ t         │
+        │ ---         ┆ ---       ┆ ---       │
+        │ str         ┆ f64       ┆ f64       │
+        ╞═════════════╪═══════════╪═══════════╡
+        │ (intercept) ┆ 56.944444 ┆ 6.250911  │
+        │ price       ┆ -3.565012 ┆ -2.509608 │
+        │ shop[b]     ┆ 5.086879  ┆ 0.979723  │
+        └─────────────┴───────────┴───────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import fit
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
+            target, features, intercept=intercept
+        )
+        return self._like(queries.run(job, queries.read_model, fit.coefficients(confidence)))
+
+    def screen(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """Each feature fitted alone, best first, at a cost linear in the features.
+
+        Gives `feature`, `n`, `r` (null for levels), `r2`, `adj_r2`, `p_value` and `q_value`
+        (Benjamini-Hochberg, within each group).
+
+        Examples
+        --------
+        >>> df.regstats.screen("sales", ["shop", "price", "ads"]).drop("n", "p_value")
+        shape: (3, 5)
+        ┌─────────┬───────────┬──────────┬───────────┬──────────┐
+        │ feature ┆ r         ┆ r2       ┆ adj_r2    ┆ q_value  │
+        │ ---     ┆ ---       ┆ ---      ┆ ---       ┆ ---      │
+        │ str     ┆ f64       ┆ f64      ┆ f64       ┆ f64      │
+        ╞═════════╪═══════════╪══════════╪═══════════╪══════════╡
+        │ price   ┆ -0.704279 ┆ 0.496009 ┆ 0.41201   ┆ 0.153484 │
+        │ ads     ┆ 0.43885   ┆ 0.19259  ┆ 0.058021  ┆ 0.415049 │
+        │ shop    ┆ null      ┆ 0.044581 ┆ -0.114656 ┆ 0.615718 │
+        └─────────┴───────────┴──────────┴───────────┴──────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import screen
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).screen(target, features)
+        return self._like(queries.run(job, queries.read_alone, screen.screen(job)))
+
+    def vif(
+        self,
+        features: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """The variance inflation factor of each feature.
+
+        Gives `feature`, `vif` (the raw GVIF for levels; inf where the others determine it), `df`
+        and `aliased`. Dropping all the aliased features loses nothing; earlier features win.
+
+        Examples
+        --------
+        >>> df.regstats.vif(["price", "ads", "shop"])
+        shape: (3, 4)
+        ┌─────────┬──────────┬─────┬─────────┐
+        │ feature ┆ vif      ┆ df  ┆ aliased │
+        │ ---     ┆ ---      ┆ --- ┆ ---     │
+        │ str     ┆ f64      ┆ i64 ┆ bool    │
+        ╞═════════╪══════════╪═════╪═════════╡
+        │ price   ┆ 1.082735 ┆ 1   ┆ false   │
+        │ ads     ┆ 1.071338 ┆ 1   ┆ false   │
+        │ shop    ┆ 1.011397 ┆ 1   ┆ false   │
+        └─────────┴──────────┴─────┴─────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import vif
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).features(features)
+        return self._like(queries.run(job, queries.read_model, vif.vif()))
+
+    def importance(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        seed: int = 0,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """Share R² out among the features, largest share first.
+
+        Gives `feature`, `r2_alone`, `r2_unique` (lost when it is dropped), `shapley` (LMG; sums
+        to R²) and `shapley_std_error`. The shares are exact up to 20 features, and sampled above.
+
+        Parameters
+        ----------
+        seed
+            Fixes the sampled orders of entry.
+
+        Examples
+        --------
+        >>> df.regstats.importance("sales").drop("shapley_std_error")
+        shape: (2, 4)
+        ┌─────────┬──────────┬───────────┬──────────┐
+        │ feature ┆ r2_alone ┆ r2_unique ┆ shapley  │
+        │ ---     ┆ ---      ┆ ---       ┆ ---      │
+        │ str     ┆ f64      ┆ f64       ┆ f64      │
+        ╞═════════╪══════════╪═══════════╪══════════╡
+        │ price   ┆ 0.496009 ┆ 0.714438  ┆ 0.605224 │
+        │ ads     ┆ 0.19259  ┆ 0.411019  ┆ 0.301805 │
+        └─────────┴──────────┴───────────┴──────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import importance
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
+        return self._like(queries.run(job, queries.read_model, importance.importance(job, seed)))
+
+    def subsets(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        method: Search = "forward",
+        criterion: Criterion = "bic",
+        max_features: int | None = None,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+    ) -> Frame:
+        """A good model of each size, all on the rows complete in every candidate.
+
+        Gives `size`, `features`, `n`, `r2`, `adj_r2`, `aic`, `bic` and `chosen`.
+
+        Parameters
+        ----------
+        method
+            How to search. Models of one size are compared by R².
+        criterion
+            What picks the one `chosen` size.
+        max_features
+            The largest size to report.
+
+        Examples
+        --------
+        >>> df.regstats.subsets("sales").select("features", "r2", "bic", "chosen")
+        shape: (3, 4)
+        ┌──────────────────┬──────────┬───────────┬────────┐
+        │ features         ┆ r2       ┆ bic       ┆ chosen │
+        │ ---              ┆ ---      ┆ ---       ┆ ---    │
+        │ list[str]        ┆ f64      ┆ f64       ┆ bool   │
+        ╞══════════════════╪══════════╪═══════════╪════════╡
+        │ []               ┆ 0.0      ┆ 61.803229 ┆ false  │
+        │ ["price"]        ┆ 0.496009 ┆ 58.401102 ┆ false  │
+        │ ["price", "ads"] ┆ 0.907028 ┆ 46.958448 ┆ true   │
+        └──────────────────┴──────────┴───────────┴────────┘
+        """
+        from polars_regstats import queries
+        from polars_regstats.stats import subsets
+
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
+        statistic = subsets.subsets(job, method, criterion, max_features)
+        return self._like(queries.run(job, queries.read_model, statistic))
+
+    def moments(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+    ) -> Moments:
+        """Read the rows now, and keep a small state that can be merged, stored and asked.
+
+        Parameters
+        ----------
+        columns
+            Numbers; only the rows complete in all of them count.
+
+        Examples
+        --------
+        >>> df.regstats.moments(group_by="shop")
+        Moments(n=8, columns=['price', 'ads', 'sales'], group_by=['shop'], groups=2)
+        """
+        from polars_regstats.moments import Moments
+
+        return Moments.from_polars(self._frame, columns, group_by=group_by, weights=weights)
+
+    @property
+    def plot(self) -> Plot:
+        """Altair charts; these need the `plot` extra, and read the rows at once.
+
+        Examples
+        --------
+        >>> chart = df.regstats.plot.heatmap()
+        """
+        from polars_regstats.plot import Plot
+
+        return Plot(self._frame)
+
+    def _like(self, result: pl.DataFrame | pl.LazyFrame) -> Frame:
+        """A query gives the kind of frame that it was given, which its type does not say."""
+        return result  # type: ignore[return-value]

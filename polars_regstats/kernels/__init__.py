@@ -1,0 +1,1 @@
+"""The passes over the rows: native Polars expressions, or matrix products on streamed batches."""

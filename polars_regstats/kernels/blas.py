@@ -1,0 +1,95 @@
+"""The BLAS kernel: the reductions that turn a job into each kind of state."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from polars_regstats import limits
+from polars_regstats.columns import Column
+from polars_regstats.formulas import Formulas
+from polars_regstats.job import Job
+from polars_regstats.kernels.levels import Levels, require_few, require_not_numbers
+from polars_regstats.kernels.row_loss import RowLoss
+from polars_regstats.kernels.scan import Reduction, scan
+from polars_regstats.state.blocks import Block
+from polars_regstats.state.cells import Cells
+from polars_regstats.state.factor import Factor
+from polars_regstats.state.model import Level, Spec
+from polars_regstats.state.pair_sums import PairSums
+from polars_regstats.state.pairs import Pairs
+from polars_regstats.state.stack import Stack
+
+# Against a target the columns do not meet, so they go in panels that stay in the cache.
+_PANEL = 24
+
+
+def spec_of(job: Job, levels: dict[int, list[Level]] | None = None) -> Spec:
+    """The fit that a job asks for."""
+    target = job.targets[0] if job.targets else None
+    return Spec(job.columns, target, Formulas(job.intercept, job.min_samples), levels or {})
+
+
+def factor(
+    job: Job, frames: Iterable[pl.DataFrame] | None = None
+) -> tuple[pl.DataFrame, Factor, Spec]:
+    """Factor the complete rows of each group; the folds, if any, are a last key."""
+    coded = [position for position, column in enumerate(job.columns) if column.has_levels]
+    levels, loss = Levels(len(job.columns) - len(coded)), RowLoss(job)
+
+    def summarise(block: Block) -> Factor:
+        stack = Stack.of(block)
+        if job.warns_of_row_loss:
+            loss.count(stack)
+        return Factor.of(block, coded, stack)
+
+    def size() -> int:
+        return (1 + len(job.variables) + levels.count) ** 2
+
+    keys = (*job.keys, job.folds) if job.folds else job.keys
+    [(found, state)] = scan(job, [Reduction(job.variables, keys, summarise, size, levels)], frames)
+    spec = spec_of(job, {position: levels.of(job.columns[position]) for position in coded})
+    loss.warn()
+    return found, state.widened(1 + len(job.variables) + levels.count), spec
+
+
+def pairs(job: Job) -> tuple[pl.DataFrame, Pairs]:
+    """Sum the pairs of each group."""
+    job = job.with_listwise_targets() if job.targets else job
+    results = scan(job, _pair_reductions(job, job.columns))
+    return results[0][0], Pairs([state for _, state in results])
+
+
+def alone(job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells]]]:
+    """Sum each number against the target, and factor the target by each feature that has levels."""
+    job = job.with_listwise_targets()
+    numbers = [column for column in job.columns if not column.has_levels]
+    coded = [column for column in job.columns if column.has_levels]
+    panels = _pair_reductions(job, numbers or job.targets)
+    results = scan(job, [*panels, *(_by_level(job, column) for column in coded)])
+    cells = results[len(panels) :]
+    for column, (keys, _) in zip(coded, cells, strict=True):
+        require_not_numbers(column, keys.to_series(-1).unique(maintain_order=True))
+    sums = Pairs([state for _, state in results[: len(panels)]])
+    return results[0][0], (sums, [Cells.of(*result) for result in cells])
+
+
+def _pair_reductions(job: Job, columns: Sequence[Column]) -> list[Reduction[PairSums]]:
+    pairwise = job.nulls == "pairwise"
+    summarise = functools.partial(PairSums.of, targets=len(job.targets), pairwise=pairwise)
+    step = max(_PANEL, len(job.targets)) if job.targets else len(columns)
+    size = len(columns) * len(job.across)
+    return [
+        Reduction((*columns[start : start + step], *job.targets), job.keys, summarise, lambda: size)
+        for start in range(0, len(columns), step)
+    ]
+
+
+def _by_level(job: Job, feature: Column) -> Reduction[Factor]:
+    def check(keys: pl.DataFrame) -> None:
+        if keys.height > limits.SCREEN_LEVELS.most:
+            require_few(feature, keys.to_series(-1).unique(), limits.SCREEN_LEVELS)
+
+    return Reduction(job.targets, (*job.keys, feature), Factor.of, lambda: 4, check_keys=check)

@@ -1,0 +1,143 @@
+"""What the native plans share: prepared rows, aggregates, and the bound on their rounding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from polars_regstats.columns import Column
+from polars_regstats.errors import missing_values, negative_weights
+from polars_regstats.job import Job
+from polars_regstats.state.linalg import LARGEST_SQUARES, SMALLEST_SQUARES
+
+
+def as_number(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Null for NaN, and a physical number for time; integers keep all their digits."""
+    if dtype.is_float():
+        return value.cast(pl.Float64).fill_nan(None)
+    return (
+        value.cast(pl.UInt8)
+        if dtype == pl.Boolean
+        else (value.to_physical() if dtype.is_temporal() else value)
+    )
+
+
+def never(condition: pl.Expr, message: str) -> pl.Expr:
+    """True, or else an error with this message: a failing cast is all that a native plan has."""
+    return pl.when(condition).then(pl.lit(message)).cast(pl.Int8).is_null()
+
+
+def in_range(variance: pl.Expr) -> pl.Expr:
+    """Whether a variance has neither overflowed nor underflowed."""
+    return variance.is_between(SMALLEST_SQUARES, LARGEST_SQUARES)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The least and greatest value of a variable, once aggregated; these are exact."""
+
+    position: int
+
+    @property
+    def constant(self) -> pl.Expr:
+        """Whether it has one value, or none."""
+        return pl.col(f"low{self.position}").eq_missing(pl.col(f"high{self.position}"))
+
+    @property
+    def size(self) -> pl.Expr:
+        """Its greatest magnitude."""
+        return pl.max_horizontal(*(end.abs() for end in self._ends())).fill_null(0)
+
+    @property
+    def range(self) -> pl.Expr:
+        """A bound on any of its standard deviations, whatever the rows and the weights."""
+        low, high = self._ends()
+        return high - low
+
+    def _ends(self) -> list[pl.Expr]:
+        return [pl.col(f"{end}{self.position}").cast(pl.Float64) for end in ("low", "high")]
+
+
+class Rows:
+    """A job's rows under positional names, with whatever does not count made null."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._raw = {f"raw{i}": column for i, column in enumerate(job.variables)}
+        self.weight = pl.col("w") if job.weights else None
+
+    def value(self, position: int) -> pl.Expr:
+        """A variable as Float64."""
+        exact = not self.job.variables[position].dtype.is_float()
+        return pl.col(f"{'float' if exact else 'used'}{position}")
+
+    def present(self, position: int) -> pl.Expr:
+        """Whether a variable has a value, in a row that has a weight."""
+        present = pl.col(f"raw{position}").is_not_null()
+        return present & (pl.col("given") > 0) if self.job.weights else present
+
+    def covariance(self, x: pl.Expr, y: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
+        """The aggregate covariance at ddof=0, of values that are null in the same rows."""
+        if weight is None:
+            return x.var(ddof=0) if x.meta.eq(y) else pl.cov(x, y, ddof=0)
+        # Polars has no weighted covariance, but this needs only its stable plain one.
+        moment = pl.cov(weight * x, y, ddof=0) - self.mean(x, weight) * pl.cov(weight, y, ddof=0)
+        return moment / weight.mean()
+
+    def mean(self, x: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
+        """The aggregate mean."""
+        return x.mean() if weight is None else (weight * x).mean() / weight.mean()
+
+    def aggregate(self, aggregates: dict[str, pl.Expr]) -> pl.LazyFrame:
+        """A row for each group: the aggregates, each `Extent`, and the number of `rows` read."""
+        job = self.job
+        aggregates = aggregates | {"rows": pl.len()}
+        for i in range(len(job.variables)):
+            aggregates |= {
+                f"low{i}": pl.col(f"used{i}").min(),
+                f"high{i}": pl.col(f"used{i}").max(),
+            }
+        checks = {}
+        if job.nulls == "raise":
+            columns = self._raw | ({"given": job.weights} if job.weights else {})
+            for name, column in columns.items():
+                checks[missing_values(column.label)] = pl.col(name).null_count() > 0
+        if job.weights:
+            checks[negative_weights(job.weights.label)] = pl.col("given").min() < 0
+        aggregates |= {f"bad{i}": check for i, check in enumerate(checks.values())}
+
+        rows = self._prepared()
+        groups = (
+            rows.group_by(job.key_names).agg(**aggregates)
+            if job.keys
+            else rows.select(**aggregates)
+        )
+        for i, message in enumerate(checks):
+            groups = groups.filter(never(pl.col(f"bad{i}"), message))
+        return groups
+
+    def _prepared(self) -> pl.LazyFrame:
+        job = self.job
+        inputs = {name: key.expr for name, key in zip(job.key_names, job.keys, strict=True)}
+        inputs |= {name: _number(column) for name, column in self._raw.items()}
+        conditions = []
+        if job.weights:
+            inputs["given"] = _number(job.weights).cast(pl.Float64)
+            conditions.append(pl.col("given") > 0)
+        if job.nulls != "pairwise":
+            conditions += [pl.col(name).is_not_null() for name in self._raw]
+        used = {f"used{i}": pl.col(name) for i, name in enumerate(self._raw)}
+        if job.weights:
+            used["w"] = pl.col("given")
+        rows = job.frame.lazy().select(**inputs)
+        if conditions:
+            rows = rows.with_columns(counts=pl.all_horizontal(conditions))
+            used = {name: pl.when("counts").then(value) for name, value in used.items()}
+        exact = [i for i, column in enumerate(job.variables) if not column.dtype.is_float()]
+        floats = {f"float{i}": pl.col(f"used{i}").cast(pl.Float64) for i in exact}
+        return rows.with_columns(**used).with_columns(**floats)
+
+
+def _number(column: Column) -> pl.Expr:
+    return as_number(column.expr, column.dtype)

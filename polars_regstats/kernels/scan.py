@@ -1,0 +1,172 @@
+"""One streaming pass that feeds any number of reductions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_regstats import limits
+from polars_regstats.columns import Column
+from polars_regstats.errors import DataError, missing_values
+from polars_regstats.job import Job
+from polars_regstats.kernels.levels import Levels
+from polars_regstats.kernels.workers import Workers, quietly
+from polars_regstats.state.arrays import BLOCK_VALUES, Array
+from polars_regstats.state.blocks import Block, Runs, block_rows, even_cuts
+from polars_regstats.state.numbers import Numbers
+from polars_regstats.state.table import Index, State, Table
+
+Batch: TypeAlias = dict[Column, pl.Series]
+
+
+@dataclass
+class Reduction(Generic[State]):
+    """How to summarise some columns, for each group of some keys."""
+
+    columns: Sequence[Column]
+    keys: tuple[Column, ...]
+    summarise: Callable[[Block], State]
+    size: Callable[[], int]  # of one group's state
+    levels: Levels = field(default_factory=Levels)
+    check_keys: Callable[[pl.DataFrame], None] | None = None
+
+
+def scan(
+    job: Job, reductions: Sequence[Reduction[Any]], frames: Iterable[pl.DataFrame] | None = None
+) -> list[tuple[pl.DataFrame, Any]]:
+    """Read the job's frame, or `frames` in its place; give each reduction's keys and state."""
+    with Workers() as workers:
+        run = _Pass(job, reductions, workers)
+        if frames is not None:
+            for frame in frames:
+                run.feed(run.evaluate(frame))
+        elif isinstance(job.frame, pl.DataFrame):
+            run.feed(run.evaluate(job.frame))
+        else:
+            # Unlike `collect_batches`, a sink cannot deadlock under an in-memory `collect_all`.
+            job.frame.select(run.exprs()).sink_batches(
+                lambda frame: run.feed(frame.get_columns()), engine="streaming"
+            )
+        run.flush()
+    return run.results()
+
+
+class _Pass:
+    """Regroups the rows into batches of a good size, and hands those to the workers."""
+
+    def __init__(self, job: Job, reductions: Sequence[Reduction[Any]], workers: Workers) -> None:
+        self._job, self._workers = job, workers
+        self._tables: list[tuple[Reduction[Any], Table[Any]]] = [(r, Table()) for r in reductions]
+        self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
+        wanted = [column for r in reductions for column in (*r.columns, *r.keys)]
+        self._inputs = list(dict.fromkeys([*wanted, *filter(None, [job.weights])]))
+        self._waiting: list[pl.Series] = []
+
+    def exprs(self) -> list[pl.Expr]:
+        return [column.expr.alias(f"c{i}") for i, column in enumerate(self._inputs)]
+
+    def evaluate(self, frame: pl.DataFrame) -> list[pl.Series]:
+        positions = [c.source for c in self._inputs if isinstance(c.source, int)]
+        if len(positions) < len(self._inputs):
+            return frame.select(self.exprs()).get_columns()
+        return [frame.to_series(position) for position in positions]
+
+    def feed(self, series: list[pl.Series]) -> None:
+        if self._waiting:
+            series = [
+                old.clone().append(new) for old, new in zip(self._waiting, series, strict=True)
+            ]
+        start = stop = 0
+        least, most = self._batch_rows()
+        # Batches end where chunks do, because NumPy can read a chunk without a copy.
+        for length in series[0].chunk_lengths():
+            stop += length
+            while stop - start >= least:
+                _, end = next(even_cuts(start, stop - start, most))
+                self._submit([column.slice(start, end - start) for column in series])
+                start = end
+                least, most = self._batch_rows()
+        self._waiting = [column.slice(start) for column in series] if start < stop else []
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._submit(self._waiting)
+            self._waiting = []
+
+    @quietly
+    def results(self) -> list[tuple[pl.DataFrame, Any]]:
+        ordered = {keys: index.sorted() for keys, index in self._indexes.items()}
+        out = []
+        for reduction, table in self._tables:
+            keys, order = ordered[reduction.keys]
+            table.cover(reduction.summarise, len(reduction.columns))
+            out.append((keys, table.state(order)))
+        return out
+
+    def _batch_rows(self) -> tuple[int, int]:
+        """The least and most rows in a batch; many groups need many rows to repay a merge."""
+        least = most = 0
+        for reduction, _ in self._tables[:1] + self._tables[-1:]:
+            width = len(reduction.columns) + 1
+            rows = max(4 * BLOCK_VALUES // width, block_rows(width))
+            if reduction.keys:
+                state = len(self._indexes[reduction.keys]) * reduction.size()
+                rows = max(rows, min(state // 2, 8 * rows * width) // width)
+            most = max(most, rows)
+            least = max(least, (rows if reduction.keys else block_rows(width)) // 2)
+        return least, most
+
+    def _submit(self, series: list[pl.Series]) -> None:
+        batch = dict(zip(self._inputs, series, strict=True))
+        if self._job.nulls == "raise":
+            require_complete(batch, [*self._job.variables, self._job.weights])
+        weights = self._job.weights and batch[self._job.weights].alias(self._job.weights.label)
+        runs = {
+            keys: _runs(index, [batch[key] for key in keys], len(series[0]))
+            for keys, index in self._indexes.items()
+        }
+        for reduction, table in self._tables:
+            index = self._indexes[reduction.keys]
+            if reduction.check_keys:
+                reduction.check_keys(index.keys)
+            columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
+            limits.STATE.check(len(index) * reduction.size())
+            self._workers.submit(
+                functools.partial(_summarise, reduction, columns, weights, runs[reduction.keys]),
+                functools.partial(_absorb, table, len(index)),
+            )
+
+
+def _runs(index: Index, keys: list[pl.Series], rows: int) -> Callable[[], Runs]:
+    """Look the keys up now, and leave the sorting to the first worker that needs it."""
+    if not keys:
+        return functools.partial(Runs.consecutive, np.array([rows]))
+    return functools.cache(functools.partial(Runs.of, index.ids(keys)))
+
+
+def _summarise(
+    reduction: Reduction[State],
+    columns: list[pl.Series],
+    weights: pl.Series | None,
+    runs: Callable[[], Runs],
+) -> list[tuple[Array, State]]:
+    blocks = runs().blocks(Numbers.of(columns, weights), reduction.size())
+    return [(ids, reduction.summarise(block)) for ids, block in blocks]
+
+
+def _absorb(table: Table[State], groups: int, parts: list[tuple[Array, State]]) -> None:
+    while parts:
+        table.absorb(*parts.pop(0), groups)
+
+
+def require_complete(batch: Batch, columns: Iterable[Column | None]) -> None:
+    """Refuse a null or NaN in any of the columns."""
+    for column in filter(None, columns):
+        series = batch[column]
+        if series.has_nulls() or (series.dtype.is_float() and series.is_nan().any()):
+            raise DataError(missing_values(column.label))

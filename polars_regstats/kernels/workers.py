@@ -1,0 +1,95 @@
+"""Run NumPy tasks on a few threads, and take their results in order."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+Result = TypeVar("Result")
+
+# Past this the tasks only wait for memory, and each thread holds a batch.
+_MOST_THREADS = 16
+
+# NaN and inf are how the states say "undefined", so they are no cause for a warning.
+quietly = np.errstate(all="ignore")
+
+
+class Workers:
+    """A bounded pipeline. A lone task runs on the calling thread, with BLAS's own threads."""
+
+    def __init__(self) -> None:
+        self._threads = min(pl.thread_pool_size(), _MOST_THREADS)
+        self._cleanup = ExitStack()
+        self._pool: ThreadPoolExecutor | None = None
+        self._first: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
+        self._running: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        with self._cleanup:
+            if error is None:
+                if self._first:
+                    task, consume = self._first
+                    quietly(consume)(quietly(task)())
+                self._drain(0)
+
+    def submit(self, task: Callable[[], Result], consume: Callable[[Result], None]) -> None:
+        """Run `task` somewhere, then `consume` its result here, in the order submitted."""
+        if self._pool is None:
+            if self._first is None:
+                self._first = task, consume
+                return
+            self._cleanup.enter_context(_blas.single_threaded())
+            self._pool = ThreadPoolExecutor(self._threads, "regstats")
+            self._cleanup.callback(self._pool.shutdown, cancel_futures=True)
+            first, self._first = self._first, None
+            self.submit(*first)
+        self._running.append((self._pool.submit(quietly(task)), consume))
+        self._drain(self._threads)
+
+    def _drain(self, keep: int) -> None:
+        while self._running and (len(self._running) > keep or self._running[0][0].done()):
+            future, consume = self._running.popleft()
+            quietly(consume)(future.result())
+
+
+class _BlasThreads:
+    """The BLAS thread count is global, so overlapping passes must share one change to it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._restore = ExitStack()
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController()
+
+    @contextmanager
+    def single_threaded(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._restore.enter_context(self._controller.limit(limits=1, user_api="blas"))
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._restore.close()
+
+
+_blas = _BlasThreads()

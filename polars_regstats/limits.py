@@ -1,0 +1,51 @@
+"""The stated limits. Each is checked before the memory that it guards is taken."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from polars_regstats.errors import LimitError, hinted
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most of something that a job may have, and what to do about more."""
+
+    most: int
+    what: str
+    hint: str
+
+    def check(self, count: int, owner: str = "the job") -> None:
+        """Refuse a count that is over the limit."""
+        if count > self.most:
+            problem = f"{owner} has {count:,} {self.what}, over the limit of {self.most:,}"
+            raise LimitError(hinted(problem, self.hint))
+
+
+_AN_ID = "if it is an ID, leave it out; otherwise merge its rare levels"
+_NOT_NATIVE = "pass kernel='auto' or kernel='blas'"
+
+MATRIX_COLUMNS = Limit(12_000, "columns in a matrix", "pass `target`, or fewer columns")
+TERMS = Limit(5_000, "terms", "pass fewer features; `screen` finds the promising ones")
+LEVELS = Limit(2_000, "levels or more", _AN_ID)
+SCREEN_LEVELS = Limit(100_000, "levels or more", _AN_ID)
+STATE = Limit(
+    2**28,
+    "numbers or more to keep (groups times terms squared)",
+    "use fewer groups or fewer columns, or filter to some of the groups at a time",
+)
+NATIVE_COLUMNS = Limit(64, "columns for kernel='expr'", _NOT_NATIVE)
+NATIVE_PAIRS = Limit(64**2, "pairs for kernel='expr'", _NOT_NATIVE)
+CHART_GROUPS = Limit(24, "groups to draw", "filter to some of them")
+CHART_CELLS = Limit(300**2, "cells to draw", "pass fewer columns, or see `pairs`")
+CHART_PANELS = Limit(100, "panels to draw", "pass the best features of `screen`")
+CHART_LEVELS = Limit(200, "levels to draw", _AN_ID)
+SEARCH_FEATURES = Limit(500, "features to compare", "keep the best of `screen` first")
+EXHAUSTIVE_FEATURES = Limit(
+    50, "features for an exhaustive search", "use method='forward', or fewer features"
+)
+EXHAUSTIVE_MODELS = Limit(
+    2_000_000,
+    "models or more that the bounds cannot rule out",
+    "use method='forward', fewer features or a smaller `max_features`",
+)

@@ -1,0 +1,517 @@
+"""`Moments`: signatures and docstrings over a stored state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import polars as pl
+
+from polars_regstats import queries
+from polars_regstats.job import Request
+from polars_regstats.moments import arrow, parallel, parquet, storage
+from polars_regstats.moments.merging import merged
+from polars_regstats.moments.selection import Selection
+from polars_regstats.moments.summary import Summary
+from polars_regstats.options import Criterion, IntoColumn, IntoColumns, Search, check_choice
+from polars_regstats.stats import correlation, fit, importance, partial, screen, subsets, vif
+
+
+class Moments:
+    """The immutable, mergeable summary of the rows complete in some numeric columns.
+
+    Its size does not depend on the number of rows. Its methods are those of `RegStats`, for any
+    of its columns by name or selector, and give DataFrames; the groups and weights are those
+    that it was made with. It pickles.
+
+    Examples
+    --------
+    >>> monday, tuesday = df.head(5).regstats.moments(), df.tail(3).regstats.moments()
+    >>> (monday + tuesday).r2("sales")
+    shape: (1, 1)
+    ┌──────────┐
+    │ r2       │
+    │ ---      │
+    │ f64      │
+    ╞══════════╡
+    │ 0.907028 │
+    └──────────┘
+    """
+
+    __slots__ = ("_summary",)
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+
+    def __repr__(self) -> str:
+        summary = self._summary
+        parts = [f"n={self.n}", f"columns={self.columns}"]
+        if summary.keys:
+            parts += [
+                f"group_by={[key.label for key in summary.keys]}",
+                f"groups={summary.groups.height}",
+            ]
+        if summary.weights is not None:
+            parts.append(f"weights={summary.weights!r}")
+        return f"Moments({', '.join(parts)})"
+
+    def __add__(self, other: Moments) -> Moments:
+        return Moments.merge([self, other]) if isinstance(other, Moments) else NotImplemented
+
+    @property
+    def n(self) -> int:
+        """The complete rows, over all groups.
+
+        Examples
+        --------
+        >>> df.regstats.moments().n
+        8
+        """
+        return int(self._summary.factor.n.sum())
+
+    @property
+    def columns(self) -> list[str]:
+        """The labels of the columns.
+
+        Examples
+        --------
+        >>> df.regstats.moments().columns
+        ['price', 'ads', 'sales']
+        """
+        return [column.label for column in self._summary.columns]
+
+    @classmethod
+    def merge(cls, parts: Iterable[Moments]) -> Moments:
+        """The moments of all the parts' rows together, taking one part at a time.
+
+        The parts need the same columns, keys and weights, in any order, and any groups.
+
+        Examples
+        --------
+        >>> Moments.merge(part.regstats.moments() for part in df.iter_slices(3))
+        Moments(n=8, columns=['price', 'ads', 'sales'])
+        """
+
+        def summary(part: object) -> Summary:
+            if not isinstance(part, Moments):
+                raise TypeError(f"only Moments can be merged, not {type(part)}")
+            return part._summary
+
+        return cls(merged(map(summary, parts)))
+
+    @classmethod
+    def from_polars(
+        cls,
+        frame: pl.DataFrame | pl.LazyFrame,
+        columns: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+    ) -> Moments:
+        """Read a Polars frame; the same as `frame.regstats.moments()`.
+
+        Examples
+        --------
+        >>> Moments.from_polars(df.lazy(), ["price", "sales"])
+        Moments(n=8, columns=['price', 'sales'])
+        """
+        return cls(Summary.of(Request(frame, group_by, weights).joint(columns)))
+
+    @classmethod
+    def from_arrow(
+        cls,
+        source: Any,
+        columns: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+    ) -> Moments:
+        """Read Arrow data once, a batch at a time. Expressions must be row-wise.
+
+        Parameters
+        ----------
+        source
+            A pyarrow Table, Dataset or RecordBatchReader, or any iterable of record batches.
+
+        Examples
+        --------
+        >>> Moments.from_arrow(df.to_arrow().to_reader(), ["price", "sales"])
+        Moments(n=8, columns=['price', 'sales'])
+        """
+        return cls(arrow.read(source, Selection(columns, group_by, weights)))
+
+    @classmethod
+    def from_parquet(
+        cls,
+        source: parquet.Source,
+        columns: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        query: parquet.Query | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+        storage_options: dict[str, Any] | None = None,
+        hive_partitioning: bool | None = None,
+    ) -> Moments:
+        """Read Parquet files in parts, here or on workers. Expressions must be row-wise.
+
+        Only paths go out, and only states come back. If a part fails, the error names its file.
+
+        Parameters
+        ----------
+        source
+            A file, a glob or a directory, or a list of them.
+        query
+            A row-wise step, such as a filter, to apply to each part.
+        executor
+            A thread pool, a spawning process pool or a Dask client; by default, this process.
+        progress
+            Whether to show a bar; by default, on a terminal or in a notebook when the work is long.
+        storage_options
+            As for `polars.scan_parquet`.
+        hive_partitioning
+            As for `polars.scan_parquet`: by default, on for a single directory.
+
+        Examples
+        --------
+        >>> df.write_parquet(folder / "sales", partition_by="shop")
+        >>> Moments.from_parquet(folder / "sales", ["price", "sales"], group_by="shop")
+        Moments(n=8, columns=['price', 'sales'], group_by=['shop'], groups=2)
+        """
+        parts = parquet.parts(source, storage_options, hive_partitioning)
+        selection = Selection(columns, group_by, weights)
+        return cls(parallel.summarise(parts, selection, query, executor, progress))
+
+    @classmethod
+    def read_parquet(cls, path: str | os.PathLike[str]) -> Moments:
+        """Load what `write_parquet` stored. No code in the file is run.
+
+        Examples
+        --------
+        >>> df.regstats.moments().write_parquet(folder / "state.parquet")
+        >>> Moments.read_parquet(folder / "state.parquet")
+        Moments(n=8, columns=['price', 'ads', 'sales'])
+        """
+        return cls(storage.read(path))
+
+    def write_parquet(self, path: str | os.PathLike[str]) -> None:
+        """Store the state in a local file, atomically.
+
+        Examples
+        --------
+        >>> df.regstats.moments().write_parquet(folder / "state.parquet")
+        """
+        storage.write(self._summary, path)
+
+    def pearson(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        min_samples: int = 2,
+    ) -> pl.DataFrame:
+        """As `RegStats.pearson`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().pearson(target="sales")
+        shape: (2, 2)
+        ┌────────┬───────────┐
+        │ column ┆ sales     │
+        │ ---    ┆ ---       │
+        │ str    ┆ f64       │
+        ╞════════╪═══════════╡
+        │ price  ┆ -0.704279 │
+        │ ads    ┆ 0.43885   │
+        └────────┴───────────┘
+        """
+        job = self._summary.request(min_samples).matrix(columns, target)
+        return queries.answer(
+            job, self._summary.read_correlations, correlation.coefficients(job, label)
+        )
+
+    def cov(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        ddof: int = 1,
+        min_samples: int = 2,
+    ) -> pl.DataFrame:
+        """As `RegStats.cov`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().cov(target="sales")
+        shape: (2, 2)
+        ┌────────┬──────────┐
+        │ column ┆ sales    │
+        │ ---    ┆ ---      │
+        │ str    ┆ f64      │
+        ╞════════╪══════════╡
+        │ price  ┆ -13.0625 │
+        │ ads    ┆ 7.714286 │
+        └────────┴──────────┘
+        """
+        job = self._summary.request(min_samples).matrix(columns, target)
+        return queries.answer(
+            job, self._summary.read_pairs, correlation.covariance(job, label, ddof)
+        )
+
+    def partial_corr(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        label: str = "column",
+        min_samples: int = 2,
+    ) -> pl.DataFrame:
+        """As `RegStats.partial_corr`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().partial_corr(target="sales")
+        shape: (2, 2)
+        ┌────────┬───────────┐
+        │ column ┆ sales     │
+        │ ---    ┆ ---       │
+        │ str    ┆ f64       │
+        ╞════════╪═══════════╡
+        │ price  ┆ -0.940666 │
+        │ ads    ┆ 0.903066  │
+        └────────┴───────────┘
+        """
+        job = self._summary.request(min_samples).joint(columns, target)
+        return queries.answer(
+            job, self._summary.read_factor, partial.partial_correlation(job, label)
+        )
+
+    def pairs(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        method: Literal["pearson"] = "pearson",
+        min_abs_r: float = 0,
+        top_k: int | None = None,
+        confidence: float = 0.95,
+        min_samples: int = 2,
+    ) -> pl.DataFrame:
+        """As `RegStats.pairs`; ranks need the rows, so only Pearson's r is possible.
+
+        Examples
+        --------
+        >>> df.regstats.moments().pairs(top_k=1).select("a", "b", "r")
+        shape: (1, 3)
+        ┌───────┬───────┬───────────┐
+        │ a     ┆ b     ┆ r         │
+        │ ---   ┆ ---   ┆ ---       │
+        │ str   ┆ str   ┆ f64       │
+        ╞═══════╪═══════╪═══════════╡
+        │ price ┆ sales ┆ -0.704279 │
+        └───────┴───────┴───────────┘
+        """
+        check_choice("method", method, Literal["pearson"])
+        job = self._summary.request(min_samples).matrix(columns)
+        statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
+        return queries.answer(job, self._summary.read_correlations, statistic)
+
+    def r2(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> pl.DataFrame:
+        """As `RegStats.r2`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().r2("sales", "price")
+        shape: (1, 1)
+        ┌──────────┐
+        │ r2       │
+        │ ---      │
+        │ f64      │
+        ╞══════════╡
+        │ 0.496009 │
+        └──────────┘
+        """
+        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._summary.read_model, fit.score("r2"))
+
+    def adj_r2(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> pl.DataFrame:
+        """As `RegStats.adj_r2`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().adj_r2("sales")
+        shape: (1, 1)
+        ┌──────────┐
+        │ adj_r2   │
+        │ ---      │
+        │ f64      │
+        ╞══════════╡
+        │ 0.869839 │
+        └──────────┘
+        """
+        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._summary.read_model, fit.score("adj_r2"))
+
+    def summary(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> pl.DataFrame:
+        """As `RegStats.summary`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().summary("sales").select("n", "sigma", "aic")
+        shape: (1, 3)
+        ┌─────┬──────────┬───────────┐
+        │ n   ┆ sigma    ┆ aic       │
+        │ --- ┆ ---      ┆ ---       │
+        │ i64 ┆ f64      ┆ f64       │
+        ╞═════╪══════════╪═══════════╡
+        │ 8   ┆ 3.425015 ┆ 46.640681 │
+        └─────┴──────────┴───────────┘
+        """
+        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._summary.read_model, fit.summary())
+
+    def coefficients(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        confidence: float = 0.95,
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> pl.DataFrame:
+        """As `RegStats.coefficients`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().coefficients("sales", "ads").select("term", "estimate")
+        shape: (2, 2)
+        ┌─────────────┬──────────┐
+        │ term        ┆ estimate │
+        │ ---         ┆ ---      │
+        │ str         ┆ f64      │
+        ╞═════════════╪══════════╡
+        │ (intercept) ┆ 31.125   │
+        │ ads         ┆ 2.25     │
+        └─────────────┴──────────┘
+        """
+        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._summary.read_model, fit.coefficients(confidence))
+
+    def screen(
+        self, target: IntoColumn, features: IntoColumns | None = None, *, min_samples: int = 2
+    ) -> pl.DataFrame:
+        """As `RegStats.screen`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().screen("sales").select("feature", "r2")
+        shape: (2, 2)
+        ┌─────────┬──────────┐
+        │ feature ┆ r2       │
+        │ ---     ┆ ---      │
+        │ str     ┆ f64      │
+        ╞═════════╪══════════╡
+        │ price   ┆ 0.496009 │
+        │ ads     ┆ 0.19259  │
+        └─────────┴──────────┘
+        """
+        job = self._summary.request(min_samples).screen(target, features)
+        return queries.answer(job, self._summary.read_alone, screen.screen(job))
+
+    def vif(self, features: IntoColumns | None = None, *, min_samples: int = 2) -> pl.DataFrame:
+        """As `RegStats.vif`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().vif(["price", "ads"])
+        shape: (2, 4)
+        ┌─────────┬──────────┬─────┬─────────┐
+        │ feature ┆ vif      ┆ df  ┆ aliased │
+        │ ---     ┆ ---      ┆ --- ┆ ---     │
+        │ str     ┆ f64      ┆ i64 ┆ bool    │
+        ╞═════════╪══════════╪═════╪═════════╡
+        │ price   ┆ 1.070534 ┆ 1   ┆ false   │
+        │ ads     ┆ 1.070534 ┆ 1   ┆ false   │
+        └─────────┴──────────┴─────┴─────────┘
+        """
+        job = self._summary.request(min_samples).features(features)
+        return queries.answer(job, self._summary.read_model, vif.vif())
+
+    def importance(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        seed: int = 0,
+        min_samples: int = 2,
+    ) -> pl.DataFrame:
+        """As `RegStats.importance`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().importance("sales").select("feature", "shapley")
+        shape: (2, 2)
+        ┌─────────┬──────────┐
+        │ feature ┆ shapley  │
+        │ ---     ┆ ---      │
+        │ str     ┆ f64      │
+        ╞═════════╪══════════╡
+        │ price   ┆ 0.605224 │
+        │ ads     ┆ 0.301805 │
+        └─────────┴──────────┘
+        """
+        job = self._summary.request(min_samples).fit(target, features)
+        return queries.answer(job, self._summary.read_model, importance.importance(job, seed))
+
+    def subsets(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        method: Search = "forward",
+        criterion: Criterion = "bic",
+        max_features: int | None = None,
+        min_samples: int = 2,
+    ) -> pl.DataFrame:
+        """As `RegStats.subsets`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().subsets("sales").filter("chosen").select("features", "r2")
+        shape: (1, 2)
+        ┌──────────────────┬──────────┐
+        │ features         ┆ r2       │
+        │ ---              ┆ ---      │
+        │ list[str]        ┆ f64      │
+        ╞══════════════════╪══════════╡
+        │ ["price", "ads"] ┆ 0.907028 │
+        └──────────────────┴──────────┘
+        """
+        job = self._summary.request(min_samples).fit(target, features)
+        return queries.answer(
+            job, self._summary.read_model, subsets.subsets(job, method, criterion, max_features)
+        )

@@ -1,0 +1,96 @@
+"""Merge summaries one at a time, matching their columns by label and their groups by key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from polars_regstats import limits
+from polars_regstats.columns import Column
+from polars_regstats.errors import hinted
+from polars_regstats.kernels.workers import quietly
+from polars_regstats.moments.summary import Summary
+from polars_regstats.state.arrays import chunks
+from polars_regstats.state.factor import Factor
+from polars_regstats.state.table import Index, Table
+
+
+class Merger:
+    """A running total, laid out as its first part is."""
+
+    def __init__(self, first: Summary) -> None:
+        self._layout = first
+        self._index = Index([key.dtype for key in first.keys])
+        self._table: Table[Factor] = Table()
+        self.add(first)
+
+    @quietly
+    def add(self, part: Summary) -> None:
+        """Merge one more part in."""
+        layout = self._layout
+        columns = _positions("columns", layout.columns, part.columns)
+        keys = _positions("keys", layout.keys, part.keys)
+        if part.weights != layout.weights:
+            raise _differ("weights", f"{layout.weights!r} and {part.weights!r}")
+        for key, position in zip(layout.keys, keys, strict=True):
+            _require_same_type(key, part.keys[position])
+        common = (_common(c, part.columns[i]) for c, i in zip(layout.columns, columns, strict=True))
+        self._layout = replace(layout, columns=tuple(common))
+
+        ids = self._index.ids([part.groups.to_series(i) for i in keys]) if keys else np.arange(1)
+        size = part.factor.width**2
+        limits.STATE.check(len(self._index) * size)
+        for chunk in chunks(len(ids), size):
+            self._table.absorb(
+                ids[chunk], part.factor.take(chunk).select(columns), len(self._index)
+            )
+
+    def total(self) -> Summary:
+        """The summary of all the parts."""
+        groups, order = self._index.sorted()
+        return replace(self._layout, groups=groups, factor=self._table.state(order))
+
+
+def merged(parts: Iterable[Summary]) -> Summary:
+    """The summary of all the parts' rows."""
+    parts = iter(parts)
+    first = next(parts, None)
+    if first is None:
+        raise ValueError(hinted("there are no Moments to merge", "pass at least one"))
+    merger = Merger(first)
+    for part in parts:
+        merger.add(part)
+    return merger.total()
+
+
+def _positions(what: str, wanted: Sequence[Column], given: Sequence[Column]) -> list[int]:
+    positions = {column.label: position for position, column in enumerate(given)}
+    unshared = sorted(positions.keys() ^ {column.label for column in wanted})
+    if unshared:
+        raise _differ(what, f"only one side has {', '.join(map(repr, unshared))}")
+    return [positions[column.label] for column in wanted]
+
+
+def _common(mine: Column, theirs: Column) -> Column:
+    """Plain numbers mix, at the coarser precision; other types set the unit, and must agree."""
+    if _unit(mine) != _unit(theirs):
+        _require_same_type(mine, theirs)
+    return max(mine, theirs, key=lambda column: column.precision)
+
+
+def _unit(column: Column) -> object:
+    dtype = column.dtype
+    return (type(dtype), getattr(dtype, "time_unit", None)) if dtype.is_temporal() else column.unit
+
+
+def _require_same_type(mine: Column, theirs: Column) -> None:
+    if mine.dtype != theirs.dtype:
+        raise _differ("types", f"{mine.label!r} is {mine.dtype} and {theirs.dtype}")
+
+
+def _differ(what: str, how: str) -> ValueError:
+    problem = f"cannot merge Moments with different {what}: {how}"
+    return ValueError(hinted(problem, "make every part with the same arguments and types"))

@@ -1,0 +1,141 @@
+"""The statistics that have two kernels: the native plan, and its second opinion from BLAS."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import polars as pl
+
+from polars_regstats import queries
+from polars_regstats.columns import Column
+from polars_regstats.errors import DataError, hinted
+from polars_regstats.formulas import Formulas
+from polars_regstats.job import Job
+from polars_regstats.kernels import native_fit, native_pairs
+from polars_regstats.kernels.choice import runs_natively
+from polars_regstats.kernels.row_loss import warn_of_loss
+from polars_regstats.options import Kernel
+from polars_regstats.stats import correlation, fit
+from polars_regstats.stats.report import Source, Statistic
+
+
+def score(job: Job, kernel: Kernel, name: str) -> queries.Result:
+    """`r2` or `adj_r2`."""
+    statistic = fit.score(name)
+    if not runs_natively(job, kernel):
+        return queries.run(job, queries.read_model, statistic)
+    warns = job.warns_of_row_loss and kernel == "auto"
+    value = pl.when("trusted").then(getattr(Formulas(job.intercept, job.min_samples), name))
+    gaps = [f"gaps{i}" for i in range(len(job.columns))]
+    groups = native_fit.fit_frame(job, count_gaps=warns).select(
+        *job.key_names, "rows", "trusted", *(["offered", "n", *gaps] if warns else []), value=value
+    )
+
+    def report(groups: pl.LazyFrame) -> pl.LazyFrame:
+        return groups.select(*job.key_names, "value")
+
+    def inspect(groups: pl.DataFrame) -> None:
+        if warns:
+            warn_of_loss(job, groups["offered"][0], groups["n"][0], groups.select(gaps).row(0))
+
+    return _finish(job, kernel, groups, report, queries.read_model, statistic, inspect)
+
+
+def pearson(job: Job, kernel: Kernel, label: str) -> queries.Result:
+    """The matrix of Pearson's r."""
+    read = queries.correlations(job, "pearson")
+    return _matrix(job, kernel, None, read, correlation.coefficients(job, label))
+
+
+def covariance(job: Job, kernel: Kernel, label: str, ddof: int) -> queries.Result:
+    """The matrix of covariances."""
+    return _matrix(job, kernel, ddof, queries.read_pairs, correlation.covariance(job, label, ddof))
+
+
+def _matrix(
+    job: Job,
+    kernel: Kernel,
+    ddof: int | None,
+    read: queries.Read[Source],
+    statistic: Statistic[Source],
+) -> queries.Result:
+    if not runs_natively(job, kernel):
+        return queries.run(job, read, statistic)
+    cells = [f"m{j}" for j in range(len(job.across))]
+    groups = native_pairs.matrix(job, ddof).select(*job.key_names, "rows", "trusted", *cells)
+
+    def report(groups: pl.LazyFrame) -> pl.LazyFrame:
+        labels = pl.lit([column.label for column in job.columns], pl.List(pl.String))
+        lists = groups.select(*job.key_names, labels.alias("label"), *cells)
+        return lists.explode("label", *cells, empty_as_null=False)
+
+    return _finish(job, kernel, groups, report, read, statistic, lambda _: None)
+
+
+def _finish(
+    job: Job,
+    kernel: Kernel,
+    groups: pl.LazyFrame,
+    report: Callable[[pl.LazyFrame], pl.LazyFrame],
+    read: queries.Read[Source],
+    statistic: Statistic[Source],
+    inspect: Callable[[pl.DataFrame], None],
+) -> queries.Result:
+    """Label a native plan's groups; under `auto`, first recompute those it cannot vouch for."""
+    schema = statistic.schema(job)
+    keys = [pl.nth(position) for position in range(len(job.keys))]
+
+    def labelled(groups: pl.LazyFrame) -> pl.LazyFrame:
+        ordered = groups.sort(keys, nulls_last=True) if keys else groups
+        return report(ordered).select(pl.nth(i).alias(name) for i, name in enumerate(schema))
+
+    def vouch(groups: pl.DataFrame) -> pl.DataFrame:
+        inspect(groups)
+        doubtful = groups.filter(~pl.col("trusted"))
+        result = labelled(groups.lazy().filter("trusted")).collect(engine="in-memory")
+        if doubtful.is_empty():
+            return result
+        result = pl.concat([result, _recompute(job, doubtful, read, statistic)])
+        return result.sort(keys, nulls_last=True, maintain_order=True) if keys else result
+
+    plan = labelled(groups) if kernel == "expr" else groups.map_batches(vouch, schema=schema)
+    return plan.collect() if isinstance(job.frame, pl.DataFrame) else plan
+
+
+def _recompute(
+    job: Job, doubtful: pl.DataFrame, read: queries.Read[Source], statistic: Statistic[Source]
+) -> pl.DataFrame:
+    """Read the rows of some groups again, with the BLAS kernel."""
+    inputs = job.inputs
+    names = [*job.key_names, *(f"c{i}" for i in range(len(inputs) - len(job.keys)))]
+    rows = job.frame.lazy().select(
+        c.expr.alias(name) for c, name in zip(inputs, names, strict=True)
+    )
+    if job.keys:
+        wanted = doubtful.lazy().select(job.key_names)
+        rows = rows.join(wanted, on=job.key_names, how="semi", nulls_equal=True)
+    heights: list[int] = []
+
+    def count(batch: pl.DataFrame) -> pl.DataFrame:
+        heights.append(batch.height)
+        return batch
+
+    moved = (Column(c.label, c.dtype, position) for position, c in enumerate(inputs))
+    keys, columns, targets = (
+        tuple(next(moved) for _ in role) for role in (job.keys, job.columns, job.targets)
+    )
+    again = replace(
+        job,
+        frame=rows.map_batches(count, streamable=True),
+        keys=keys,
+        columns=columns,
+        targets=targets,
+        weights=next(moved, None),
+        warns_of_row_loss=False,
+    )
+    result = queries.answer(again, read, statistic)
+    if sum(heights) != doubtful["rows"].sum():
+        problem = "this data needs a second read to be right, but the source gave other rows then"
+        raise DataError(hinted(problem, "pass kernel='blas', which reads a one-shot source once"))
+    return result

@@ -1,0 +1,97 @@
+"""The `plot` namespace: signatures and docstrings."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_regstats.job import Request
+from polars_regstats.options import Correlation, FitNulls, IntoColumn, IntoColumns, Nulls
+from polars_regstats.plot.bars import importance_bars
+from polars_regstats.plot.common import Chart
+from polars_regstats.plot.heatmap import heatmap
+from polars_regstats.plot.scatter import scatter
+
+
+class Plot:
+    """Charts of a frame: `frame.regstats.plot`. The shared arguments are those of `RegStats`."""
+
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
+        self._frame = frame
+
+    def heatmap(
+        self,
+        columns: IntoColumns | None = None,
+        *,
+        target: IntoColumns | None = None,
+        method: Correlation = "pearson",
+        cluster: bool = False,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+    ) -> Chart:
+        """The correlation matrix, on a scale fixed at -1 to 1, with its values where they fit.
+
+        Parameters
+        ----------
+        method
+            The kind of correlation.
+        cluster
+            Put alike columns together, by average linkage on 1 - |r|.
+
+        Examples
+        --------
+        >>> df.regstats.plot.heatmap(cluster=True).save(folder / "heatmap.html")
+        """
+        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns, target)
+        return heatmap(job, method, cluster=cluster)
+
+    def scatter(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        max_points: int = 500,
+        seed: int = 0,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: Nulls = "pairwise",
+        min_samples: int = 2,
+    ) -> Chart:
+        """A panel for each feature, with its fitted line, r and R² from all the rows.
+
+        A feature with levels shows the mean of each. A lazy source is read twice.
+
+        Parameters
+        ----------
+        max_points
+            The size of the sample of rows that is drawn.
+        seed
+            Fixes that sample.
+
+        Examples
+        --------
+        >>> df.regstats.plot.scatter("sales").save(folder / "scatter.html")
+        """
+        job = Request(self._frame, group_by, weights, nulls, min_samples).screen(target, features)
+        return scatter(job, max_points, seed)
+
+    def importance(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        seed: int = 0,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls = "listwise",
+        min_samples: int = 2,
+    ) -> Chart:
+        """A bar for each feature's share of R², with marks for what it explains first and last.
+
+        Examples
+        --------
+        >>> df.regstats.plot.importance("sales").save(folder / "importance.html")
+        """
+        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
+        return importance_bars(job, seed)

@@ -1,0 +1,39 @@
+"""The importance chart."""
+
+from __future__ import annotations
+
+import altair as alt
+import polars as pl
+
+from polars_regstats import queries
+from polars_regstats.job import Job
+from polars_regstats.kernels.workers import quietly
+from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
+from polars_regstats.stats.importance import importance
+
+_MEASURES = {"Shapley share": "#4c78a8", "alone": "#e45756", "unique": "#222222"}
+
+
+@quietly
+def importance_bars(job: Job, seed: int) -> Chart:
+    """Draw each feature's share of R²."""
+    statistic = importance(job, seed)
+    keys, model = queries.read_model(job)
+    names = pl.Series(group_names(job, keys), dtype=pl.String)
+    shares = statistic.compute(model).with_row_index("place")
+    shares = shares.with_columns(group_place="group", group=names.gather(shares["group"]))
+    base = alt.Chart().encode(y=alt.Y("feature:N", title=None, sort=in_order()))
+    title = f"share of the variance of {job.targets[0].label}"
+    colours = alt.Scale(domain=list(_MEASURES), range=list(_MEASURES.values()))
+    marks = (base.mark_bar(), base.mark_tick(thickness=2), base.mark_point(filled=True, opacity=1))
+    layers = [
+        mark.transform_calculate(measure=repr(measure)).encode(
+            x=alt.X(f"{field}:Q", title=title),
+            color=alt.Color("measure:N", scale=colours, title=None),
+            tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
+        )
+        for mark, measure, field in zip(
+            marks, _MEASURES, ("shapley", "r2_alone", "r2_unique"), strict=True
+        )
+    ]
+    return by_group(alt.LayerChart(inline(shares), layer=layers, width=400), job)

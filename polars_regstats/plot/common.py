@@ -1,0 +1,41 @@
+"""What the charts share."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import altair as alt
+import polars as pl
+
+from polars_regstats import limits
+from polars_regstats.job import Job
+
+Chart: TypeAlias = alt.LayerChart | alt.FacetChart | alt.ConcatChart
+
+
+def inline(frame: pl.DataFrame) -> Any:
+    """A chart's data, whose size our own limits bound in place of Altair's."""
+    return {"values": frame.to_dicts()}
+
+
+def group_names(job: Job, keys: pl.DataFrame) -> list[str]:
+    """A caption for each group."""
+    limits.CHART_GROUPS.check(keys.height)
+    return [caption(job, row) for row in keys.rows()] if job.keys else [""]
+
+
+def caption(job: Job, key: tuple[object, ...]) -> str:
+    """Name one group."""
+    return ", ".join(f"{c.label} = {value}" for c, value in zip(job.keys, key, strict=True))
+
+
+def by_group(chart: alt.LayerChart, job: Job) -> Chart:
+    """Repeat a chart for each `group`, if there are keys."""
+    if not job.keys:
+        return chart
+    return chart.facet(alt.Facet("group:N", title=None, sort=in_order("group_place")), columns=3)
+
+
+def in_order(field: str = "place") -> alt.EncodingSortField:
+    """Sort by a field; a list of names would be spliced into a Vega expression."""
+    return alt.EncodingSortField(field, op="min")

@@ -1,0 +1,71 @@
+"""The correlation heatmap."""
+
+from __future__ import annotations
+
+import altair as alt
+import numpy as np
+
+from polars_regstats import limits, queries
+from polars_regstats.job import Job
+from polars_regstats.kernels.workers import quietly
+from polars_regstats.options import Correlation, check_type
+from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
+from polars_regstats.state.arrays import Array
+from polars_regstats.stats.report import tidy
+
+_MOST_WITH_VALUES = 20
+
+
+@quietly
+def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
+    """Draw the matrix of each group; an undefined cell is grey."""
+    check_type("cluster", cluster, bool)
+    limits.CHART_CELLS.check(len(job.columns) * len(job.across))
+    keys, found = queries.correlations(job, method)(job)
+    names = np.array(group_names(job, keys))
+    limits.CHART_CELLS.check(found.r.size)
+    down, across = (np.arange(count) for count in found.r.shape[1:])
+    if cluster and len(down) > 2 and len(found.r):
+        down = np.argsort(_clustered(np.nan_to_num(found.r).mean(axis=0), square=not job.targets))
+    cells = tidy(
+        found.r.shape,
+        {
+            "group": names[:, None, None],
+            "group_place": np.arange(len(names))[:, None, None],
+            "row": np.array([column.label for column in job.columns])[:, None],
+            "column": [column.label for column in job.across],
+            "row_place": down[:, None],
+            "column_place": across if job.targets else down,
+            "r": found.r,
+            "n": found.n,
+        },
+    )
+    roomy = len(across) <= _MOST_WITH_VALUES
+    base = alt.Chart().encode(
+        x=alt.X(
+            "column:N", title=None, sort=in_order("column_place"), axis=alt.Axis(labelAngle=-45)
+        ),
+        y=alt.Y("row:N", title=None, sort=in_order("row_place")),
+    )
+    scale = alt.Scale(scheme="redblue", domain=[-1, 1], reverse=True, interpolate="rgb")
+    tooltip = ["row:N", "column:N", alt.Tooltip("r:Q", format=".4f"), "n:Q"]
+    layers = [
+        base.mark_rect(color="#bbb"),
+        base.mark_rect().encode(color=alt.Color("r:Q", scale=scale, title=method), tooltip=tooltip),
+    ]
+    if roomy:
+        ink = alt.when("abs(datum.r) > 0.6").then(alt.value("white")).otherwise(alt.value("black"))
+        text = base.transform_filter("isValid(datum.r)").mark_text(fontSize=11)
+        layers.append(text.encode(text=alt.Text("r:Q", format=".2f"), color=ink))
+    size = {"width": alt.Step(42 if roomy else 14), "height": alt.Step(28 if roomy else 14)}
+    return by_group(alt.LayerChart(inline(cells), layer=layers, **size), job)
+
+
+def _clustered(r: Array, *, square: bool) -> Array:
+    """The rows in the order of a dendrogram."""
+    from scipy.cluster import hierarchy
+
+    distances = 1 - np.abs(r[np.triu_indices(len(r), 1)]) if square else r
+    return np.asarray(
+        hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
+    )

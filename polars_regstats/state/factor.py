@@ -1,0 +1,127 @@
+"""The state of every fit: a few rows that have the same inner products as all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polars_regstats.state.arrays import Array, Batched, chunks, padded, ratio
+from polars_regstats.state.blocks import Block
+from polars_regstats.state.indicators import condense_with_levels
+from polars_regstats.state.linalg import condense, householder, norms
+from polars_regstats.state.numbers import difference
+from polars_regstats.state.stack import Stack
+
+
+@dataclass
+class Factor(Batched):
+    """For each group, a matrix R with RᵀR = XᵀWX and no more rows than columns.
+
+    X is a column of ones, the variables less their anchors, then an indicator for each level.
+    A variable that has levels keeps its place as a column of zeros.
+    """
+
+    rows: Array  # how many were read
+    n: Array  # how many were used
+    freedom: Array  # Σw - Σw²/Σw
+    log_weight: Array
+    infinite: Array  # (groups, variables)
+    anchor: Array  # (groups, variables, limbs)
+    r: Array
+
+    @classmethod
+    def of(cls, block: Block, coded: Sequence[int] = (), stack: Stack | None = None) -> Factor:
+        """Factor a block; the `coded` columns hold the position of each row's indicator."""
+        stack = stack or Stack.of(block)
+        groups, width = block.shape
+        if coded:
+            codes = block.gather([block.numbers.columns[position] for position in coded])
+            stack.matrix[:, [1 + position for position in coded]] = 0
+            stack.anchor[:, coded] = 0
+            r = condense_with_levels(stack.matrix, np.nan_to_num(codes).astype(np.int16))
+        else:
+            r = condense(stack.matrix)
+        log_weight = np.zeros(groups)
+        if stack.weights is not None:
+            log_weight = np.log(stack.weights + (stack.weights == 0)).sum(axis=-1)
+        rows = np.full(groups, width) if block.valid is None else block.valid.sum(axis=-1)
+        return cls(rows, stack.n, stack.freedom, log_weight, stack.infinite, stack.anchor, r)
+
+    @property
+    def weight(self) -> Array:
+        """Σw."""
+        return np.asarray(np.vecdot(self.r[..., 0], self.r[..., 0]))
+
+    @property
+    def width(self) -> int:
+        """The columns of R."""
+        return int(self.r.shape[2])
+
+    def widened(self, width: int) -> Factor:
+        """Make R square and at least this wide, for levels that these rows lack."""
+        width = max(width, self.width)
+        return replace(self, r=padded(self.r, len(self), width, width))
+
+    def put(self, groups: Array, other: Factor) -> None:
+        """Overwrite some groups, making room for any new level."""
+        self.r = self.widened(other.width).r
+        super().put(groups, other.widened(self.width))
+
+    def select(self, variables: Sequence[int]) -> Factor:
+        """Keep some variables, of a factor without levels."""
+        r = householder(self.r[:, :, [0, *(1 + position for position in variables)]])
+        infinite, anchor = self.infinite[:, variables], self.anchor[:, variables]
+        return replace(self, infinite=infinite, anchor=anchor, r=r)
+
+    def anchored(self, anchor: Array) -> Array:
+        """R, with the variables measured from other anchors."""
+        shift = padded(difference(self.anchor, anchor), len(self), self.width - 1)
+        r = self.r.copy()
+        r[..., 1:] += r[..., :1] * shift[:, None, :]
+        return r
+
+    def centred(self) -> tuple[Array, Array]:
+        """R's columns after the first, less their means; and those means, from the anchors."""
+        root = norms(self.r[..., :1], axis=1)
+        ones = ratio(self.r[..., :1], root[:, None, :])
+        along = ones.mT @ self.r[..., 1:]
+        return self.r[..., 1:] - ones * along, ratio(along[:, 0], root)
+
+    def merge(self, other: Factor) -> Factor:
+        """Combine the factors of two sets of rows, by QR of one above the other."""
+        mine, theirs = self.weight, other.weight
+        anchor = np.where((mine >= theirs)[:, None, None], self.anchor, other.anchor)
+        width = max(self.width, other.width)
+        both = [padded(f.anchored(anchor), len(f), f.r.shape[1], width) for f in (self, other)]
+        share, other_share = ratio(mine, mine + theirs), ratio(theirs, mine + theirs)
+        return Factor(
+            rows=self.rows + other.rows,
+            n=self.n + other.n,
+            freedom=self.freedom * share + (other.freedom + 2 * mine) * other_share,
+            log_weight=self.log_weight + other.log_weight,
+            infinite=self.infinite | other.infinite,
+            anchor=anchor,
+            r=householder(np.concatenate(both, axis=1)),
+        )
+
+    def spans(self, starts: Array, stops: Array) -> Factor:
+        """Merge the groups in each range, however long, in a few merges a range.
+
+        A range is its odd ends and a range of the neighbouring pairs. Overlapping ranges
+        come to share those, so each level of pairs has half as many to answer.
+        """
+        if not (starts < stops).any():
+            return self.map(lambda field: padded(field[:0], len(starts))).widened(self.width)
+        inner_starts = (starts + 1) // 2
+        inner = inner_starts << 32 | np.maximum(stops // 2, inner_starts)
+        distinct, inverse = np.unique(inner, return_inverse=True)
+        evens, odds = self.take(slice(0, len(self) - 1, 2)), self.take(slice(1, None, 2))
+        out = evens.merge(odds).spans(distinct >> 32, distinct & 2**32 - 1).take(inverse)
+        for odd, ends in ((starts % 2 == 1, starts), (stops % 2 == 1, stops - 1)):
+            ranges = np.flatnonzero(odd & (starts < stops))
+            for chunk in chunks(len(ranges), self.width**2):
+                some = ranges[chunk]
+                out.put(some, out.take(some).merge(self.take(ends[some])))
+        return out

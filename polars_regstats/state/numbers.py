@@ -1,0 +1,86 @@
+"""Polars columns as NumPy arrays, with NaN for missing and no digit of an integer lost."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.errors import DataError, negative_weights
+from polars_regstats.state.arrays import Array
+
+# An integer too long for Float64 is split into *limbs* that sum to it, lowest first. Limbs are
+# subtracted one by one, so the difference of two nearby integers is exact.
+MOST_LIMBS = 3
+_LIMB = 2**43
+_EXACT = 2**52
+_SHORT = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32, pl.Date)
+_LONG = (pl.Int128, pl.UInt128, pl.Decimal)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Columns of equal length; `upper` holds the higher limbs of those that have any."""
+
+    columns: list[Array]
+    upper: dict[int, list[Array]]
+    limbs: int
+    weights: Array | None = None
+
+    @classmethod
+    def of(cls, series: Sequence[pl.Series], weights: pl.Series | None = None) -> Numbers:
+        """Convert, without a copy where the memory allows it."""
+        split = [split_limbs(column) for column in series]
+        return cls(
+            columns=[limbs[0] for limbs in split],
+            upper={position: limbs[1:] for position, limbs in enumerate(split) if limbs[1:]},
+            limbs=limb_count(column.dtype for column in series),
+            weights=None if weights is None else _weights(weights),
+        )
+
+
+def limb_count(dtypes: Iterable[pl.DataType]) -> int:
+    """The limbs that the longest of these types can need."""
+    kinds = {type(dtype) for dtype in dtypes}
+    if kinds.intersection(_LONG):
+        return MOST_LIMBS
+    return 1 if all(kind in _SHORT or kind.is_float() for kind in kinds) else 2
+
+
+def difference(left: Array, right: Array) -> Array:
+    """Subtract numbers whose last axis is limbs, highest first so that an offset cancels."""
+    total = left[..., -1] - right[..., -1]
+    for limb in reversed(range(left.shape[-1] - 1)):
+        total = total + (left[..., limb] - right[..., limb])
+    return np.asarray(total)
+
+
+def split_limbs(series: pl.Series) -> list[Array]:
+    """One column as arrays that sum to its physical values."""
+    dtype = series.dtype
+    if isinstance(dtype, pl.Float64 | pl.Float32):
+        return [series.to_numpy()]
+    series = series.to_physical()
+    if dtype.is_float() or isinstance(dtype, _SHORT) or _is_exact(series):
+        direct = not (series.has_nulls() or isinstance(dtype, (*_LONG, pl.Float16)))
+        return [(series if direct else series.cast(pl.Float64)).to_numpy()]
+    limbs, base = [], pl.Series([_LIMB], dtype=series.dtype)
+    for place in range(limb_count([dtype]) - 1):
+        limbs.append((series % base).cast(pl.Float64).to_numpy() * float(_LIMB**place))
+        series = series // base
+    return [*limbs, series.cast(pl.Float64).to_numpy() * float(_LIMB ** len(limbs))]
+
+
+def _is_exact(integers: pl.Series) -> bool:
+    return all(abs(end or 0) < _EXACT for end in (integers.min(), integers.max()))  # type: ignore[arg-type,operator]
+
+
+def _weights(series: pl.Series) -> Array:
+    """Weights as Float64, with 0 for missing."""
+    physical = series.to_physical() if series.dtype.is_temporal() else series
+    weights = physical.cast(pl.Float64).to_numpy()
+    if (weights < 0).any():
+        raise DataError(negative_weights(series.name))
+    return np.asarray(np.fmax(weights, 0))

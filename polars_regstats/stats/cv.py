@@ -1,0 +1,30 @@
+"""Cross-validated R², from one factor for each fold."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.state.arrays import ratio
+from polars_regstats.state.cells import Cells
+from polars_regstats.state.model import Model, Spec
+from polars_regstats.stats.report import FLOAT, Statistic, tidy
+
+
+def cross_validate() -> Statistic[tuple[Cells, Spec]]:
+    """1 - held-out SSE / SST; null unless at least two folds have rows."""
+
+    def compute(source: tuple[Cells, Spec]) -> pl.DataFrame:
+        folds, spec = source
+        whole = Model(spec, folds.totals())
+        training = Model(spec, folds.others(), listed=whole.listed[folds.group])
+        # A fold's factor has the inner products of its rows, so it has their residual norm too.
+        held_out = folds.factor.widened(training.factor.width).anchored(training.factor.anchor)
+        residuals = training.residuals(training.design.fit().slopes(), held_out)
+        shares = ratio(residuals, whole.norm[folds.group, -1:] * whole.unit[-1])
+        sse = np.bincount(folds.group, np.vecdot(shares, shares), len(whole))
+        filled = np.bincount(folds.group[folds.factor.n > 0], minlength=len(whole))
+        cv_r2 = np.where(whole.explainable & (filled > 1), 1 - sse, np.nan)
+        return tidy((len(whole),), {"cv_r2": cv_r2})
+
+    return Statistic([("cv_r2", FLOAT)], compute)

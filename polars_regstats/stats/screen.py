@@ -1,0 +1,92 @@
+"""Each feature fitted alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.formulas import Formulas
+from polars_regstats.job import Job
+from polars_regstats.state.arrays import Array, ratio
+from polars_regstats.state.cells import Cells
+from polars_regstats.state.linalg import norms
+from polars_regstats.state.numbers import difference
+from polars_regstats.state.pairs import Pairs
+from polars_regstats.stats.fit import with_p_value
+from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, by_falling, tidy
+
+
+def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells]]]:
+    """Rank the features, from the numbers' pairs and the cells of each feature that has levels."""
+    of = Formulas(True, job.min_samples)
+    floats = ("r", "r2", "adj_r2", "p_value", "q_value")
+    coded = np.array([column.has_levels for column in job.columns])
+
+    def compute(source: tuple[Pairs, Sequence[Cells]]) -> pl.DataFrame:
+        pairs, cells = source
+        fits = _of_numbers(pairs, job.min_samples, int((~coded).sum()))
+        by_level = [_of_levels(feature) for feature in cells]
+        place = np.argsort(np.argsort(coded, kind="stable"))
+        columns = {
+            name: np.column_stack([values, *(fit[name] for fit in by_level)])[:, place]
+            for name, values in fits.items()
+        }
+        frame = tidy(columns["n"].shape, columns | {"feature": [c.label for c in job.columns]})
+        frame = with_p_value(
+            frame.with_columns(**of.named("r2", "adj_r2", "f", "df_model", "df_resid"))
+        )
+        q_value = _benjamini_hochberg(frame["p_value"].to_numpy().reshape(columns["n"].shape))
+        frame = frame.with_columns(q_value=pl.Series(q_value.ravel(), nan_to_null=True))
+        return by_falling(frame, "adj_r2").select("group", "feature", "n", *floats)
+
+    return Statistic(
+        [("feature", TEXT), ("n", COUNT), *((name, FLOAT) for name in floats)], compute
+    )
+
+
+def _of_numbers(pairs: Pairs, min_samples: int, count: int) -> dict[str, Array]:
+    """The fit frame's columns, (groups, features)."""
+    r = pairs.pearson(min_samples).r
+    explained = np.nan_to_num(r)
+    fits = {
+        "n": pairs.read(lambda sums: sums.n),
+        "rank": pairs.read(lambda sums: sums.x_norm > 0).astype(int),
+        "ssr": explained**2,
+        "sse": (1 - explained) * (1 + explained),
+        "norm": pairs.read(lambda sums: sums.y_norm),
+        "finite": pairs.read(lambda sums: sums.finite),
+        "r": r,
+    }
+    return {name: values[:, :count, 0] for name, values in fits.items()}
+
+
+def _of_levels(cells: Cells) -> dict[str, Array]:
+    """The one-way analysis of variance, (groups,), from the target's factor at each level."""
+    whole, level, group = cells.totals(), cells.factor, cells.group
+    (spread, mean), (level_spread, level_mean) = whole.centred(), level.centred()
+    norm = norms(spread, axis=1)[:, 0]
+    gap = (difference(level.anchor, whole.anchor[group]) + level_mean - mean[group])[:, 0]
+    parts = {"ssr": gap * np.sqrt(level.weight), "sse": norms(level_spread, axis=1)[:, 0]}
+    return {
+        **{
+            name: np.bincount(group, ratio(part, norm[group]) ** 2, len(whole))
+            for name, part in parts.items()
+        },
+        "n": whole.n,
+        "rank": np.maximum(np.bincount(group[level.n > 0], minlength=len(whole)) - 1, 0),
+        "norm": norm,
+        "finite": ~whole.infinite[:, 0] & np.isfinite(norm),
+        "r": np.full(len(whole), np.nan),
+    }
+
+
+def _benjamini_hochberg(p: Array) -> Array:
+    """The least false discovery rate at which each p-value of a row passes; NaN takes no part."""
+    order = np.argsort(p, axis=1)
+    tests = (~np.isnan(p)).sum(axis=1, keepdims=True)
+    scaled = np.take_along_axis(p, order, axis=1) * tests / np.arange(1, p.shape[1] + 1)
+    q = np.empty_like(p)
+    np.put_along_axis(q, order, np.fmin.accumulate(scaled[:, ::-1], axis=1)[:, ::-1], axis=1)
+    return q

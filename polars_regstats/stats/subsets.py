@@ -1,0 +1,56 @@
+"""A good model of each size, and the one that a criterion chooses."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from polars_regstats import limits
+from polars_regstats.job import Job
+from polars_regstats.options import Criterion, Search, check_choice, check_count
+from polars_regstats.state.model import Model
+from polars_regstats.stats.exhaustive import exhaustive
+from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists
+from polars_regstats.stats.search import TIE, backward, forward
+
+_SEARCHES = {"forward": forward, "backward": backward, "exhaustive": exhaustive}
+
+
+def subsets(
+    job: Job, method: Search, criterion: Criterion, max_features: int | None
+) -> Statistic[Model]:
+    """One row for each size, up to the first that spans all that the features do."""
+    check_choice("method", method, Search)
+    check_choice("criterion", criterion, Criterion)
+    most = len(job.columns)
+    (limits.EXHAUSTIVE_FEATURES if method == "exhaustive" else limits.SEARCH_FEATURES).check(most)
+    if max_features is not None:
+        check_count("max_features", max_features, 0)
+        most = min(most, max_features)
+    floats = ("r2", "adj_r2", "aic", "bic")
+    columns = {"size": COUNT, "features": NAMES, "n": COUNT, **dict.fromkeys(floats, FLOAT)}
+
+    def compute(model: Model) -> pl.DataFrame:
+        full_rank, wanted = model.design.fit().rank, np.ones(len(model), bool)
+        frames = []
+        for size, mask in enumerate(_SEARCHES[method](model, most)):
+            fit = model.design.fit(mask[:, model.owner])
+            # Exact fits must tie, or rounding would choose among them.
+            fit.sse[fit.sse < TIE**2] = 0
+            frame = model.fit_frame(fit).with_row_index("group")
+            frames.append(
+                frame.with_columns(size=size, features=name_lists(model.labels, mask)).filter(
+                    wanted
+                )
+            )
+            wanted = wanted & model.explainable & (fit.rank < full_rank)
+        of = model.formulas
+        frame = pl.concat(frames).sort("group", "size")
+        frame = frame.with_columns(**of.named(*floats))
+        # A model with no residual degree of freedom fits anything, and so is never chosen.
+        cost = -pl.col("adj_r2") if criterion == "adj_r2" else pl.col(criterion)
+        cost = pl.when(of.df_resid > 0).then(cost).fill_null(float("inf"))
+        chosen = pl.col("size") == cost.arg_min().over("group")
+        return frame.select("group", *columns, chosen=chosen)
+
+    return Statistic([*columns.items(), ("chosen", pl.Boolean())], compute)
