@@ -1,0 +1,92 @@
+"""Independent answers in rational arithmetic, and strict comparisons."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+
+def complete(frame, names, weights=None):
+    """The rows that count, as columns of fractions, with the weights last."""
+    columns = [frame[name].to_list() for name in names]
+    columns.append(frame[weights].to_list() if weights else [1] * frame.height)
+    rows = [
+        r for r in zip(*columns, strict=True) if all(v is not None and v == v for v in r) and r[-1]
+    ]
+    return [[Fraction(row[i]) for row in rows] for i in range(len(columns))]
+
+
+def fit(frame, target, features, weights=None, intercept=True):
+    """Least squares by exact Gram-Schmidt."""
+    *columns, y, w = complete(frame, [*features, target], weights)
+    n, basis = len(w), []
+
+    def dot(a, b):
+        return sum(p * q * r for p, q, r in zip(a, b, w, strict=True))
+
+    def residual(v):
+        for q in basis:
+            slope = dot(v, q) / dot(q, q)
+            v = [a - slope * b for a, b in zip(v, q, strict=True)]
+        return v
+
+    basis += [[Fraction(1)] * n] if intercept and n else []
+    sst = dot(residual(y), residual(y))
+    for column in columns:
+        if any(new := residual(column)):
+            basis.append(new)
+    sse, df = dot(residual(y), residual(y)), n - len(basis)
+    defined = n >= 2 and sst > 0
+    return {
+        "n": n,
+        "rank": len(basis) - intercept,
+        "sst": sst,
+        "sse": sse,
+        "r2": float(1 - sse / sst) if defined else None,
+        "adj_r2": float(1 - sse / sst * (n - intercept) / df) if defined and df else None,
+    }
+
+
+def _comoments(frame, a, b, weights):
+    x, y, w = complete(frame, [a, b], weights)
+    if len(w) < 2:
+        return None
+    x, y = ([v - np.dot(u, w) / sum(w) for v in u] for u in (x, y))
+    return [sum(map(math.prod, zip(p, q, w, strict=True))) for p, q in ((x, x), (y, y), (x, y))], w
+
+
+def pearson(frame, a, b, weights=None):
+    (sxx, syy, sxy), _ = _comoments(frame, a, b, weights) or ((0, 0, 0), None)
+    return math.sqrt(sxy * sxy / (sxx * syy)) * (1 if sxy > 0 else -1) if sxx and syy else None
+
+
+def cov(frame, a, b, weights=None, ddof=1):
+    if not (found := _comoments(frame, a, b, weights)):
+        return None
+    (_, _, sxy), w = found
+    return float(sxy / (sum(w) - ddof * np.dot(w, w) / sum(w)))
+
+
+def near(expected, tolerance=1e-9):
+    """Equal to an absolute tolerance; None equals only None, and NaN nothing."""
+    return pytest.approx(expected, abs=tolerance, rel=0)
+
+
+def relative(expected, tolerance=1e-9):
+    return pytest.approx(expected, rel=tolerance, abs=0)
+
+
+def cells(matrix):
+    """The values of a correlation matrix, row by row."""
+    labels = matrix.columns.index("column") + 1
+    return [value for row in matrix.rows() for value in row[labels:]]
+
+
+def assert_same(actual, expected, tolerance=1e-9):
+    """Two results agree, to a tolerance that is relative above 1."""
+    assert actual.schema == expected.schema
+    for mine, theirs in zip(actual, expected, strict=True):
+        values = theirs.to_list()
+        close = pytest.approx(values, rel=tolerance, abs=tolerance)
+        assert mine.to_list() == (close if mine.dtype.is_float() else values), mine.name
