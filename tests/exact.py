@@ -1,10 +1,10 @@
 """Independent answers in rational arithmetic, and strict comparisons."""
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-import pytest
 
 
 def complete(frame, names, weights=None):
@@ -68,13 +68,35 @@ def cov(frame, a, b, weights=None, ddof=1):
     return float(sxy / (sum(w) - ddof * np.dot(w, w) / sum(w)))
 
 
+@dataclass(eq=False)
+class Close:
+    """Equals what has the same shape and close floats; None equals only None, and NaN nothing."""
+
+    expected: object
+    absolute: float = 0
+    relative: float = 0
+
+    def __eq__(self, actual):
+        return self._agree(actual, self.expected)
+
+    def _agree(self, actual, expected):
+        if isinstance(expected, dict):
+            return actual.keys() == expected.keys() and all(
+                self._agree(actual[key], expected[key]) for key in expected
+            )
+        if isinstance(expected, list | tuple | np.ndarray):
+            return len(actual) == len(expected) and all(map(self._agree, actual, expected))
+        if isinstance(actual, float) and expected is not None:
+            return math.isclose(actual, expected, abs_tol=self.absolute, rel_tol=self.relative)
+        return actual == expected
+
+
 def near(expected, tolerance=1e-9):
-    """Equal to an absolute tolerance; None equals only None, and NaN nothing."""
-    return pytest.approx(expected, abs=tolerance, rel=0)
+    return Close(expected, absolute=tolerance)
 
 
 def relative(expected, tolerance=1e-9):
-    return pytest.approx(expected, rel=tolerance, abs=0)
+    return Close(expected, relative=tolerance)
 
 
 def cells(matrix):
@@ -87,6 +109,4 @@ def assert_same(actual, expected, tolerance=1e-9):
     """Two results agree, to a tolerance that is relative above 1."""
     assert actual.schema == expected.schema
     for mine, theirs in zip(actual, expected, strict=True):
-        values = theirs.to_list()
-        close = pytest.approx(values, rel=tolerance, abs=tolerance)
-        assert mine.to_list() == (close if mine.dtype.is_float() else values), mine.name
+        assert mine.to_list() == Close(theirs.to_list(), tolerance, tolerance), mine.name

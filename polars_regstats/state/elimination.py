@@ -32,9 +32,10 @@ def eliminate(
     intermediate results, without which an expression would grow exponentially.
     """
     last = len(varies)
+    deviations = [covariance[i, i] ** 0.5 for i in range(last + 1)]
     now: Values = {f"s{i}_{j}": value for (i, j), value in covariance.items()}
     # `reach` bounds the sum of each column's coefficients times their standard deviations.
-    now |= {f"reach{i}": covariance[i, i] ** 0.5 for i in range(last + 1)}
+    now |= {f"reach{i}": deviations[i] for i in range(last)}
     now |= {"rank": 0 * room, "ssr": 0.0 * room, "trusted": room == room}
     now = stage(now)
     for k in range(last):
@@ -43,21 +44,36 @@ def eliminate(
             error * now[f"reach{k}"] ** 2 < CLEARLY_NEW * pivot
         )
         divisor = pivot * enters + ~enters
-        now |= stage(
-            {f"slope{j}": now[f"s{k}_{j}"] * enters / divisor for j in range(k + 1, last + 1)}
-        )
+        later = range(k + 1, last + 1)
+        now |= stage({f"slope{k}_{j}": now[f"s{k}_{j}"] * enters / divisor for j in later})
         step = {
             "rank": now["rank"] + enters,
-            "ssr": now["ssr"] + now[f"slope{last}"] * now[f"s{k}_{last}"],
+            "ssr": now["ssr"] + now[f"slope{k}_{last}"] * now[f"s{k}_{last}"],
             "trusted": now["trusted"] & (clear | ~enters),
         }
-        for i in range(k + 1, last + 1):
-            step[f"reach{i}"] = now[f"reach{i}"] + abs(now[f"slope{i}"]) * now[f"reach{k}"]
-            for j in range(i, last + 1):
-                step[f"s{i}_{j}"] = now[f"s{i}_{j}"] - now[f"slope{i}"] * now[f"s{k}_{j}"]
+        for i in later:
+            slope = now[f"slope{k}_{i}"]
+            step |= {
+                f"s{i}_{j}": now[f"s{i}_{j}"] - slope * now[f"s{k}_{j}"] for j in later[i - k - 1 :]
+            }
+            if i < last:
+                step[f"reach{i}"] = now[f"reach{i}"] + abs(slope) * now[f"reach{k}"]
         now |= stage(step)
+
+    # For the target that bound is too loose, so substitute back for the coefficients themselves.
+    for k in reversed(range(1, last)):
+        beta = now[f"slope{k}_{last}"]
+        now |= stage(
+            {
+                f"slope{i}_{last}": now[f"slope{i}_{last}"] - now[f"slope{i}_{k}"] * beta
+                for i in range(k)
+            }
+        )
+    reach = deviations[last] + sum(
+        abs(now[f"slope{k}_{last}"]) * deviations[k] for k in range(last)
+    )
     saturated = now["rank"] == room
-    precise = error * now[f"reach{last}"] ** 2 < TOLERANCE * covariance[last, last]
+    precise = error * reach**2 < TOLERANCE * covariance[last, last]
     return {
         "rank": now["rank"],
         "ssr": now["ssr"],

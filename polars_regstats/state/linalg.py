@@ -19,6 +19,9 @@ _TILE_COLUMNS = 40
 # Cross-products lose the digits of the largest variance inflation: here, four at most.
 _MOST_INFLATION = 1e4
 
+# On so few values, extended precision takes about a millisecond.
+_FEW_VALUES = 2**13
+
 
 def norms(array: Array, axis: int) -> Array:
     """Euclidean norms that neither overflow nor underflow."""
@@ -102,7 +105,27 @@ def householder(matrices: Array) -> Array:
 
 def triangle(matrices: Array) -> Array:
     """The R of each matrix's QR decomposition."""
-    return np.asarray(np.linalg.qr(matrices, mode="r"))
+    r = np.linalg.qr(matrices, mode="r")
+    if 0 < matrices.size <= _FEW_VALUES:
+        pivots = np.abs(np.diagonal(r, axis1=-2, axis2=-1))
+        peaks = np.abs(r).max(axis=-2)[..., : pivots.shape[-1]]
+        # Nearly dependent columns magnify the rounding; exactly dependent ones are dropped.
+        if ((pivots < 1e-5 * peaks) & (pivots > 1e-12 * peaks)).any():
+            return _extended_triangle(matrices)
+    return np.asarray(r)
+
+
+def _extended_triangle(matrices: Array) -> Array:
+    """Householder's QR in the platform's longest float, which LAPACK does not offer."""
+    peaks = np.abs(matrices).max(axis=-2, keepdims=True)
+    work = ratio(matrices.astype(np.longdouble), peaks)
+    steps = min(work.shape[-2:])
+    for step in range(steps):
+        rest = work[..., step:, step:]
+        mirror = rest[..., :1].copy()
+        mirror[..., :1, :] += np.copysign(np.sqrt(mirror.mT @ mirror), mirror[..., :1, :])
+        rest -= mirror * ratio(2 * mirror.mT @ rest, mirror.mT @ mirror)
+    return np.triu(work[..., :steps, :] * peaks).astype(float)
 
 
 def _tiles(stack: Array, size: int) -> tuple[Array, Array]:
