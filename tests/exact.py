@@ -26,17 +26,20 @@ def fit(frame, target, features, weights=None, intercept=True):
         return sum(p * q * r for p, q, r in zip(a, b, w, strict=True))
 
     def residual(v):
-        for q in basis:
-            slope = dot(v, q) / dot(q, q)
+        for q, squares in basis:
+            slope = dot(v, q) / squares
             v = [a - slope * b for a, b in zip(v, q, strict=True)]
         return v
 
-    basis += [[Fraction(1)] * n] if intercept and n else []
-    sst = dot(residual(y), residual(y))
+    def left(v):
+        return dot(v, residual(v))
+
+    basis += [([1] * n, sum(w))] if intercept and n else []
+    sst = left(y)
     for column in columns:
         if any(new := residual(column)):
-            basis.append(new)
-    sse, df = dot(residual(y), residual(y)), n - len(basis)
+            basis.append((new, dot(new, new)))
+    sse, df = left(y), n - len(basis)
     defined = n >= 2 and sst > 0
     return {
         "n": n,
@@ -52,13 +55,18 @@ def _comoments(frame, a, b, weights):
     x, y, w = complete(frame, [a, b], weights)
     if len(w) < 2:
         return None
-    x, y = ([v - np.dot(u, w) / sum(w) for v in u] for u in (x, y))
+    x, y = (np.array(u) - np.dot(u, w) / sum(w) for u in (x, y))
     return [sum(map(math.prod, zip(p, q, w, strict=True))) for p, q in ((x, x), (y, y), (x, y))], w
 
 
 def pearson(frame, a, b, weights=None):
     (sxx, syy, sxy), _ = _comoments(frame, a, b, weights) or ((0, 0, 0), None)
     return math.sqrt(sxy * sxy / (sxx * syy)) * (1 if sxy > 0 else -1) if sxx and syy else None
+
+
+def slope(frame, x, y):
+    (sxx, _, sxy), _ = _comoments(frame, x, y, None) or ((0, 0, 0), None)
+    return float(sxy / sxx) if sxx else None
 
 
 def cov(frame, a, b, weights=None, ddof=1):

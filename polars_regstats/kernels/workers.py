@@ -81,7 +81,7 @@ class _BlasThreads:
     def single_threaded(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._restore.enter_context(self._controller.limit(limits=1, user_api="blas"))
+                self._limit()
             self._users += 1
         try:
             yield
@@ -90,6 +90,14 @@ class _BlasThreads:
                 self._users -= 1
                 if not self._users:
                     self._restore.close()
+
+    def _limit(self) -> None:
+        # Only the thread that set a limit may lift it, and the last pass to end may be on any.
+        keeper, limit = self._restore.enter_context(ThreadPoolExecutor(1)), ExitStack()
+        self._restore.callback(lambda: keeper.submit(limit.close).result())
+        keeper.submit(
+            lambda: limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
+        ).result()
 
 
 _blas = _BlasThreads()

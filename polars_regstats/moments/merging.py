@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from polars_regstats import limits
 from polars_regstats.columns import Column

@@ -47,7 +47,9 @@ class Summary:
 
     def request(self, min_samples: int) -> Request:
         """Resolve arguments as a frame would that had these columns and no rows."""
-        frame = pl.DataFrame(schema={c.label: c.dtype for c in (*self.columns, *self.keys)})
+        # A stored time was asked for, so it is among the default columns like any other number.
+        schema = {c.label: c.dtype if c.is_number else pl.Int64() for c in self.columns}
+        frame = pl.DataFrame(schema=schema | {key.label: key.dtype for key in self.keys})
         return Request(frame, [key.label for key in self.keys], min_samples=min_samples)
 
     def read_factor(self, job: Job) -> tuple[pl.DataFrame, Factor]:

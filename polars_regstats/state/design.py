@@ -102,7 +102,7 @@ class Design(Batched):
         order = np.argsort(~kept, axis=1, kind="stable")[:, :slots]
         filled = np.arange(slots) < rank[:, None]
         matrix = self.matrix
-        if not kept.all() or passengers is not None:
+        if slots < self.terms or not filled.all() or passengers is not None:
             matrix = self.arranged(order if passengers is None else np.c_[order, passengers]).matrix
             matrix[..., :slots] *= filled[:, None, :]
         r = triangle(matrix)

@@ -1,0 +1,162 @@
+"""The aggregates and residuals of the expression namespace."""
+
+from datetime import date
+
+import exact
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+import pytest
+import statsmodels.api as sm
+from exact import assert_same, near
+from samples import NUMBERS, linear, mixed
+from sklearn.metrics import r2_score
+
+from polars_regstats import ColumnTypeError, DataError, ExprRegStats
+
+Y = pl.col("y").regstats
+FRAME = mixed().with_columns(
+    day=pl.lit(date(2026, 1, 1)) + pl.duration(days=pl.row_index()), guess=pl.col("x0") / 2
+)
+
+
+def aggregates(weights):
+    options = {"weights": weights}
+    return {
+        "r": Y.pearson("x0", **options),
+        "single": Y.adj_r2("x0", **options),
+        "r2": Y.r2(*NUMBERS, **options),
+        "adj_r2": Y.adj_r2(NUMBERS, **options),
+        "slope": Y.slope("x0", **options),
+        "score": Y.r2_score("guess", **options),
+        "n": pl.len(),
+    }
+
+
+def expected(rows, weights):
+    scored = rows.drop_nulls(["y", "guess"])
+    slope = rows.regstats.coefficients("y", "x0", weights=weights)["estimate"][1]
+    score = r2_score(scored["y"], scored["guess"], sample_weight=weights and scored[weights])
+    fit = exact.fit(rows, "y", NUMBERS, weights)
+    single = exact.fit(rows, "y", ["x0"], weights)["adj_r2"]
+    return near(
+        (
+            exact.pearson(rows, "y", "x0", weights),
+            single,
+            fit["r2"],
+            fit["adj_r2"],
+            slope,
+            score,
+            rows.height,
+        )
+    )
+
+
+@pytest.fixture(params=["eager", "streaming", "in-memory"])
+def run(request):
+    """Apply a query to the frame, on each engine."""
+    if request.param == "eager":
+        return lambda query, frame=FRAME: query(frame)
+    return lambda query, frame=FRAME: query(frame.lazy()).collect(engine=request.param)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_aggregates_in_every_context(run, weights):
+    exprs = aggregates(weights)
+    assert run(lambda f: f.select(**exprs)).row(0) == expected(FRAME, weights)
+    grouped = run(lambda f: f.group_by("g").agg(**exprs).sort("g"))
+    for g, *found in grouped.rows():
+        assert found == expected(FRAME.filter(g=g), weights)
+    spread = run(lambda f: f.select("g", **{name: expr.over("g") for name, expr in exprs.items()}))
+    assert_same(spread, FRAME.select("g").join(grouped, on="g", maintain_order="left"))
+    monthly = run(lambda f: f.group_by_dynamic("day", every="1mo").agg(**exprs))
+    assert monthly.row(1)[1:] == expected(FRAME[31:59], weights)
+    trailing = run(lambda f: f.rolling("day", period="30d").agg(**exprs))
+    assert trailing.row(100)[1:] == expected(FRAME[71:101], weights)
+    beside = run(lambda f: f.with_columns(**exprs).select(list(exprs)))
+    assert beside.row(-1) == expected(FRAME, weights)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_bad_group_is_null_or_right_and_the_query_goes_on(run, weights):
+    g = pl.row_index().sqrt().cast(pl.Int64)
+    frame = mixed(gaps=0).with_columns(
+        g=g,
+        x0=pl.when(g == 5).then(0.7).when(g == 6).then(float("inf")).otherwise("x0"),
+        x1=pl.when(g == 7).then(2 * pl.col("x0")).otherwise("x1"),
+        y=pl.when(g == 8).then(0.1).when(g != 9).then("y"),
+    )
+    options = {"weights": weights, "min_samples": 3}
+    for method, features in (("r2", NUMBERS), ("adj_r2", NUMBERS), ("adj_r2", ["x0"])):
+        expr = getattr(Y, method)(features, **options).alias(method)
+        wanted = getattr(frame.regstats, method)("y", features, group_by="g", **options)
+        assert_same(run(lambda f, expr=expr: f.group_by("g").agg(expr).sort("g"), frame), wanted)
+    slopes = run(lambda f: f.group_by("g").agg(Y.slope("x0", **options)).sort("g"), frame)
+    terms = frame.regstats.coefficients("y", "x0", group_by="g", **options).filter(term="x0")
+    assert slopes["y"].to_list() == near(terms["estimate"].to_list())
+
+
+def test_no_rows(run):
+    exprs, empty = aggregates("w"), FRAME.clear()
+    assert run(lambda f: f.select(**exprs), empty).row(0) == (None,) * 6 + (0,)
+    assert run(lambda f: f.group_by("g").agg(**exprs), empty).is_empty()
+    per_row = {"left": Y.residuals("x0"), "r2": Y.rolling_r2("x0", window_size=3).over("g")}
+    assert run(lambda f: f.select(**per_row), empty).schema == dict.fromkeys(per_row, pl.Float64)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_residuals_equal_statsmodels(run, weights):
+    found = run(lambda f: f.with_columns(left=Y.residuals(*NUMBERS, weights=weights).over("g")))
+    assert (
+        found["left"]
+        .is_null()
+        .equals(FRAME.select(pl.any_horizontal(pl.col("y", *NUMBERS).is_null())).to_series())
+    )
+    for rows in found.drop_nulls("left").partition_by("g"):
+        x = sm.add_constant(rows.select(NUMBERS).to_numpy())
+        model = sm.WLS(rows["y"].to_numpy(), x, rows["w"].to_numpy() if weights else 1).fit()
+        assert rows["left"].to_list() == near(model.resid)
+
+
+def test_residuals_ignore_offsets_and_collinear_features(run):
+    frame = (linear(300_000, 2) * 100).cast(pl.Int64)
+    moved = frame.with_columns(pl.col("x0", "y") + 2**60, total=pl.col("x0") + pl.col("x1"))
+    plain = frame.select(Y.residuals("x0", "x1"))["y"]
+    assert (
+        np.abs(run(lambda f: f.select(Y.residuals("x0", "x1", "total")), moved)["y"] - plain).max()
+        < 1e-9
+    )
+
+
+def test_each_target_names_its_result():
+    found = FRAME.select(ExprRegStats(pl.col("y", "x2")).r2("x0", "x1"))
+    assert found.row(0, named=True) == near(
+        {t: FRAME.regstats.r2(t, ["x0", "x1"]).item() for t in ("y", "x2")}
+    )
+
+
+def test_a_selector_leaves_out_the_target_and_the_weights():
+    frame = FRAME.select(*NUMBERS, "y", "w")
+    for features in (cs.numeric(), pl.all()):
+        assert frame.select(Y.r2(features, weights="w")).item() == near(
+            frame.regstats.r2("y", weights="w").item()
+        )
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda: Y.r2("kind"), ColumnTypeError, "feature 'kind' is String"),
+        (lambda: Y.r2("x0", "kind"), ColumnTypeError, "feature 'kind' is String"),
+        (lambda: Y.r2(), ValueError, "no feature"),
+        (lambda: Y.r2("y"), ValueError, "also named as a feature"),
+        (lambda: Y.slope(pl.col("x0", "x1")), ValueError, "one column"),
+        (lambda: Y.r2("nope"), pl.exceptions.ColumnNotFoundError, "nope"),
+        (lambda: Y.r2("x0", weights=pl.col("w") - 1), DataError, "'w' has a negative"),
+        (lambda: Y.rolling_r2("x0", window_size=0), ValueError, "`window_size`"),
+        (lambda: Y.rolling_r2("x0", window_size=3, min_samples=4), ValueError, "`min_samples`"),
+    ],
+)
+def test_bad_input_is_named(build, error, message):
+    with pytest.raises(error, match=message):
+        FRAME.select(build())

@@ -1,0 +1,116 @@
+"""What a lazy call promises: no early read, an open plan, and a plan that can travel."""
+
+import subprocess
+import sys
+
+import polars as pl
+import pyarrow as pa
+import pytest
+from exact import assert_same, near
+from samples import CALLS, linear, mixed
+
+from polars_regstats import DataError
+
+
+def counted(frame):
+    """A lazy frame, and the list of the batch heights read from it."""
+    heights = []
+
+    def count(batch):
+        heights.append(batch.height)
+        return batch
+
+    return frame.lazy().map_batches(count, streamable=True), heights
+
+
+@pytest.mark.parametrize("method", CALLS)
+def test_rows_are_read_once_and_only_at_collect(method):
+    source, heights = counted(mixed())
+    query = getattr(source.regstats, method)(*CALLS[method], group_by="g")
+    query.collect_schema()
+    query.explain()
+    assert not heights
+    query.collect()
+    assert sum(heights) == 240
+
+
+@pytest.mark.parametrize("method", ["pearson", "cov", "r2"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_tiny_and_constant_groups_need_no_second_read(method, weights):
+    frame = mixed().with_columns(g=pl.row_index().sqrt().cast(pl.Int64))
+    source, heights = counted(
+        frame.with_columns(x0=pl.when(pl.col("g") == 9).then(0.7).otherwise("x0"))
+    )
+    arguments = ("y", ["x0", "x1"]) if method == "r2" else (["x0", "x1", "y"],)
+    getattr(source.regstats, method)(*arguments, group_by="g", weights=weights).collect()
+    assert sum(heights) == 240
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    mixed().write_parquet(tmp_path / "rows.parquet")
+    return pl.scan_parquet(tmp_path / "rows.parquet")
+
+
+def test_a_narrow_query_shows_its_pushed_down_scan(parquet):
+    plan = parquet.filter(pl.col("g") > 0).regstats.r2("y", "x0").explain()
+    assert "Parquet SCAN" in plan
+    assert "PROJECT 3/7 COLUMNS" in plan
+    assert 'SELECTION: [(col("g")) > (0)]' in plan or 'SELECTION: col("g") > 0' in plan
+
+
+@pytest.mark.parametrize("kernel", ["auto", "expr", "blas"])
+def test_a_result_chains_on(parquet, kernel, tmp_path):
+    def chain(fits):
+        names = pl.LazyFrame({"g": [0, 1, 2], "name": ["p", "q", "r"]})
+        return (
+            fits.filter(pl.col("g") > 0).join(names, on="g").sort("r2").select("name", "r2").head(1)
+        )
+
+    fits = parquet.regstats.r2("y", "x0", group_by="g", kernel=kernel)
+    chain(fits).sink_parquet(tmp_path / "out.parquet")
+    assert_same(pl.read_parquet(tmp_path / "out.parquet"), chain(fits.collect().lazy()).collect())
+    assert fits.select(pl.len()).collect().item() == 3
+    assert fits.select("r2").tail(1).collect().item() == near(fits.collect()["r2"][2])
+
+
+@pytest.mark.parametrize("call", [("adj_r2", "y"), ("pearson",), ("cov",)])
+def test_a_native_plan_runs_without_this_package(parquet, call, tmp_path):
+    query = getattr(parquet.regstats, call[0])(*call[1:], group_by="g", weights="w", kernel="expr")
+    query.serialize(tmp_path / "plan")
+    code = (
+        "import sys; sys.modules['polars_regstats'] = sys.modules['numpy'] = None;"
+        "import polars as pl; pl.LazyFrame.deserialize('plan').sink_parquet('out.parquet')"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert_same(pl.read_parquet(tmp_path / "out.parquet"), query.collect())
+
+
+def test_a_one_shot_stream_is_right_or_refused():
+    easy = linear()
+    hard = easy.with_columns(pl.col("x0") + 1e9)
+
+    def once(frame):
+        table = frame.to_arrow()
+        return pl.scan_arrow_c_stream(
+            pa.RecordBatchReader.from_batches(table.schema, table.to_batches())
+        )
+
+    assert_same(once(easy).regstats.r2("y").collect(), easy.regstats.r2("y"))
+    assert_same(once(hard).regstats.r2("y", kernel="blas").collect(), hard.regstats.r2("y"))
+    with pytest.raises(DataError, match="kernel='blas'"):
+        once(hard).regstats.r2("y").collect()
+
+
+@pytest.mark.parametrize("kernel", ["expr", "blas"])
+def test_a_corrupt_file_raises_polars_error(tmp_path, kernel):
+    for name in "ab":
+        linear().write_parquet(tmp_path / f"{name}.parquet")
+    (tmp_path / "b.parquet").write_bytes((tmp_path / "b.parquet").read_bytes()[:-20])
+    with pytest.raises(pl.exceptions.ComputeError, match="parquet"):
+        pl.scan_parquet(tmp_path / "*.parquet").regstats.r2("y", kernel=kernel).collect()
+
+
+def test_the_import_leaves_the_heavy_libraries_alone():
+    code = "import sys, polars_regstats; print({'numpy', 'scipy', 'pyarrow'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
