@@ -14,7 +14,7 @@ from polars_regstats import Moments
 
 @st.composite
 def frames(draw, features=(1, 4)):
-    """Small integers, so that ties, constants and dependences are common; moved and scaled exactly."""
+    """Small integers, moved and scaled exactly: ties, constants and dependences are common."""
     rows, count = draw(st.integers(0, 14)), draw(st.integers(*features))
 
     def column(values):

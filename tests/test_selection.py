@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import polars as pl
@@ -77,7 +77,7 @@ def test_each_step_is_the_best_one(seed, method):
     frame, features, r2 = problem(seed)
     path = list(map(set, frame.regstats.subsets("y", features, method=method)["features"]))
     assert (path[0], r2(path[-1])) == near((set(), r2(features)))
-    for small, large in zip(path, path[1:], strict=False):
+    for small, large in pairwise(path):
         assert len(large - small) == len(large) - len(small) == 1
         if method == "forward":
             assert r2(large) == near(max(r2(small | {f}) for f in features))

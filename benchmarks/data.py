@@ -1,0 +1,88 @@
+"""Seeded tables, each in every form that a contestant may want."""
+
+import tempfile
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+
+def synthetic(rows, columns, groups=0, seed=0):
+    """Correlated features x0, x1, ..., a target y and, if wanted, a shuffled key g."""
+    random = np.random.default_rng(seed)
+    shared, y = random.standard_normal((2, rows))
+    values = {}
+    for i in range(columns - 1):
+        values[f"x{i}"] = random.standard_normal(rows) + 0.5 * shared + i
+        y = y + random.normal(scale=columns**-0.5) * values[f"x{i}"]
+    keys = {"g": random.integers(groups, size=rows)} if groups else {}
+    return pl.DataFrame(values | {"y": y} | keys)
+
+
+def with_gaps(frame, share, filler=None):
+    """Blank a share of each feature and of the target."""
+    random = np.random.default_rng(1)
+    return frame.with_columns(
+        pl.when(random.random(frame.height) >= share).then(name).otherwise(filler)
+        for name in frame.columns
+        if name[0] in "xy"
+    )
+
+
+class Data:
+    """A contestant names the attributes that it wants, and they are made before it is timed."""
+
+    def __init__(self, frame, files=1):
+        self.frame, self._files = frame, files
+        self.features = [name for name in frame.columns if name.startswith("x")]
+        self.columns = [*self.features, "y"]
+        self.keys = [name for name in frame.columns if name.startswith("g")] or None
+        self.weights = "w" if "w" in frame.columns else None
+        self._folder = tempfile.TemporaryDirectory()
+
+    @cached_property
+    def lazy(self):
+        return self.frame.lazy()
+
+    @cached_property
+    def path(self):
+        for i, part in enumerate(self.frame.iter_slices(-(-self.frame.height // self._files))):
+            part.write_parquet(Path(self._folder.name, f"{i:04}.parquet"))
+        return str(Path(self._folder.name, "*.parquet"))
+
+    @cached_property
+    def numbers(self):
+        return self.frame.select(self.columns)
+
+    @cached_property
+    def array(self):
+        return self.numbers.cast(pl.Float64).to_numpy()
+
+    @cached_property
+    def pandas(self):
+        return self.numbers.to_pandas()
+
+    @cached_property
+    def complete(self):
+        """The rows of a fit as Float64, with a column for each level but the first."""
+        levels = [name for name in self.features if self.frame.schema[name] == pl.String]
+        rows = self.frame.fill_nan(None).drop_nulls(self.columns)
+        rows = rows.to_dummies(levels, drop_first=True) if levels else rows
+        return rows.cast({name: pl.Float64 for name in rows.columns if name[0] in "xy"})
+
+    @cached_property
+    def terms(self):
+        return [name for name in self.complete.columns if name.startswith("x")]
+
+    @cached_property
+    def x(self):
+        return self.complete.select(self.terms).to_numpy()
+
+    @cached_property
+    def y(self):
+        return self.complete["y"].to_numpy()
+
+    @cached_property
+    def w(self):
+        return self.complete["w"].to_numpy() if self.weights else None

@@ -1,0 +1,106 @@
+"""Time contestants side by side, and check that they agree."""
+
+import inspect
+import threading
+import time
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+import psutil
+
+
+class SelfTimed(NamedTuple):
+    """The answer of a peer in another process, whose start is not held against it."""
+
+    seconds: float
+    answer: object
+
+
+@dataclass
+class Case:
+    work: str
+    ours: Callable
+    peers: dict[str, Callable] = field(default_factory=dict)
+    target: float | None = None
+
+
+@dataclass
+class Run:
+    seconds: float
+    answer: np.ndarray
+    mebibytes: float
+
+    def agrees(self, other):
+        alike = self.answer.shape == other.answer.shape
+        return alike and np.allclose(
+            self.answer, other.answer, rtol=1e-5, atol=1e-5, equal_nan=True
+        )
+
+
+def anonymous_mebibytes(process):
+    """Resident memory, less the mapped files that the system can drop."""
+    memory = process.memory_info()
+    return (memory.rss - getattr(memory, "shared", 0)) / 2**20
+
+
+@contextmanager
+def watching():
+    """Yield a list that fills with this process's memory, every 2 ms."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [anonymous_mebibytes(process)]
+
+    def watch():
+        while not done.wait(0.002):
+            samples.append(anonymous_mebibytes(process))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        watcher.join()
+
+
+def measure(contestant, data, rival=np.inf):
+    """The best of up to 7 runs, in about 2 s; one run if it is hopelessly behind its `rival`."""
+    wanted = [
+        p.name for p in inspect.signature(contestant).parameters.values() if p.default is p.empty
+    ]
+    arguments = [getattr(data, name) for name in wanted]
+
+    def once():
+        start = time.perf_counter()
+        answer = contestant(*arguments)
+        return answer if isinstance(answer, SelfTimed) else (time.perf_counter() - start, answer)
+
+    with watching() as samples:
+        first, answer = once()
+    times = [first]
+    hopeless = first > max(3 * rival, 0.1) or first > 5
+    while not hopeless and len(times) < 7 and (len(times) < 2 or sum(times) < 2):
+        times.append(once()[0])
+    if isinstance(answer, pl.DataFrame):
+        answer = answer.select(cs.float())
+    return Run(min(times), np.asarray(answer, float).ravel(), max(samples) - samples[0])
+
+
+def fastest(peers, data):
+    """The runs of the peers that finish, fastest first."""
+    runs = {}
+    for name, peer in peers.items():
+        rival = min((run.seconds for run in runs.values()), default=np.inf)
+        try:
+            runs[name] = measure(peer, data, rival)
+        except (
+            pl.exceptions.PolarsError,
+            pl.exceptions.PanicException,
+            FileNotFoundError,
+        ) as error:
+            print(f"  {name} failed: {str(error).splitlines()[0][:100]}", flush=True)
+    return dict(sorted(runs.items(), key=lambda item: item[1].seconds))
