@@ -24,7 +24,7 @@ def with_gaps(frame, share, filler=None):
     """Blank a share of each feature and of the target."""
     random = np.random.default_rng(1)
     return frame.with_columns(
-        pl.when(random.random(frame.height) >= share).then(name).otherwise(filler)
+        pl.when(pl.Series(random.random(frame.height) >= share)).then(name).otherwise(filler)
         for name in frame.columns
         if name[0] in "xy"
     )

@@ -49,9 +49,12 @@ def factor(
         return (1 + len(job.variables) + levels.count) ** 2
 
     keys = (*job.keys, job.folds) if job.folds else job.keys
-    [(found, state)] = scan(job, [Reduction(job.variables, keys, summarise, size, levels)], frames)
+    reduction = Reduction(job.variables, keys, summarise, size, levels=levels)
+    if not coded:
+        reduction.shortcut = Factor.of_plain
+    [(found, state)] = scan(job, [reduction], frames)
     spec = spec_of(job, {position: levels.of(job.columns[position]) for position in coded})
-    loss.warn()
+    loss.warn(int(state.n.sum()))
     return found, state.widened(1 + len(job.variables) + levels.count), spec
 
 
@@ -81,10 +84,9 @@ def _pair_reductions(job: Job, columns: Sequence[Column]) -> list[Reduction[Pair
     summarise = functools.partial(PairSums.of, targets=len(job.targets), pairwise=pairwise)
     step = max(_PANEL, len(job.targets)) if job.targets else len(columns)
     size = len(columns) * len(job.across)
-    return [
-        Reduction((*columns[start : start + step], *job.targets), job.keys, summarise, lambda: size)
-        for start in range(0, len(columns), step)
-    ]
+    shortcut = functools.partial(PairSums.of_plain, targets=len(job.targets))
+    panels = ((*columns[i : i + step], *job.targets) for i in range(0, len(columns), step))
+    return [Reduction(panel, job.keys, summarise, lambda: size, shortcut) for panel in panels]
 
 
 def _by_level(job: Job, feature: Column) -> Reduction[Factor]:

@@ -20,23 +20,21 @@ class RowLoss:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._lock = threading.Lock()
-        self._used = self._lost = 0
+        self._lost = 0
         self._gaps = np.zeros(len(job.columns), int)
 
     def count(self, stack: Stack) -> None:
         """Add the rows of one block."""
-        gaps = None if stack.missing is None else stack.missing[: len(self._gaps)]
-        if gaps is not None and stack.missing is not None and self._job.targets:
-            gaps = gaps & ~stack.missing[-1]
+        if stack.missing is None:
+            return
+        gaps = stack.missing[:-1] & ~stack.missing[-1] if self._job.targets else stack.missing
         with self._lock:
-            self._used += int(stack.n.sum())
-            if gaps is not None:
-                self._lost += np.count_nonzero(gaps.any(axis=0))
-                self._gaps += [np.count_nonzero(column) for column in gaps]
+            self._lost += int(np.count_nonzero(gaps.any(axis=0)))
+            self._gaps += [np.count_nonzero(column) for column in gaps]
 
-    def warn(self) -> None:
+    def warn(self, used: int) -> None:
         """Warn if the loss was heavy."""
-        warn_of_loss(self._job, self._used + self._lost, self._used, self._gaps.tolist())
+        warn_of_loss(self._job, used + self._lost, used, self._gaps.tolist())
 
 
 def warn_of_loss(job: Job, offered: int, used: int, gaps: Sequence[int]) -> None:

@@ -32,6 +32,7 @@ class Reduction(Generic[State]):
     keys: tuple[Column, ...]
     summarise: Callable[[Block], State]
     size: Callable[[], int]  # of one group's state
+    shortcut: Callable[[Numbers], State | None] = lambda _: None  # for a batch without keys
     levels: Levels = field(default_factory=Levels)
     check_keys: Callable[[pl.DataFrame], None] | None = None
 
@@ -125,7 +126,8 @@ class _Pass:
         batch = dict(zip(self._inputs, series, strict=True))
         if self._job.nulls == "raise":
             require_complete(batch, [*self._job.variables, self._job.weights])
-        weights = self._job.weights and batch[self._job.weights].alias(self._job.weights.label)
+        weighing = self._job.weights
+        weights = batch[weighing].alias(weighing.label) if weighing else None
         runs = {
             keys: _runs(index, [batch[key] for key in keys], len(series[0]))
             for keys, index in self._indexes.items()
@@ -155,7 +157,10 @@ def _summarise(
     weights: pl.Series | None,
     runs: Callable[[], Runs],
 ) -> list[tuple[Array, State]]:
-    blocks = runs().blocks(Numbers.of(columns, weights), reduction.size())
+    numbers = Numbers.of(columns, weights)
+    if not reduction.keys and (state := reduction.shortcut(numbers)):
+        return [(np.arange(1), state)]
+    blocks = runs().blocks(numbers, reduction.size())
     return [(ids, reduction.summarise(block)) for ids, block in blocks]
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from polars_regstats.state.arrays import Array, Batched, chunks, padded, ratio
 from polars_regstats.state.blocks import Block
 from polars_regstats.state.indicators import condense_with_levels
-from polars_regstats.state.linalg import condense, householder, norms
-from polars_regstats.state.numbers import difference
+from polars_regstats.state.linalg import cholesky, condense, householder, norms
+from polars_regstats.state.numbers import Numbers, difference
+from polars_regstats.state.products import plain_products
 from polars_regstats.state.stack import Stack
 
 
@@ -48,6 +49,17 @@ class Factor(Batched):
             log_weight = np.log(stack.weights + (stack.weights == 0)).sum(axis=-1)
         rows = np.full(groups, width) if block.valid is None else block.valid.sum(axis=-1)
         return cls(rows, stack.n, stack.freedom, log_weight, stack.infinite, stack.anchor, r)
+
+    @classmethod
+    def of_plain(cls, numbers: Numbers) -> Factor | None:
+        """The short cut for one group without levels, where its rows allow it."""
+        rows, columns = len(numbers.columns[0]), len(numbers.columns)
+        plain = plain_products(numbers, 0) if rows >= 4 * columns else None
+        if plain is None:
+            return None
+        (r, hard), n = cholesky(plain[1].gram), np.array([rows])
+        finite = np.zeros((1, columns), bool)
+        return None if hard else cls(n, n, n - 1.0, np.zeros(1), finite, plain[0], r)
 
     @property
     def weight(self) -> Array:

@@ -5,6 +5,8 @@ A stack has shape (groups, columns, rows), so that each column is contiguous.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from polars_regstats.state.arrays import Array, ratio
@@ -12,9 +14,11 @@ from polars_regstats.state.arrays import Array, ratio
 # Sums of squares outside this range have overflowed, or lost digits to underflow.
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
 
-# OpenBLAS multiplies small matrices without packing them, which is several times faster.
+# NumPy holds the GIL through any product with under 500 results, however long its operands.
+# A stack of tiles has more, and OpenBLAS also has faster kernels for small matrices.
 _TILE_ROWS = 512
-_TILE_COLUMNS = 40
+_TILE_RESULTS = 1024
+_LEAST_FOR_SYRK = 9
 
 # Cross-products lose the digits of the largest variance inflation: here, four at most.
 _MOST_INFLATION = 1e4
@@ -42,23 +46,24 @@ def out_of_range(squares: Array) -> Array:
 
 def products(left: Array, right: Array) -> Array:
     """The inner product of each column of one stack with each of another."""
-    rows = left.shape[-1]
-    if rows < 2 * _TILE_ROWS or left.shape[1] * right.shape[1] > _TILE_COLUMNS**2:
-        return np.asarray(left @ right.mT)
-    (left, left_rest), (right, right_rest) = _tiles(left, _TILE_ROWS), _tiles(right, _TILE_ROWS)
-    return np.asarray((left @ right.mT).sum(axis=1) + left_rest @ right_rest.mT)
+    return _by_tiles(lambda a, b: a @ b.mT, left, right, left.shape[1] * right.shape[1])
+
+
+def sums_of_squares(stack: Array) -> Array:
+    """The inner product of each column with itself."""
+    return _by_tiles(np.vecdot, stack, stack, stack.shape[1])
 
 
 def gram(stack: Array) -> Array:
     """The inner products of a stack's columns with each other."""
     groups, width, _ = stack.shape
-    if width > _TILE_COLUMNS:
-        return np.asarray(stack @ stack.mT)
+    if width >= _LEAST_FOR_SYRK:
+        return products(stack, stack)
     # Operands of unequal shape keep NumPy from calling syrk, which is slow when narrow.
     out = np.empty((groups, width, width))
     out[:, 1:] = products(stack[:, 1:], stack)
     out[:, 0, 1:] = out[:, 1:, 0]
-    out[:, 0, 0] = np.vecdot(stack[:, 0], stack[:, 0])
+    out[:, 0, :1] = sums_of_squares(stack[:, :1])
     return out
 
 
@@ -72,22 +77,28 @@ def condense(stack: Array) -> Array:
     if rows < 4 * width:
         return householder(stack.mT)
     cross = gram(stack)
-    squares = np.diagonal(cross, axis1=1, axis2=2)
-    unsafe = out_of_range(squares)
+    unsafe = out_of_range(np.diagonal(cross, axis1=1, axis2=2))
     unsafe[unsafe] = stack[unsafe].any(axis=-1)
-    scale = np.where(unsafe, 0, np.sqrt(squares))
-    unit = np.nan_to_num(ratio(ratio(cross, scale[:, :, None]), scale[:, None, :]), copy=False)
-    unit[:, range(width), range(width)] = 1
-    ridged = unit + 1e-8 * np.eye(width)  # never singular
-    inflation = np.abs(np.diagonal(np.linalg.inv(ridged), axis1=1, axis2=2)).max(axis=1)
-    hard = unsafe.any(axis=1) | ~(inflation < _MOST_INFLATION)
-    if hard.all():
-        return householder(stack.mT)
-    unit[hard] = np.eye(width)
-    out: Array = np.linalg.cholesky(unit).mT * scale[:, None, :]
+    cross[unsafe.any(axis=1)] = 0
+    out, hard = cholesky(cross)
+    hard |= unsafe.any(axis=1)
     if hard.any():
-        out[hard] = householder(stack[hard].mT)
+        out[hard] = householder((stack if hard.all() else stack[hard]).mT)
     return out
+
+
+def cholesky(cross: Array) -> tuple[Array, Array]:
+    """Factor finite inner products; also say which groups are too ill conditioned for that."""
+    diagonal = np.arange(cross.shape[1])
+    scale = np.sqrt(cross[:, diagonal, diagonal])
+    inverse = ratio(1, scale)
+    unit = cross * inverse[:, :, None] * inverse[:, None, :]
+    unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
+    inflation = np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1)
+    hard = ~(inflation < _MOST_INFLATION)
+    unit[hard] = 0
+    unit[:, diagonal, diagonal] = 1
+    return np.linalg.cholesky(unit).mT * scale[:, None, :], hard
 
 
 def householder(matrices: Array) -> Array:
@@ -125,7 +136,16 @@ def _extended_triangle(matrices: Array) -> Array:
         mirror = rest[..., :1].copy()
         mirror[..., :1, :] += np.copysign(np.sqrt(mirror.mT @ mirror), mirror[..., :1, :])
         rest -= mirror * ratio(2 * mirror.mT @ rest, mirror.mT @ mirror)
-    return np.triu(work[..., :steps, :] * peaks).astype(float)
+    return np.asarray(np.triu(work[..., :steps, :] * peaks), float)
+
+
+def _by_tiles(
+    multiply: Callable[[Array, Array], Array], left: Array, right: Array, results: int
+) -> Array:
+    if left.shape[-1] < 4 * _TILE_ROWS or len(left) * results > _TILE_RESULTS:
+        return multiply(left, right)
+    (left, left_rest), (right, right_rest) = _tiles(left, _TILE_ROWS), _tiles(right, _TILE_ROWS)
+    return np.asarray(multiply(left, right).sum(axis=1) + multiply(left_rest, right_rest))
 
 
 def _tiles(stack: Array, size: int) -> tuple[Array, Array]:

@@ -28,6 +28,7 @@ class Numbers:
     upper: dict[int, list[Array]]
     limbs: int
     weights: Array | None = None
+    has_nulls: bool = False  # only a hint: NaN is missing too
 
     @classmethod
     def of(cls, series: Sequence[pl.Series], weights: pl.Series | None = None) -> Numbers:
@@ -38,6 +39,7 @@ class Numbers:
             upper={position: limbs[1:] for position, limbs in enumerate(split) if limbs[1:]},
             limbs=limb_count(column.dtype for column in series),
             weights=None if weights is None else _weights(weights),
+            has_nulls=any(column.has_nulls() for column in series),
         )
 
 

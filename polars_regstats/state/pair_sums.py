@@ -10,8 +10,9 @@ from polars_regstats.formulas import covariance_divisor
 from polars_regstats.state.arrays import Array, Batched, chunks, ratio
 from polars_regstats.state.blocks import Block
 from polars_regstats.state.factor import Factor
-from polars_regstats.state.linalg import gram, norms, out_of_range, products
-from polars_regstats.state.numbers import difference
+from polars_regstats.state.linalg import norms, out_of_range, products
+from polars_regstats.state.numbers import Numbers, difference
+from polars_regstats.state.products import Products, plain_products
 from polars_regstats.state.stack import Stack
 
 # Removing a mean may cancel this much of a sum of squares, and still leave 11 digits.
@@ -41,9 +42,9 @@ class PairSums(Batched):
     def of(cls, block: Block, targets: int, *, pairwise: bool) -> PairSums:
         """Sum a block, whose last `targets` columns are y; with none, all are both x and y."""
         stack = Stack.of(block, pairwise=pairwise)
-        x, y = _sides(len(block.numbers.columns), targets)
         if not pairwise or stack.missing is None:
-            return cls._of_complete(stack, x, y)
+            return cls._of_complete(stack, targets)
+        x, y = _sides(len(block.numbers.columns), targets)
         sums, doubtful = cls._of_masked(stack, x, y)
         group, first, second = np.nonzero(doubtful)
         for chunk in chunks(len(group), 3 * block.shape[1]) if len(group) else ():
@@ -54,6 +55,16 @@ class PairSums(Batched):
         return sums
 
     @classmethod
+    def of_plain(cls, numbers: Numbers, targets: int) -> PairSums | None:
+        """The short cut for one group, where its rows allow it."""
+        plain = plain_products(numbers, targets)
+        if plain is None or _cancels(plain[1]).any():
+            return None
+        anchor, found = plain
+        n, (mean, norm, r) = found.weight[:, 0], _centred(found, targets)
+        return cls._outer((n.astype(np.int64), n, n - 1), (anchor, mean, norm), targets, r)
+
+    @classmethod
     def of_factor(cls, factor: Factor, targets: int) -> PairSums:
         """Read the sums off a factor, whose rows have the inner products of the data's."""
         centred, mean = factor.centred()
@@ -62,7 +73,8 @@ class PairSums(Batched):
         x, y = _sides(norm.shape[1], targets)
         totals = (factor.n, factor.weight, factor.freedom)
         norm = np.where(factor.infinite, np.nan, norm)
-        return cls._outer(totals, (factor.anchor, mean, norm), x, y, unit[..., x].mT @ unit[..., y])
+        r = unit[..., x].mT @ unit[..., y]
+        return cls._outer(totals, (factor.anchor, mean, norm), targets, r)
 
     def merge(self, other: PairSums) -> PairSums:
         """Combine the sums of two sets of rows, by Chan's update."""
@@ -121,8 +133,9 @@ class PairSums(Batched):
 
     @classmethod
     def _outer(
-        cls, totals: tuple[Array, ...], margins: tuple[Array, ...], x: slice, y: slice, r: Array
+        cls, totals: tuple[Array, ...], margins: tuple[Array, ...], targets: int, r: Array
     ) -> PairSums:
+        x, y = _sides(margins[0].shape[1], targets)
         return cls(  # type: ignore[call-arg]
             *(total[:, None, None] for total in totals),
             *(margin[:, x, None] for margin in margins),
@@ -131,36 +144,20 @@ class PairSums(Batched):
         )
 
     @classmethod
-    def _of_complete(cls, stack: Stack, x: slice, y: slice) -> PairSums:
+    def _of_complete(cls, stack: Stack, targets: int) -> PairSums:
         root, values = stack.matrix[:, :1], stack.matrix[:, 1:]
-
-        def multiply() -> tuple[Array, Array, Array, Array]:
-            if x == y:
-                cross = gram(stack.matrix)
-                squares = np.diagonal(cross, axis1=1, axis2=2)[:, 1:]
-                return cross[:, :1, 0], cross[:, 1:, 0], squares, cross[:, 1:, 1:]
-            cross = products(values[:, x], values[:, y])
-            sums = products(values, root)[..., 0]
-            return np.vecdot(root, root), sums, np.vecdot(values, values), cross
-
-        weight, sums, squares, cross = multiply()
-        mean = ratio(sums, weight)
-        shift, scale = np.zeros_like(mean), np.ones_like(mean)
-        hard = out_of_range(squares) | (squares - sums * mean < _MOST_CANCELLED * squares)
+        found = Products.of(stack.matrix, targets)
+        shift, scale = np.zeros_like(found.sums), np.ones_like(found.sums)
+        hard = out_of_range(found.squares) | _cancels(found)
         if hard.any() and values[hard].any():
             scale = _rescale(values)
-            shift = ratio(products(values, root)[..., 0], weight)
+            shift = ratio(products(values, root)[..., 0], found.weight)
             values -= shift[..., None] * root
-            weight, sums, squares, cross = multiply()
-            mean = ratio(sums, weight)
-        norm = np.sqrt(squares - sums * mean)
-        part = ratio(sums, np.sqrt(weight))
-        inverse = ratio(1, norm)
-        r = cross - part[:, x, None] * part[:, None, y]
-        r *= inverse[:, x, None] * inverse[:, None, y]
+            found = Products.of(stack.matrix, targets)
+        mean, norm, r = _centred(found, targets)
         norm = np.where(stack.infinite, np.nan, norm * scale)
-        margins = (stack.anchor, (shift + mean) * scale, norm)
-        return cls._outer((stack.n, weight[:, 0], stack.freedom), margins, x, y, r)
+        totals = (stack.n, found.weight[:, 0], stack.freedom)
+        return cls._outer(totals, (stack.anchor, (shift + mean) * scale, norm), targets, r)
 
     @classmethod
     def _of_masked(cls, stack: Stack, x: slice, y: slice) -> tuple[PairSums, Array]:
@@ -217,6 +214,22 @@ class PairSums(Batched):
 def _sides(width: int, targets: int) -> tuple[slice, slice]:
     x = slice(0, width - targets)
     return x, slice(x.stop, width) if targets else x
+
+
+def _cancels(found: Products) -> Array:
+    centred = found.squares - found.sums * ratio(found.sums, found.weight)
+    return np.asarray(centred < _MOST_CANCELLED * found.squares)
+
+
+def _centred(found: Products, targets: int) -> tuple[Array, Array, Array]:
+    """Each column's mean and norm, and each pair's r."""
+    x, y = _sides(found.sums.shape[1], targets)
+    part = ratio(found.sums, np.sqrt(found.weight))
+    norm = np.sqrt(found.squares - part * part)
+    inverse = ratio(1, norm)
+    r = found.cross - part[:, x, None] * part[:, None, y]
+    r *= inverse[:, x, None] * inverse[:, None, y]
+    return ratio(found.sums, found.weight), norm, r
 
 
 def _rescale(values: Array) -> Array:

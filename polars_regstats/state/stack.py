@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_regstats.state.arrays import Array, ratio
 from polars_regstats.state.blocks import Block
+from polars_regstats.state.linalg import products
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Stack:
             used = _both(used, weights > 0)
 
         missing, infinite = None, np.zeros(values.shape[:2], bool)
-        clean = np.isfinite(values.reshape(len(values), -1) @ root.ravel()).all()
+        flat = matrix.reshape(1, len(matrix), -1)
+        clean = not numbers.has_nulls and np.isfinite(products(flat[:, 1:], flat[:, :1])).all()
         if not clean:
             missing = np.isnan(values)
             if used is not None:
