@@ -23,7 +23,7 @@ from polars_regstats.stats.report import Source, Statistic
 def score(job: Job, kernel: Kernel, name: str) -> queries.Result:
     """`r2` or `adj_r2`."""
     statistic = fit.score(name)
-    if not runs_natively(job, kernel):
+    if not runs_natively(job, kernel, fit=True):
         return queries.run(job, queries.read_model, statistic)
     warns = job.warns_of_row_loss and kernel == "auto"
     value = pl.when("trusted").then(getattr(Formulas(job.intercept, job.min_samples), name))
@@ -60,7 +60,7 @@ def _matrix(
     read: queries.Read[Source],
     statistic: Statistic[Source],
 ) -> queries.Result:
-    if not runs_natively(job, kernel):
+    if not runs_natively(job, kernel, fit=False):
         return queries.run(job, read, statistic)
     cells = [f"m{j}" for j in range(len(job.across))]
     groups = native_pairs.matrix(job, ddof).select(*job.key_names, "rows", "trusted", *cells)

@@ -100,8 +100,12 @@ def _natively(name: str, x: Column, y: Column, min_samples: int) -> pl.Expr:
 
 def _wide(column: Column, exact: bool) -> pl.Expr:
     """A type in which differences neither wrap nor round."""
-    value = as_number(column.expr, column.dtype)
-    return value if column.dtype.is_float() else value.cast(pl.Int128 if exact else pl.Float64)
+    value = as_number(column)
+    return (
+        value.fill_nan(None)
+        if column.dtype.is_float()
+        else value.cast(pl.Int128 if exact else pl.Float64)
+    )
 
 
 def _of_factor(name: str, min_samples: int, groups: Groups) -> pl.Series:

@@ -111,25 +111,23 @@ def _from_sums(
     inside = places < lengths[:, None]
     rows = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
     # The block before is laid out backwards, so that one running sum serves both.
-    index = np.c_[rows, starts[:, None] - 1 - places] if reach else rows
+    index = np.c_[rows, starts[:, None] - places[1:]] if reach else rows
     # The anchor is the block's first row, which is in each of its windows.
     stack = Stack.of(Block(numbers, index), first=True)
     values = stack.matrix.swapaxes(0, 1)
     cells = list(combinations_with_replacement(range(len(values)), 2))
-    sums = np.empty((len(cells), *index.shape))
-    for (i, j), out in zip(cells, sums, strict=True):
-        np.multiply(values[i], values[j], out=out)
-    squares = [sums[cells.index((i, i))] for i in range(1, len(values))]
-    faint = sum(
-        np.count_nonzero(square > SMALLEST_SQUARES) for square in squares
-    ) < np.count_nonzero(values[1:])
+    faint = ((values * values < SMALLEST_SQUARES) & (values != 0)).any(axis=(0, 2))
     sound = ~(stack.infinite.any(axis=1) | faint)
-
-    halves = sums.reshape(len(cells), len(starts), -1, width)
-    np.cumsum(halves, axis=-1, out=halves)
-    if reach:
-        halves[:, :, 0, :-1] += halves[:, :, 1, -2::-1] if width > 1 else 0
-    windows = halves[:, :, 0].reshape(len(cells), -1)
+    # As the two parts of a complex number, both running sums take the time of one.
+    terms = np.zeros((len(starts), width), complex)
+    windows = np.empty((len(cells), len(starts), width))
+    for (i, j), out in zip(cells, windows, strict=True):
+        np.multiply(values[i, :, :width], values[j, :, :width], out=terms.real)
+        if reach:
+            np.multiply(values[i, :, width:], values[j, :, width:], out=terms.imag[:, 1:])
+        running = terms.cumsum(axis=1)
+        np.add(running.real, running.imag[:, ::-1], out=out)
+    windows = windows.reshape(len(cells), -1)
     rows, inside, sound = rows.ravel(), inside.ravel(), sound.repeat(width)
     for chunk in chunks(len(rows), 2 * len(cells)):
         fit = _solve(dict(zip(cells, windows[:, chunk], strict=True)), spec, width)

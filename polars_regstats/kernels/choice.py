@@ -8,17 +8,21 @@ from polars_regstats.job import Job
 from polars_regstats.options import Kernel, check_choice
 
 _NARROW = 6
+_MANY_ROWS = 500_000
 
 
-def runs_natively(job: Job, kernel: Kernel) -> bool:
-    """Whether to build the plan from expressions: by default, for a narrow lazy query.
+def runs_natively(job: Job, kernel: Kernel, *, fit: bool) -> bool:
+    """Whether to build the plan from expressions, which by default takes a narrow job.
 
-    Such a query spends its time on decoding, and a native plan stays open to Polars' optimiser.
-    Wider, or on a DataFrame, matrix products are the faster (docs/performance.md).
+    A narrow lazy query spends its time on decoding, and a native plan stays open to Polars'
+    optimiser. On a DataFrame, matrix products are the faster for all but a large, unweighted
+    `fit` by group (docs/performance.md).
     """
     check_choice("kernel", kernel, Kernel)
     if kernel != "auto":
         return kernel == "expr"
-    lazy = isinstance(job.frame, pl.LazyFrame)
-    numbers = not any(column.has_levels for column in job.columns)
-    return lazy and numbers and len(job.variables) <= _NARROW
+    if len(job.variables) > _NARROW or any(column.has_levels for column in job.columns):
+        return False
+    if isinstance(job.frame, pl.LazyFrame):
+        return True
+    return fit and bool(job.keys) and not job.weights and job.frame.height >= _MANY_ROWS

@@ -6,21 +6,19 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from polars_regstats.columns import Column
+from polars_regstats.columns import Column, present
 from polars_regstats.errors import missing_values, negative_weights
 from polars_regstats.job import Job
 from polars_regstats.state.linalg import LARGEST_SQUARES, SMALLEST_SQUARES
 
 
-def as_number(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Null for NaN, and a physical number for time; integers keep all their digits."""
-    if dtype.is_float():
-        return value.cast(pl.Float64).fill_nan(None)
-    return (
-        value.cast(pl.UInt8)
-        if dtype == pl.Boolean
-        else (value.to_physical() if dtype.is_temporal() else value)
-    )
+def as_number(column: Column) -> pl.Expr:
+    """Float64 for a float, and a physical number for time; integers keep all their digits."""
+    if column.dtype.is_temporal():
+        return column.expr.to_physical()
+    if column.dtype == pl.Boolean:
+        return column.expr.cast(pl.UInt8)
+    return column.expr.cast(pl.Float64) if column.dtype.is_float() else column.expr
 
 
 def never(condition: pl.Expr, message: str) -> pl.Expr:
@@ -64,7 +62,6 @@ class Rows:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self._raw = {f"raw{i}": column for i, column in enumerate(job.variables)}
         self.weight = pl.col("w") if job.weights else None
 
     def value(self, position: int) -> pl.Expr:
@@ -74,8 +71,8 @@ class Rows:
 
     def present(self, position: int) -> pl.Expr:
         """Whether a variable has a value, in a row that has a weight."""
-        present = pl.col(f"raw{position}").is_not_null()
-        return present & (pl.col("given") > 0) if self.job.weights else present
+        has = pl.col(f"has{position}")
+        return has & (pl.col("given") > 0) if self.job.weights else has
 
     def covariance(self, x: pl.Expr, y: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
         """The aggregate covariance at ddof=0, of values that are null in the same rows."""
@@ -100,9 +97,10 @@ class Rows:
             }
         checks = {}
         if job.nulls == "raise":
-            columns = self._raw | ({"given": job.weights} if job.weights else {})
-            for name, column in columns.items():
-                checks[missing_values(column.label)] = pl.col(name).null_count() > 0
+            for i, column in enumerate(job.variables):
+                checks[missing_values(column.label)] = ~pl.col(f"has{i}").all()
+            if job.weights:
+                checks[missing_values(job.weights.label)] = pl.col("given").null_count() > 0
         if job.weights:
             checks[negative_weights(job.weights.label)] = pl.col("given").min() < 0
         aggregates |= {f"bad{i}": check for i, check in enumerate(checks.values())}
@@ -118,26 +116,24 @@ class Rows:
         return groups
 
     def _prepared(self) -> pl.LazyFrame:
-        job = self.job
+        """Each step is a stage of its own, so that Polars computes it once."""
+        job, variables = self.job, range(len(self.job.variables))
         inputs = {name: key.expr for name, key in zip(job.key_names, job.keys, strict=True)}
-        inputs |= {name: _number(column) for name, column in self._raw.items()}
-        conditions = []
+        has = {}
+        for i, column in enumerate(job.variables):
+            inputs[f"raw{i}"] = as_number(column)
+            has[f"has{i}"] = present(pl.col(f"raw{i}"), column.dtype)
+        shared = [] if job.nulls == "pairwise" else list(map(pl.col, has))
         if job.weights:
-            inputs["given"] = _number(job.weights).cast(pl.Float64)
-            conditions.append(pl.col("given") > 0)
-        if job.nulls != "pairwise":
-            conditions += [pl.col(name).is_not_null() for name in self._raw]
-        used = {f"used{i}": pl.col(name) for i, name in enumerate(self._raw)}
-        if job.weights:
-            used["w"] = pl.col("given")
-        rows = job.frame.lazy().select(**inputs)
-        if conditions:
-            rows = rows.with_columns(counts=pl.all_horizontal(conditions))
-            used = {name: pl.when("counts").then(value) for name, value in used.items()}
-        exact = [i for i, column in enumerate(job.variables) if not column.dtype.is_float()]
+            inputs["given"] = as_number(job.weights).cast(pl.Float64).fill_nan(None)
+            shared.append(pl.col("given") > 0)
+        rows = job.frame.lazy().select(**inputs).with_columns(**has)
+        if shared:
+            rows = rows.with_columns(counts=pl.all_horizontal(shared))
+        used = {"w": pl.when("counts").then("given")} if job.weights else {}
+        for i in variables:
+            masks = [f"has{i}"] * (job.nulls == "pairwise") + ["counts"] * bool(shared)
+            used[f"used{i}"] = pl.when(*masks).then(f"raw{i}")
+        exact = [i for i in variables if not job.variables[i].dtype.is_float()]
         floats = {f"float{i}": pl.col(f"used{i}").cast(pl.Float64) for i in exact}
         return rows.with_columns(**used).with_columns(**floats)
-
-
-def _number(column: Column) -> pl.Expr:
-    return as_number(column.expr, column.dtype)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, Generic, TypeAlias
 
 import numpy as np
@@ -16,12 +16,15 @@ from polars_regstats.errors import DataError, missing_values
 from polars_regstats.job import Job
 from polars_regstats.kernels.levels import Levels
 from polars_regstats.kernels.workers import Workers, quietly
-from polars_regstats.state.arrays import BLOCK_VALUES, Array
+from polars_regstats.state.arrays import BLOCK_VALUES
 from polars_regstats.state.blocks import Block, Runs, block_rows, even_cuts
 from polars_regstats.state.numbers import Numbers
 from polars_regstats.state.table import Index, State, Table
 
 Batch: TypeAlias = dict[Column, pl.Series]
+
+# Factoring and merging a group costs as much as reading about a hundred of its rows.
+_ROWS_A_GROUP = 400
 
 
 @dataclass
@@ -67,6 +70,7 @@ class _Pass:
         wanted = [column for r in reductions for column in (*r.columns, *r.keys)]
         self._inputs = list(dict.fromkeys([*wanted, *filter(None, [job.weights])]))
         self._waiting: list[pl.Series] = []
+        self._roominess = 8 if isinstance(job.frame, pl.DataFrame) else 2
 
     def exprs(self) -> list[pl.Expr]:
         return [column.expr.alias(f"c{i}") for i, column in enumerate(self._inputs)]
@@ -116,10 +120,12 @@ class _Pass:
             width = len(reduction.columns) + 1
             rows = max(4 * BLOCK_VALUES // width, block_rows(width))
             if reduction.keys:
-                state = len(self._indexes[reduction.keys]) * reduction.size()
-                rows = max(rows, min(state // 2, 8 * rows * width) // width)
+                groups = len(self._indexes[reduction.keys])
+                # A stream's batch is held in memory, so it stays in proportion to the state.
+                room = max(12 * BLOCK_VALUES, groups * reduction.size() * self._roominess)
+                rows = max(rows, min(_ROWS_A_GROUP * groups, room // width))
             most = max(most, rows)
-            least = max(least, (rows if reduction.keys else block_rows(width)) // 2)
+            least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
         return least, most
 
     def _submit(self, series: list[pl.Series]) -> None:
@@ -129,8 +135,9 @@ class _Pass:
         weighing = self._job.weights
         weights = batch[weighing].alias(weighing.label) if weighing else None
         runs = {
-            keys: _runs(index, [batch[key] for key in keys], len(series[0]))
+            keys: Runs.of(index.ids([batch[key] for key in keys]))
             for keys, index in self._indexes.items()
+            if keys
         }
         for reduction, table in self._tables:
             index = self._indexes[reduction.keys]
@@ -138,35 +145,25 @@ class _Pass:
                 reduction.check_keys(index.keys)
             columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
             limits.STATE.check(len(index) * reduction.size())
-            self._workers.submit(
-                functools.partial(_summarise, reduction, columns, weights, runs[reduction.keys]),
-                functools.partial(_absorb, table, len(index)),
-            )
+            if reduction.keys:
+                blocks = runs[reduction.keys].blocks(Numbers.of(columns, weights), reduction.size())
+                for ids, block in blocks:
+                    absorb = partial(table.absorb, ids, groups=len(index))
+                    self._workers.submit(partial(reduction.summarise, block), absorb)
+            else:
+                absorb = partial(table.absorb, np.arange(1), groups=1)
+                self._workers.submit(partial(_as_one_group, reduction, columns, weights), absorb)
 
 
-def _runs(index: Index, keys: list[pl.Series], rows: int) -> Callable[[], Runs]:
-    """Look the keys up now, and leave the sorting to the first worker that needs it."""
-    if not keys:
-        return functools.partial(Runs.consecutive, np.array([rows]))
-    return functools.cache(functools.partial(Runs.of, index.ids(keys)))
-
-
-def _summarise(
-    reduction: Reduction[State],
-    columns: list[pl.Series],
-    weights: pl.Series | None,
-    runs: Callable[[], Runs],
-) -> list[tuple[Array, State]]:
+def _as_one_group(
+    reduction: Reduction[State], columns: list[pl.Series], weights: pl.Series | None
+) -> State:
     numbers = Numbers.of(columns, weights)
-    if not reduction.keys and (state := reduction.shortcut(numbers)):
-        return [(np.arange(1), state)]
-    blocks = runs().blocks(numbers, reduction.size())
-    return [(ids, reduction.summarise(block)) for ids, block in blocks]
-
-
-def _absorb(table: Table[State], groups: int, parts: list[tuple[Array, State]]) -> None:
-    while parts:
-        table.absorb(*parts.pop(0), groups)
+    if state := reduction.shortcut(numbers):
+        return state
+    cuts = even_cuts(0, len(columns[0]), block_rows(len(columns) + 1))
+    parts = (reduction.summarise(Block(numbers, slice(*cut))) for cut in cuts)
+    return reduce(lambda total, part: total.merge(part), parts)
 
 
 def require_complete(batch: Batch, columns: Iterable[Column | None]) -> None:

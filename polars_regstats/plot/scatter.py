@@ -67,7 +67,7 @@ def _sample(job: Job, size: int, seed: int) -> pl.DataFrame:
 def _drawn(column: Column) -> pl.Expr:
     if column.has_levels:
         return column.expr.cast(pl.String)
-    value = as_number(column.expr, column.dtype).cast(pl.Float64)
+    value = as_number(column).cast(pl.Float64)
     return pl.when(value.is_finite()).then(value)
 
 

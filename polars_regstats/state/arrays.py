@@ -54,7 +54,7 @@ def padded(array: Array, *shape: int) -> Array:
 
 def ratio(top: Array | float, bottom: Array) -> Array:
     """Divide, with 0 where the divisor is 0."""
-    return np.asarray(top / np.where(bottom == 0, np.inf, bottom))
+    return np.asarray(top / (bottom if bottom.all() else np.where(bottom == 0, np.inf, bottom)))
 
 
 def chunks(count: int, values_each: int) -> Iterator[slice]:

@@ -93,13 +93,17 @@ class Runs:
     def of(cls, ids: Array) -> Runs:
         """Groups given by an id for each row."""
         # Sorting ids and positions as one integer is stable, and far faster than `argsort`.
-        packed = ids.astype(np.int64) << 32
-        packed |= np.arange(len(ids))
+        bits, groups = len(ids).bit_length(), int(ids.max(initial=0)) + 1
+        kind = np.uint32 if groups << bits < 2**32 else np.uint64
+        packed = ids.astype(kind)
+        packed <<= bits
+        packed |= np.arange(len(ids), dtype=kind)
         packed.sort()
-        lengths = np.bincount(ids)
+        starts = np.searchsorted(packed, np.arange(groups, dtype=kind) << bits)
+        lengths = np.diff(starts, append=len(ids))
         found = np.flatnonzero(lengths)
-        packed &= 2**32 - 1
-        return cls(found, (np.cumsum(lengths) - lengths)[found], lengths[found], packed)
+        packed &= 2**bits - 1
+        return cls(found, starts[found], lengths[found], packed.astype(np.intp))
 
     def blocks(self, numbers: Numbers, state_size: int) -> Iterator[tuple[Array, Block]]:
         """Yield ids and their block. No id is twice in one block; an empty group is in none."""

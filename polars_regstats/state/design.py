@@ -105,7 +105,9 @@ class Design(Batched):
         if slots < self.terms or not filled.all() or passengers is not None:
             matrix = self.arranged(order if passengers is None else np.c_[order, passengers]).matrix
             matrix[..., :slots] *= filled[:, None, :]
-        r = triangle(matrix)
+        r = matrix[:, : matrix.shape[2]].copy()
+        tangled = np.tril(matrix != 0, -1).any(axis=(1, 2))  # a merged factor is often not
+        r[tangled] = triangle(matrix[tangled])
         r = padded(r, len(r), max(r.shape[1], slots))
         # An empty slot reflects nothing, so its row is still part of the residual.
         beyond = np.arange(r.shape[1]) >= rank[:, None]

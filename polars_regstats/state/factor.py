@@ -99,7 +99,8 @@ class Factor(Batched):
         root = norms(self.r[..., :1], axis=1)
         ones = ratio(self.r[..., :1], root[:, None, :])
         along = ones.mT @ self.r[..., 1:]
-        return self.r[..., 1:] - ones * along, ratio(along[:, 0], root)
+        # If R is triangular its first row is now 0; with that row last, it is triangular again.
+        return np.roll(self.r[..., 1:] - ones * along, -1, axis=1), ratio(along[:, 0], root)
 
     def merge(self, other: Factor) -> Factor:
         """Combine the factors of two sets of rows, by QR of one above the other."""

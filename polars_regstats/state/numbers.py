@@ -63,16 +63,23 @@ def split_limbs(series: pl.Series) -> list[Array]:
     """One column as arrays that sum to its physical values."""
     dtype = series.dtype
     if isinstance(dtype, pl.Float64 | pl.Float32):
-        return [series.to_numpy()]
+        return [_floats(series)]
     series = series.to_physical()
     if dtype.is_float() or isinstance(dtype, _SHORT) or _is_exact(series):
         direct = not (series.has_nulls() or isinstance(dtype, (*_LONG, pl.Float16)))
-        return [(series if direct else series.cast(pl.Float64)).to_numpy()]
+        return [series.to_numpy() if direct else _floats(series.cast(pl.Float64))]
     limbs, base = [], pl.Series([_LIMB], dtype=series.dtype)
     for place in range(limb_count([dtype]) - 1):
         limbs.append((series % base).cast(pl.Float64).to_numpy() * float(_LIMB**place))
         series = series // base
     return [*limbs, series.cast(pl.Float64).to_numpy() * float(_LIMB ** len(limbs))]
+
+
+def _floats(series: pl.Series) -> Array:
+    if series.has_nulls():
+        # Several times faster than leaving the nulls to `to_numpy`.
+        series = series.zip_with(series.is_not_null(), pl.Series([np.nan], dtype=series.dtype))
+    return series.to_numpy()
 
 
 def _is_exact(integers: pl.Series) -> bool:

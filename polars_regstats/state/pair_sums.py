@@ -10,7 +10,7 @@ from polars_regstats.formulas import covariance_divisor
 from polars_regstats.state.arrays import Array, Batched, chunks, ratio
 from polars_regstats.state.blocks import Block
 from polars_regstats.state.factor import Factor
-from polars_regstats.state.linalg import norms, out_of_range, products
+from polars_regstats.state.linalg import norms, out_of_range, products, sums_of_squares
 from polars_regstats.state.numbers import Numbers, difference
 from polars_regstats.state.products import Products, plain_products
 from polars_regstats.state.stack import Stack
@@ -165,14 +165,14 @@ class PairSums(Batched):
         assert stack.missing is not None
         values, seen = stack.matrix[:, 1:], ~stack.missing
         mask = (seen if stack.used is None else seen & stack.used).swapaxes(0, 1).astype(float)
-        squared = values * values
         scale = np.ones(values.shape[:2])
-        hard = out_of_range(squared.sum(axis=-1))
+        hard = out_of_range(sums_of_squares(values))
         if hard.any() and values[hard].any():
             scale = _rescale(values)
-            squared = values * values
+        squared = values * values
         # Beside a huge value that the pair lacks, the others' squares may have underflowed.
-        faint = stack.infinite | (np.count_nonzero(squared) != np.count_nonzero(values))
+        vanished = np.count_nonzero(squared == 0) > np.count_nonzero(values == 0)
+        faint = stack.infinite | vanished
 
         n = products(mask[:, x], mask[:, y])
         weight, freedom, rooted = n, np.maximum(n - 1, 0), mask

@@ -10,7 +10,7 @@ from polars_regstats.job import Job
 from polars_regstats.options import Criterion, Search, check_choice, check_count
 from polars_regstats.state.model import Model
 from polars_regstats.stats.exhaustive import exhaustive
-from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists
+from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists, tidy
 from polars_regstats.stats.search import TIE, backward, forward
 
 _SEARCHES = {"forward": forward, "backward": backward, "exhaustive": exhaustive}
@@ -32,20 +32,17 @@ def subsets(
 
     def compute(model: Model) -> pl.DataFrame:
         full_rank, wanted = model.design.fit().rank, np.ones(len(model), bool)
-        frames = []
-        for size, mask in enumerate(_SEARCHES[method](model, most)):
+        masks, sizes = _SEARCHES[method](model, most), []
+        for mask in masks:
             fit = model.design.fit(mask[:, model.owner])
             # Exact fits must tie, or rounding would choose among them.
             fit.sse[fit.sse < TIE**2] = 0
-            frame = model.fit_frame(fit).with_row_index("group")
-            frames.append(
-                frame.with_columns(size=size, features=name_lists(model.labels, mask)).filter(
-                    wanted
-                )
-            )
+            sizes.append(model.fit_columns(fit) | {"wanted": wanted})
             wanted = wanted & model.explainable & (fit.rank < full_rank)
-        of = model.formulas
-        frame = pl.concat(frames).sort("group", "size")
+        fits = {name: np.column_stack([size[name] for size in sizes]) for name in sizes[0]}
+        features = name_lists(model.labels, masks.swapaxes(0, 1).reshape(-1, masks.shape[2]))
+        fits |= {"size": np.arange(len(masks)), "features": features}
+        frame, of = tidy((len(model), len(masks)), fits).filter("wanted"), model.formulas
         frame = frame.with_columns(**of.named(*floats))
         # A model with no residual degree of freedom fits anything, and so is never chosen.
         cost = -pl.col("adj_r2") if criterion == "adj_r2" else pl.col(criterion)
