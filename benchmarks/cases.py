@@ -1,5 +1,6 @@
 """What is timed. Each suite yields a shape, a way to make its table, and the cases on it."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -250,12 +251,13 @@ def shapes(scale):
         "Float32": lambda f: f.cast(pl.Float32),
         "Int32": lambda f: (f * 1000).cast(pl.Int32),
         "Boolean": lambda f: f.select(pl.all() > pl.all().mean()),
-        "Decimal": lambda f: f.cast(pl.Decimal(12, 3)),
         "chunks of 500 rows": lambda f: pl.concat(f.iter_slices(500), rechunk=False),
         "an offset of 1e9": lambda f: f.with_columns(pl.col("x0") + 1e9),
     }
     for note, change in changes.items():
         yield *shape(1_500_000, 14, 0, change, note), both
+    decimal = Case("pearson", eager("pearson"), {"np.corrcoef": peers.PEARSON["np.corrcoef"]})
+    yield *shape(1_500_000, 14, 0, lambda f: f.cast(pl.Decimal(12, 3)), "Decimal"), [decimal, r2]
     yield *shape(1_500_000, 14, 0, partial(with_gaps, share=0.02, filler=np.nan), "2% NaN"), gappy
     yield *shape(1_500_000, 4, 0, partial(with_gaps, share=0.5), "50% nulls"), gappy
     weighted = {
@@ -306,4 +308,4 @@ def shapes(scale):
 
 def _real(read, target):
     frame = read().select(cs.numeric() - cs.by_name("year", require_all=False))
-    return Data(frame.rename(lambda name: "y" if name == target else f"x {name}"))
+    return Data(frame.rename(lambda name: "y" if name == target else "x_" + re.sub(r"\W", "_", name)))

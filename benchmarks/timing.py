@@ -97,10 +97,6 @@ def fastest(peers, data):
         rival = min((run.seconds for run in runs.values()), default=np.inf)
         try:
             runs[name] = measure(peer, data, rival)
-        except (
-            pl.exceptions.PolarsError,
-            pl.exceptions.PanicException,
-            FileNotFoundError,
-        ) as error:
+        except (Exception, pl.exceptions.PanicException) as error:
             print(f"  {name} failed: {str(error).splitlines()[0][:100]}", flush=True)
     return dict(sorted(runs.items(), key=lambda item: item[1].seconds))

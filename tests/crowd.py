@@ -31,18 +31,19 @@ def large_queries(frame):
     features = [(pl.col("x0") * 1000).cast(pl.Int64) + 2**60, "x1", pl.col("x2") > 0]
     return [
         frame.regstats.summary("y", features, weights="w", group_by="kind"),
+        frame.regstats.pearson([*features, "y"], weights="w", kernel="blas"),
         frame.regstats.spearman([*features, "y"]),
         frame.select(pl.col("y").regstats.r2(features, weights="w")),
     ]
 
 
-small, large = in_chunks(mixed(), 50).lazy(), in_chunks(mixed(400_000), 70_000).lazy()
+small, large = in_chunks(mixed(), 50).lazy(), in_chunks(mixed(1_500_000), 70_000).lazy()
 plans = queries(small) + large_queries(large)
 expected = [plan.collect() for plan in plans]
 before = blas_threads()
 
-crowd = [plan for _ in range(12) for plan in queries(small)] + large_queries(large) * 3
-answers = expected[:-3] * 12 + expected[-3:] * 3
+crowd = [plan for _ in range(12) for plan in queries(small)] + large_queries(large) * 2
+answers = expected[:-4] * 12 + expected[-4:] * 2
 for engine in ("streaming", "in-memory"):
     for found, wanted in zip(pl.collect_all(crowd, engine=engine), answers, strict=True):
         assert_same(found, wanted)

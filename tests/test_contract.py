@@ -182,6 +182,18 @@ def test_any_text_is_a_name(ask, method, start):
             assert mine.to_list() == near(theirs.to_list())
 
 
+@pytest.mark.parametrize("name", ["*", "^a$"])
+def test_an_odd_name_may_have_any_type_and_role(name):
+    frame = mixed(gaps=0).with_columns(long=pl.col("g") + 2**60, day=pl.col("g").cast(pl.Date) + pl.duration(days=1))
+    for column in ("long", "day", "kind"):
+        odd = pl.DataFrame({name: frame[column], "x": frame["x0"], "y": frame["y"]})
+        found = odd.regstats.r2("y", name, nulls="raise").item()
+        assert found == near(frame.regstats.r2("y", column).item())
+        if column != "kind":
+            left = odd.select(pl.col("y").regstats.residuals("x", weights=name))
+            assert_same(left, frame.select(pl.col("y").regstats.residuals("x0", weights=column)))
+
+
 def test_odd_names_in_a_native_plan_and_in_expressions():
     plain = mixed().select("x0", "x1", "y", "w")
     odd = pl.DataFrame(dict(zip(["^a$", "*", "", "^.*$"], plain, strict=True)))

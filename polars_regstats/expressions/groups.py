@@ -31,7 +31,6 @@ class Groups:
     numbers: Numbers
     runs: Runs
     spec: Spec
-    weights: pl.Series | None
 
     def factor(self) -> Factor:
         """The factor of each group."""
@@ -132,7 +131,7 @@ def _run(
     parts = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
     series = [column for part in parts for column in part.struct.unnest()]
     weights = series.pop() if weighted else None
-    groups = Groups(Numbers.of(series, weights), Runs.consecutive(lengths), spec, weights)
+    groups = Groups(Numbers.of(series, weights), Runs.consecutive(lengths), spec)
     values = compute(groups)
     if not per_row:
         return values

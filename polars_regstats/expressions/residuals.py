@@ -35,6 +35,6 @@ def _compute(groups: Groups) -> pl.Series:
         values = model.residuals(slopes, block.measured_from(model.factor.anchor[ids]), ids)
         # Padding repeats a group's last row, so writing it again does no harm.
         out[block.rows] = np.where(usable[ids, None] & np.isfinite(values), values, np.nan)
-    if groups.weights is not None:
-        out[np.isnan(groups.weights.to_physical().cast(pl.Float64).to_numpy())] = np.nan
+    if groups.numbers.weights is not None:
+        out[np.isnan(groups.numbers.weights)] = np.nan
     return pl.Series(out, nan_to_null=True)

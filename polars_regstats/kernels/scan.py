@@ -79,7 +79,8 @@ class _Pass:
         positions = [c.source for c in self._inputs if isinstance(c.source, int)]
         if len(positions) < len(self._inputs):
             return frame.select(self.exprs()).get_columns()
-        return [frame.to_series(position) for position in positions]
+        # Renamed, because the methods of a Series read some names as patterns.
+        return [frame.to_series(position).alias("c") for position in positions]
 
     def feed(self, series: list[pl.Series]) -> None:
         if self._waiting:

@@ -10,7 +10,7 @@ import numpy as np
 from polars_regstats.state.arrays import Array, Batched, chunks, padded, ratio
 from polars_regstats.state.blocks import Block
 from polars_regstats.state.indicators import condense_with_levels
-from polars_regstats.state.linalg import cholesky, condense, householder, norms
+from polars_regstats.state.linalg import affordable_float, cholesky, condense, householder, norms
 from polars_regstats.state.numbers import Numbers, difference
 from polars_regstats.state.products import plain_products
 from polars_regstats.state.stack import Stack
@@ -89,8 +89,9 @@ class Factor(Batched):
 
     def anchored(self, anchor: Array) -> Array:
         """R, with the variables measured from other anchors."""
-        shift = padded(difference(self.anchor, anchor), len(self), self.width - 1)
-        r = self.r.copy()
+        kind = affordable_float(self.r)
+        shift = padded(difference(self.anchor.astype(kind), anchor), len(self), self.width - 1)
+        r = self.r.astype(kind)
         r[..., 1:] += r[..., :1] * shift[:, None, :]
         return r
 

@@ -6,6 +6,7 @@ A stack has shape (groups, columns, rows), so that each column is contiguous.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -105,7 +106,7 @@ def householder(matrices: Array) -> Array:
     """Condense matrices (groups, rows, columns) by QR, in tiles that fit the cache."""
     groups, rows, width = matrices.shape
     if rows <= width:
-        return matrices.copy()
+        return matrices.astype(float)
     tile = max(2 * _TILE_ROWS, 16 * width)
     if rows < 2 * tile:
         return triangle(matrices)
@@ -116,14 +117,19 @@ def householder(matrices: Array) -> Array:
 
 def triangle(matrices: Array) -> Array:
     """The R of each matrix's QR decomposition."""
-    r = np.linalg.qr(matrices, mode="r")
-    if 0 < matrices.size <= _FEW_VALUES:
+    r = np.linalg.qr(np.asarray(matrices, float), mode="r")
+    if matrices.size and affordable_float(matrices) is np.longdouble:
         pivots = np.abs(np.diagonal(r, axis1=-2, axis2=-1))
         peaks = np.abs(r).max(axis=-2)[..., : pivots.shape[-1]]
         # Nearly dependent columns magnify the rounding; exactly dependent ones are dropped.
         if ((pivots < 1e-5 * peaks) & (pivots > 1e-12 * peaks)).any():
             return _extended_triangle(matrices)
     return np.asarray(r)
+
+
+def affordable_float(array: Array) -> type[np.floating[Any]]:
+    """The most precise type in which to work on an array of this size."""
+    return np.longdouble if array.size <= _FEW_VALUES else np.float64
 
 
 def _extended_triangle(matrices: Array) -> Array:

@@ -33,7 +33,7 @@ class Numbers:
     @classmethod
     def of(cls, series: Sequence[pl.Series], weights: pl.Series | None = None) -> Numbers:
         """Convert, without a copy where the memory allows it."""
-        split = [split_limbs(column) for column in series]
+        split = [split_limbs(column.alias("c")) for column in series]
         return cls(
             columns=[limbs[0] for limbs in split],
             upper={position: limbs[1:] for position, limbs in enumerate(split) if limbs[1:]},
@@ -87,9 +87,9 @@ def _is_exact(integers: pl.Series) -> bool:
 
 
 def _weights(series: pl.Series) -> Array:
-    """Weights as Float64, with 0 for missing."""
-    physical = series.to_physical() if series.dtype.is_temporal() else series
-    weights = physical.cast(pl.Float64).to_numpy()
+    """Weights as Float64, none negative."""
+    physical = series.alias("w").to_physical() if series.dtype.is_temporal() else series.alias("w")
+    weights = _floats(physical.cast(pl.Float64))
     if (weights < 0).any():
         raise DataError(negative_weights(series.name))
-    return np.asarray(np.fmax(weights, 0))
+    return weights

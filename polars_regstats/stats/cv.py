@@ -20,6 +20,7 @@ def cross_validate() -> Statistic[tuple[Cells, Spec]]:
         training = Model(spec, folds.others(), listed=whole.listed[folds.group])
         # A fold's factor has the inner products of its rows, so it has their residual norm too.
         held_out = folds.factor.widened(training.factor.width).anchored(training.factor.anchor)
+        held_out = held_out.astype(float, copy=False)
         residuals = training.residuals(training.design.fit().slopes(), held_out)
         shares = ratio(residuals, whole.norm[folds.group, -1:] * whole.unit[-1])
         sse = np.bincount(folds.group, np.vecdot(shares, shares), len(whole))
