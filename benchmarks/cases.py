@@ -308,4 +308,6 @@ def shapes(scale):
 
 def _real(read, target):
     frame = read().select(cs.numeric() - cs.by_name("year", require_all=False))
-    return Data(frame.rename(lambda name: "y" if name == target else "x_" + re.sub(r"\W", "_", name)))
+    return Data(
+        frame.rename(lambda name: "y" if name == target else "x_" + re.sub(r"\W", "_", name))
+    )

@@ -184,7 +184,9 @@ def test_any_text_is_a_name(ask, method, start):
 
 @pytest.mark.parametrize("name", ["*", "^a$"])
 def test_an_odd_name_may_have_any_type_and_role(name):
-    frame = mixed(gaps=0).with_columns(long=pl.col("g") + 2**60, day=pl.col("g").cast(pl.Date) + pl.duration(days=1))
+    frame = mixed(gaps=0).with_columns(
+        long=pl.col("g") + 2**60, day=pl.col("g").cast(pl.Date) + pl.duration(days=1)
+    )
     for column in ("long", "day", "kind"):
         odd = pl.DataFrame({name: frame[column], "x": frame["x0"], "y": frame["y"]})
         found = odd.regstats.r2("y", name, nulls="raise").item()

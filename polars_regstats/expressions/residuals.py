@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.expressions.groups import Groups, flattened, on_groups, require_apart, typed
+from polars_regstats.kernels.workers import Workers
 from polars_regstats.options import IntoColumn, IntoColumns
+from polars_regstats.state.arrays import Array
+from polars_regstats.state.blocks import Block
 from polars_regstats.state.model import Model
 
 
@@ -31,10 +35,15 @@ def _compute(groups: Groups) -> pl.Series:
     model = Model(groups.with_min_samples(2), groups.factor())
     slopes, usable = model.design.fit().slopes(), model.usable
     out = np.empty(groups.runs.lengths.sum())
-    for ids, block in groups.runs.blocks(groups.numbers, 0):
+
+    def fill(ids: Array, block: Block) -> None:
         values = model.residuals(slopes, block.measured_from(model.factor.anchor[ids]), ids)
         # Padding repeats a group's last row, so writing it again does no harm.
         out[block.rows] = np.where(usable[ids, None] & np.isfinite(values), values, np.nan)
+
+    with Workers() as workers:
+        for ids, block in groups.runs.blocks(groups.numbers, 0):
+            workers.submit(partial(fill, ids, block))
     if groups.numbers.weights is not None:
         out[np.isnan(groups.numbers.weights)] = np.nan
     return pl.Series(out, nan_to_null=True)

@@ -75,7 +75,7 @@ def _fit_windows(groups: Groups, spec: Spec, window: int) -> Columns:
     with Workers() as workers:
         for starts, lengths, width, reach in _blocks(groups, window):
             parts = _from_sums(groups.numbers, spec, starts, lengths, width, reach)
-            workers.submit(partial(store, parts), lambda _: None)
+            workers.submit(partial(store, parts))
     ends = np.flatnonzero(~fits.pop("trusted"))
     own = groups.runs.starts[np.searchsorted(groups.runs.starts, ends, side="right") - 1]
     starts = np.maximum(own, ends + 1 - window)
@@ -85,7 +85,7 @@ def _fit_windows(groups: Groups, spec: Spec, window: int) -> Columns:
             parts = _from_factors(
                 groups.numbers, spec, starts[at : at + step], ends[at : at + step]
             )
-            workers.submit(partial(store, parts), lambda _: None)
+            workers.submit(partial(store, parts))
     return fits
 
 
@@ -96,7 +96,7 @@ def _blocks(groups: Groups, window: int) -> Iterator[tuple[Array, Array, int, bo
     place = np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
     starts = runs.starts.repeat(counts) + place * window
     lengths = np.minimum(window, runs.lengths.repeat(counts) - place * window)
-    sums = (len(groups.numbers.columns) + 1) ** 2
+    sums = max(16, (len(groups.numbers.columns) + 1) ** 2 // 4)
     for blocks, width in size_classes(np.where(place == 0, lengths, 0), sums, 0):
         yield starts[blocks], lengths[blocks], width, False
     for blocks, width in size_classes(np.where(place > 0, window, 0), sums, 0):
@@ -129,7 +129,7 @@ def _from_sums(
         np.add(running.real, running.imag[:, ::-1], out=out)
     windows = windows.reshape(len(cells), -1)
     rows, inside, sound = rows.ravel(), inside.ravel(), sound.repeat(width)
-    for chunk in chunks(len(rows), 2 * len(cells)):
+    for chunk in chunks(len(rows), max(16, len(cells) // 2)):
         fit = _solve(dict(zip(cells, windows[:, chunk], strict=True)), spec, width)
         fit["trusted"] &= sound[chunk] | (fit["n"] < spec.formulas.min_samples)
         ends, real = rows[chunk], inside[chunk]

@@ -15,8 +15,9 @@ import polars as pl
 
 Result = TypeVar("Result")
 
-# Past this the tasks only wait for memory, and each thread holds a batch.
-_MOST_THREADS = 16
+# Asked once, because within a running query Polars may answer 1. Past 16 the tasks only wait
+# for memory, and each thread holds a batch.
+_THREADS = min(pl.thread_pool_size(), 16)
 
 # NaN and inf are how the states say "undefined", so they are no cause for a warning.
 quietly = np.errstate(all="ignore")
@@ -26,7 +27,6 @@ class Workers:
     """A bounded pipeline. A lone task runs on the calling thread, with BLAS's own threads."""
 
     def __init__(self) -> None:
-        self._threads = min(pl.thread_pool_size(), _MOST_THREADS)
         self._cleanup = ExitStack()
         self._pool: ThreadPoolExecutor | None = None
         self._first: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
@@ -43,19 +43,21 @@ class Workers:
                     quietly(consume)(quietly(task)())
                 self._drain(0)
 
-    def submit(self, task: Callable[[], Result], consume: Callable[[Result], None]) -> None:
+    def submit(
+        self, task: Callable[[], Result], consume: Callable[[Result], None] = lambda _: None
+    ) -> None:
         """Run `task` somewhere, then `consume` its result here, in the order submitted."""
         if self._pool is None:
             if self._first is None:
                 self._first = task, consume
                 return
             self._cleanup.enter_context(_blas.single_threaded())
-            self._pool = ThreadPoolExecutor(self._threads, "regstats")
+            self._pool = ThreadPoolExecutor(_THREADS, "regstats")
             self._cleanup.callback(self._pool.shutdown, cancel_futures=True)
             first, self._first = self._first, None
             self.submit(*first)
         self._running.append((self._pool.submit(quietly(task)), consume))
-        self._drain(self._threads)
+        self._drain(_THREADS)
 
     def _drain(self, keep: int) -> None:
         while self._running and (len(self._running) > keep or self._running[0][0].done()):

@@ -74,9 +74,9 @@ class Model:
         offset, root = offset[:, self._position], np.sqrt(factor.weight)[:, None]
         self.mean = origin + offset
         self._shift = offset if spec.formulas.intercept else -origin
-        matrix = (
-            centred[..., self._position] if spec.formulas.intercept else self._shifted(factor.r)
-        )
+        matrix = centred[..., self._position]
+        if not spec.formulas.intercept:
+            matrix = factor.r[..., 1 + self._position] + factor.r[..., :1] * origin[:, None, :]
         norm = anchored = uncentred = norms(matrix, axis=1)
         if spec.formulas.intercept:
             anchored, uncentred = np.hypot(norm, root * offset), np.hypot(norm, root * self.mean)
@@ -140,14 +140,13 @@ class Model:
 
     def residuals(self, slopes: Array, rows: Array, groups: Array | slice = np.s_[:]) -> Array:
         """The residuals of other rows, in the layout and from the anchors of this factor's R."""
-        shifted, norm = self._shifted(rows, groups), self.norm[groups]
-        standard = ratio(shifted[..., :-1], norm[:, None, :-1])
-        predicted = (standard @ slopes[groups, :, None])[..., 0] * norm[:, -1:]
-        return np.asarray((shifted[..., -1] - predicted) * self.unit[-1])
-
-    def _shifted(self, rows: Array, groups: Array | slice = np.s_[:]) -> Array:
-        shift = self._shift[groups, None, :]
-        return np.asarray(rows.mT[:, 1 + self._position].mT - rows[..., :1] * shift)
+        norm, shift = self.norm[groups], self._shift[groups]
+        recipe = np.zeros((len(norm), rows.shape[-1]))
+        recipe[:, 1 + self._position[:-1]] = scaled = ratio(slopes[groups], norm[:, :-1])
+        recipe[:, 0] = -np.vecdot(scaled, shift[:, :-1])
+        predicted = (rows @ recipe[..., None])[..., 0] * norm[:, -1:]
+        actual = rows[..., 1 + self._position[-1]] - rows[..., 0] * shift[:, -1:]
+        return np.asarray((actual - predicted) * self.unit[-1])
 
     def _listed(self, occurs: Array) -> Array:
         """Every number, and the levels that occur in each group, less its reference."""

@@ -62,17 +62,20 @@ def difference(left: Array, right: Array) -> Array:
 def split_limbs(series: pl.Series) -> list[Array]:
     """One column as arrays that sum to its physical values."""
     dtype = series.dtype
-    if isinstance(dtype, pl.Float64 | pl.Float32):
-        return [_floats(series)]
-    series = series.to_physical()
-    if dtype.is_float() or isinstance(dtype, _SHORT) or _is_exact(series):
-        direct = not (series.has_nulls() or isinstance(dtype, (*_LONG, pl.Float16)))
-        return [series.to_numpy() if direct else _floats(series.cast(pl.Float64))]
+    if dtype.is_float():
+        return [_floats(series.cast(pl.Float32) if isinstance(dtype, pl.Float16) else series)]
+    if dtype.is_temporal() or dtype.is_decimal():
+        series = series.to_physical()
+    if isinstance(dtype, _LONG):
+        shorter = series.cast(pl.Int64, strict=False)  # which converts several times faster
+        series = shorter if shorter.null_count() == series.null_count() else series
+    if isinstance(dtype, _SHORT) or _is_exact(series):
+        return [_floats(series.cast(pl.Float64)) if series.has_nulls() else series.to_numpy()]
     limbs, base = [], pl.Series([_LIMB], dtype=series.dtype)
-    for place in range(limb_count([dtype]) - 1):
-        limbs.append((series % base).cast(pl.Float64).to_numpy() * float(_LIMB**place))
+    for place in range(limb_count([series.dtype]) - 1):
+        limbs.append(_floats((series % base).cast(pl.Float64)) * float(_LIMB**place))
         series = series // base
-    return [*limbs, series.cast(pl.Float64).to_numpy() * float(_LIMB ** len(limbs))]
+    return [*limbs, _floats(series.cast(pl.Float64)) * float(_LIMB ** len(limbs))]
 
 
 def _floats(series: pl.Series) -> Array:

@@ -109,9 +109,11 @@ class PairSums(Batched):
 
     def pearson(self, min_samples: int) -> Array:
         """Pearson's r, and NaN where it is undefined."""
-        defined = self.finite & (self.n >= min_samples) & (self.x_norm > 0) & (self.y_norm > 0)
         r = np.clip(self.r, -1, 1)
-        r[~defined] = np.nan
+        for norm in (self.x_norm, self.y_norm):
+            undefined = ~(np.isfinite(norm) & (norm > 0)) | (self.n < min_samples)
+            if undefined.any():
+                np.copyto(r, np.nan, where=undefined)
         return np.asarray(r)
 
     def covariance(self, min_samples: int, ddof: int) -> Array:
@@ -227,8 +229,10 @@ def _centred(found: Products, targets: int) -> tuple[Array, Array, Array]:
     part = ratio(found.sums, np.sqrt(found.weight))
     norm = np.sqrt(found.squares - part * part)
     inverse = ratio(1, norm)
-    r = found.cross - part[:, x, None] * part[:, None, y]
-    r *= inverse[:, x, None] * inverse[:, None, y]
+    r = -part[:, x, None] * part[:, None, y]
+    r += found.cross
+    r *= inverse[:, x, None]
+    r *= inverse[:, None, y]
     return ratio(found.sums, found.weight), norm, r
 
 
