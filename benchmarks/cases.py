@@ -2,19 +2,18 @@
 
 import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from benchmarks import peers
-from benchmarks.data import Data, synthetic, with_gaps
+from benchmarks.data import REFERENCE, Data, synthetic, with_gaps
 from benchmarks.timing import Case
 from polars_regstats import Moments
 
 Y, X = pl.col("y").regstats, cs.starts_with("x")
-REAL = Path(__file__).parents[2] / "shared" / "data" / "real"
+REAL = REFERENCE / "real"
 
 
 def _asked(source, method, features, keys=None, weights=None, **options):
@@ -178,7 +177,7 @@ def targets(scale):
             Case("importance", eager("importance")),
         ],
     )
-    for features, target in ((30, 0.1), (40, 1)):
+    for features, target in ((30, 0.1), (40, 1))[: 2 if scale == 1 else 1]:
         yield (
             *shape(500, features + 1),
             [Case("subsets, exhaustive", exhaustive, {"R leaps": peers.leaps}, target)],

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+REFERENCE = Path(__file__).parents[2] / "shared" / "data"
+
 
 def synthetic(rows, columns, groups=0, seed=0):
     """Correlated features x0, x1, ..., a target y and, if wanted, a shuffled key g."""

@@ -1,6 +1,7 @@
 """Time contestants side by side, and check that they agree."""
 
 import inspect
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -67,12 +68,15 @@ def watching():
         watcher.join()
 
 
+def wants(contestant):
+    """The attributes of `Data` that a contestant takes."""
+    parameters = inspect.signature(contestant).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+
+
 def measure(contestant, data, rival=np.inf):
     """The best of up to 7 runs, in about 2 s; one run if it is hopelessly behind its `rival`."""
-    wanted = [
-        p.name for p in inspect.signature(contestant).parameters.values() if p.default is p.empty
-    ]
-    arguments = [getattr(data, name) for name in wanted]
+    arguments = [getattr(data, name) for name in wants(contestant)]
 
     def once():
         start = time.perf_counter()
@@ -98,5 +102,5 @@ def fastest(peers, data):
         try:
             runs[name] = measure(peer, data, rival)
         except (Exception, pl.exceptions.PanicException) as error:
-            print(f"  {name} failed: {str(error).splitlines()[0][:100]}", flush=True)
+            print(f"  {name} failed: {str(error).splitlines()[0][:100]}", file=sys.stderr)
     return dict(sorted(runs.items(), key=lambda item: item[1].seconds))

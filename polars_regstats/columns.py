@@ -6,13 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
+from typing import Any
 
 import polars as pl
 
 from polars_regstats.errors import ColumnTypeError, hinted
 from polars_regstats.options import IntoColumn, IntoColumns
 
-_FLOAT_PRECISION = {pl.Float16: 2.0**-10, pl.Float32: 2.0**-23, pl.Float64: 2.0**-52}
+_FLOAT_PRECISION: dict[type, float] = {
+    pl.Float16: 2.0**-10,
+    pl.Float32: 2.0**-23,
+    pl.Float64: 2.0**-52,
+}
 _LEVELS = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -176,7 +181,7 @@ class Resolver:
 def listed(argument: str, wanted: object) -> list[IntoColumn]:
     """One name or expression, or several, as a list."""
     many = isinstance(wanted, Iterable) and not isinstance(wanted, str | pl.Expr)
-    items = list(wanted) if many else [wanted]  # type: ignore[call-overload]
+    items: list[Any] = list(wanted) if many else [wanted]  # type: ignore[call-overload]
     for item in items:
         if not isinstance(item, str | pl.Expr):
             problem = f"`{argument}` takes names, selectors or expressions, not {item!r}"

@@ -34,6 +34,11 @@ def missing_values(label: str) -> str:
     )
 
 
+def target_as_feature(label: str) -> str:
+    """Word the refusal of a fit on its own target, which frames and expressions share."""
+    return hinted(f"the target {label!r} is also named as a feature", "remove it from the features")
+
+
 def negative_weights(label: str) -> str:
     """Word the refusal of a negative weight, which both kernels share."""
     return hinted(

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_regstats import limits
 from polars_regstats.columns import Column, Resolver, present, require_distinct
-from polars_regstats.errors import hinted
+from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.options import (
     FitNulls,
     IntoColumn,
@@ -165,6 +165,5 @@ def _require_target_apart(features: Sequence[Column], targets: Sequence[Column])
     for target in targets:
         for feature in features:
             if feature.label == target.label and feature.expr.meta.eq(target.expr):
-                problem = f"the target {target.label!r} is also named as a feature"
-                raise ValueError(hinted(problem, "remove it from `features`"))
+                raise ValueError(target_as_feature(target.label))
     require_distinct([*features, *targets])

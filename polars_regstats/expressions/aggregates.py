@@ -12,9 +12,9 @@ from polars_regstats.columns import Column
 from polars_regstats.expressions.groups import (
     Groups,
     flattened,
+    for_each_target,
     literal,
     on_groups,
-    require_apart,
     typed,
 )
 from polars_regstats.formulas import Formulas
@@ -37,10 +37,7 @@ def aggregate(
     check_count("min_samples", min_samples, 1)
     items, is_fit = flattened(features), name in ("r2", "adj_r2")
 
-    def plan(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        y = typed("target", expr, dtype)
-        for item in items if is_fit else ():
-            require_apart(y, pl.col(item) if isinstance(item, str) else item)
+    def plan(y: Column) -> pl.Expr:
         general = on_groups(
             y, items, weights, partial(_of_factor, name, min_samples), single=not is_fit
         )
@@ -55,7 +52,7 @@ def aggregate(
 
         return literal(first).pipe_with_dtype(choose)
 
-    return target.pipe_with_dtype(plan)
+    return for_each_target(target, items, plan, fit=is_fit)
 
 
 def _is_one(item: IntoColumn) -> bool:
@@ -95,7 +92,8 @@ def _natively(name: str, x: Column, y: Column, min_samples: int) -> pl.Expr:
     }
     formula = getattr(Formulas(True, min_samples, derived.__getitem__), name)
     # A list of one struct gives the aggregates names, so that each is computed only once.
-    return pl.concat_list(pl.struct(**fit)).list.eval(formula).list.first().alias(y.label)
+    named = pl.struct(value.alias(name) for name, value in fit.items())
+    return pl.concat_list(named).list.eval(formula).list.first().alias(y.label)
 
 
 def _wide(column: Column, exact: bool) -> pl.Expr:

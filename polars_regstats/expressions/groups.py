@@ -12,7 +12,7 @@ import polars.selectors as cs
 
 from polars_regstats import limits
 from polars_regstats.columns import Column, listed
-from polars_regstats.errors import hinted
+from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.formulas import Formulas
 from polars_regstats.kernels.workers import Workers, quietly
 from polars_regstats.options import IntoColumn, IntoColumns
@@ -67,11 +67,18 @@ def typed(role: str, expr: pl.Expr, dtype: pl.DataType) -> Column:
     return column
 
 
-def require_apart(target: Column, feature: pl.Expr) -> None:
-    """Refuse the target as its own feature."""
-    if feature.meta.eq(target.expr):
-        problem = f"the target {target.label!r} is also named as a feature"
-        raise ValueError(hinted(problem, "remove it from the features"))
+def for_each_target(
+    target: pl.Expr, features: list[IntoColumn], plan: Callable[[Column], pl.Expr], *, fit: bool
+) -> pl.Expr:
+    """Plan for each target once its type is known; in a `fit`, it cannot be its own feature."""
+
+    def checked(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        y = typed("target", expr, dtype)
+        if fit and any(expr.meta.eq(pl.col(f) if isinstance(f, str) else f) for f in features):
+            raise ValueError(target_as_feature(y.label))
+        return plan(y)
+
+    return target.pipe_with_dtype(checked)
 
 
 def on_groups(
@@ -88,7 +95,7 @@ def on_groups(
     if weights is not None:
         [weights] = listed("weights", weights)
         taken += [weights] if isinstance(weights, str) else weights.meta.root_names()
-    parts = [f - cs.by_name(taken) if cs.is_selector(f) else _without(f, taken) for f in features]
+    parts = [_without(feature, taken) for feature in features]
     parts += [target.expr, *([] if weights is None else [literal(weights)])]
     packed = pl.struct(pl.struct(part).alias(str(i)) for i, part in enumerate(parts))
 
@@ -113,10 +120,11 @@ def on_groups(
 
 
 def _without(feature: IntoColumn, taken: list[str]) -> pl.Expr:
-    many = isinstance(feature, pl.Expr) and feature.meta.has_multiple_outputs()
-    if isinstance(feature, pl.Expr) and many and feature.meta.is_column_selection():
+    if isinstance(feature, str) or feature.meta.is_column():
+        return literal(feature)
+    if feature.meta.is_column_selection():
         return feature.meta.as_selector() - cs.by_name(taken)
-    return literal(feature)
+    return feature
 
 
 @quietly

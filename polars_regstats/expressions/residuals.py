@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_regstats.expressions.groups import Groups, flattened, on_groups, require_apart, typed
+from polars_regstats.expressions.groups import Groups, flattened, for_each_target, on_groups
 from polars_regstats.kernels.workers import Workers
 from polars_regstats.options import IntoColumn, IntoColumns
 from polars_regstats.state.arrays import Array
@@ -21,14 +21,8 @@ def residuals(
 ) -> pl.Expr:
     """The target less its fitted value; as in R, a row of weight 0 has one too."""
     items = flattened(features)
-
-    def plan(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        y = typed("target", expr, dtype)
-        for item in items:
-            require_apart(y, pl.col(item) if isinstance(item, str) else item)
-        return on_groups(y, items, weights, _compute, per_row=True)
-
-    return target.pipe_with_dtype(plan)
+    plan = partial(on_groups, features=items, weights=weights, compute=_compute, per_row=True)
+    return for_each_target(target, items, plan, fit=True)
 
 
 def _compute(groups: Groups) -> pl.Series:

@@ -15,7 +15,8 @@ from itertools import combinations_with_replacement
 import numpy as np
 import polars as pl
 
-from polars_regstats.expressions.groups import Groups, flattened, on_groups, require_apart, typed
+from polars_regstats.columns import Column
+from polars_regstats.expressions.groups import Groups, flattened, for_each_target, on_groups
 from polars_regstats.kernels.workers import Workers
 from polars_regstats.options import IntoColumns, check_count
 from polars_regstats.state.arrays import Array, chunks, ratio
@@ -52,13 +53,10 @@ def rolling(
         fits = _fit_windows(groups, spec, min(window_size or longest, longest))
         return pl.DataFrame(fits).select(getattr(spec.formulas, name)).to_series()
 
-    def plan(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        y = typed("target", expr, dtype)
-        for item in items if name == "r2" else ():
-            require_apart(y, pl.col(item) if isinstance(item, str) else item)
+    def plan(y: Column) -> pl.Expr:
         return on_groups(y, items, None, compute, per_row=True, single=name != "r2")
 
-    return target.pipe_with_dtype(plan)
+    return for_each_target(target, items, plan, fit=name == "r2")
 
 
 def _fit_windows(groups: Groups, spec: Spec, window: int) -> Columns:
@@ -120,7 +118,7 @@ def _from_sums(
     sound = ~(stack.infinite.any(axis=1) | faint)
     # As the two parts of a complex number, both running sums take the time of one.
     terms = np.zeros((len(starts), width), complex)
-    windows = np.empty((len(cells), len(starts), width))
+    windows: Array = np.empty((len(cells), len(starts), width))
     for (i, j), out in zip(cells, windows, strict=True):
         np.multiply(values[i, :, :width], values[j, :, :width], out=terms.real)
         if reach:

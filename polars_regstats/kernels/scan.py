@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, Generic, TypeAlias
@@ -52,12 +53,24 @@ def scan(
         elif isinstance(job.frame, pl.DataFrame):
             run.feed(run.evaluate(job.frame))
         else:
-            # Unlike `collect_batches`, a sink cannot deadlock under an in-memory `collect_all`.
-            job.frame.select(run.exprs()).sink_batches(
-                lambda frame: run.feed(frame.get_columns()), engine="streaming"
-            )
+            _stream(job.frame.select(run.exprs()), run.feed)
         run.flush()
     return run.results()
+
+
+def _stream(query: pl.LazyFrame, feed: Callable[[list[pl.Series]], None]) -> None:
+    """Feed batches one at a time, in any order, with little read ahead.
+
+    Polars queues hundreds of megabytes before a sink, and also while one of its own threads runs
+    an eager join. So those threads only wait, within the query, for a thread of ours.
+    """
+
+    def fold(batch: pl.DataFrame) -> pl.DataFrame:
+        feeder.submit(feed, batch.get_columns()).result()
+        return pl.DataFrame()
+
+    with ThreadPoolExecutor(1, "regstats-feed") as feeder:
+        query.map_batches(fold, schema={}, streamable=True).collect(engine="streaming")
 
 
 class _Pass:
@@ -70,7 +83,7 @@ class _Pass:
         wanted = [column for r in reductions for column in (*r.columns, *r.keys)]
         self._inputs = list(dict.fromkeys([*wanted, *filter(None, [job.weights])]))
         self._waiting: list[pl.Series] = []
-        self._roominess = 8 if isinstance(job.frame, pl.DataFrame) else 2
+        self._roominess = 4 if isinstance(job.frame, pl.DataFrame) else 1
 
     def exprs(self) -> list[pl.Expr]:
         return [column.expr.alias(f"c{i}") for i, column in enumerate(self._inputs)]
@@ -123,7 +136,7 @@ class _Pass:
             if reduction.keys:
                 groups = len(self._indexes[reduction.keys])
                 # A stream's batch is held in memory, so it stays in proportion to the state.
-                room = max(12 * BLOCK_VALUES, groups * reduction.size() * self._roominess)
+                room = self._roominess * max(5 * BLOCK_VALUES, groups * reduction.size())
                 rows = max(rows, min(_ROWS_A_GROUP * groups, room // width))
             most = max(most, rows)
             least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)

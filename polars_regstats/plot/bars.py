@@ -36,4 +36,4 @@ def importance_bars(job: Job, seed: int) -> Chart:
             marks, _MEASURES, ("shapley", "r2_alone", "r2_unique"), strict=True
         )
     ]
-    return by_group(alt.LayerChart(inline(shares), layer=layers, width=400), job)
+    return by_group(alt.LayerChart(data=inline(shares), layer=layers, width=400), job)

@@ -57,8 +57,9 @@ def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
         ink = alt.when("abs(datum.r) > 0.6").then(alt.value("white")).otherwise(alt.value("black"))
         text = base.transform_filter("isValid(datum.r)").mark_text(fontSize=11)
         layers.append(text.encode(text=alt.Text("r:Q", format=".2f"), color=ink))
-    size = {"width": alt.Step(42 if roomy else 14), "height": alt.Step(28 if roomy else 14)}
-    return by_group(alt.LayerChart(inline(cells), layer=layers, **size), job)
+    width, height = map(alt.Step, (42, 28) if roomy else (14, 14))
+    chart = alt.LayerChart(data=inline(cells), layer=layers, width=width, height=height)
+    return by_group(chart, job)
 
 
 def _clustered(r: Array, *, square: bool) -> Array:

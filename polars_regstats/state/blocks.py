@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -94,12 +95,12 @@ class Runs:
         """Groups given by an id for each row."""
         # Sorting ids and positions as one integer is stable, and far faster than `argsort`.
         bits, groups = len(ids).bit_length(), int(ids.max(initial=0)) + 1
-        kind = np.uint32 if groups << bits < 2**32 else np.uint64
-        packed = ids.astype(kind)
+        kind: Any = np.uint32 if groups << bits < 2**32 else np.uint64
+        packed: Array = ids.astype(kind)
         packed <<= bits
         packed |= np.arange(len(ids), dtype=kind)
         packed.sort()
-        starts = np.searchsorted(packed, np.arange(groups, dtype=kind) << bits)
+        starts: Array = np.searchsorted(packed, np.arange(groups, dtype=kind) << bits)
         lengths = np.diff(starts, append=len(ids))
         found = np.flatnonzero(lengths)
         packed &= 2**bits - 1

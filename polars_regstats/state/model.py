@@ -37,7 +37,9 @@ class Spec:
 
     def terms(self) -> tuple[list[str], Array, Array]:
         """Each term's name, its feature, and its column of the factor after the ones."""
-        names, owner, position = [], [], []
+        names: list[str] = []
+        owner: list[int] = []
+        position: list[int] = []
         variables = len(self.features) + (self.target is not None)
         for feature, column in enumerate(self.features):
             levels = self.levels.get(feature, ())
@@ -63,7 +65,7 @@ class Model:
         self.names, self.owner, position = spec.terms()
         self.factor = factor = factor.widened(2 + int(position.max(initial=0)))
         self._position = np.append(position, len(spec.features) if spec.target else 0)
-        self.finite = ~factor.infinite.any(axis=1) & np.isfinite(factor.r).all(axis=(1, 2))
+        self.finite: Array = ~factor.infinite.any(axis=1) & np.isfinite(factor.r).all(axis=(1, 2))
         columns = [*(spec.features[feature] for feature in self.owner), spec.target]
         self.unit = np.array([column.unit if column else 1 for column in columns])
         precision = np.array([column.precision if column else 0 for column in columns])

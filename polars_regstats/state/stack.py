@@ -46,10 +46,10 @@ class Stack:
             if used is not None:
                 missing &= used
             if not pairwise:
-                used = _both(used, ~missing.any(axis=0))
+                used = _both(used, np.asarray(~missing.any(axis=0)))
             finite = np.isfinite(values)
             if np.count_nonzero(finite) + np.count_nonzero(missing) < finite.size:
-                infinite = _both(used, np.isinf(values)).any(axis=-1)
+                infinite |= _both(used, np.isinf(values)).any(axis=-1)
             _blank(values, finite)
         if weights is not None:
             assert used is not None
@@ -108,9 +108,9 @@ def _probes(score: Array | None, shape: tuple[int, ...], *, first: bool) -> Arra
     """Three rows of each group that score well, (columns or 1, groups, 3)."""
     spread = np.array([[[shape[1] // 6, shape[1] // 2, shape[1] * 5 // 6]]])
     if score is None:
-        return spread * (not first)
+        return np.zeros_like(spread) if first else spread
     score = score.reshape(-1, *shape)
-    best = score.argmax(axis=-1, keepdims=True)
+    best: Array = score.argmax(axis=-1, keepdims=True)
     if first:
         return best.repeat(3, axis=-1)
     good = score[..., spread.ravel()] > 0.1 * np.take_along_axis(score, best, axis=-1)

@@ -15,6 +15,7 @@ from polars_regstats.state.aliasing import Sweep
 from polars_regstats.state.arrays import BLOCK_VALUES, Array, chunks
 from polars_regstats.state.dependence import Dependence
 from polars_regstats.state.design import Design
+from polars_regstats.state.linalg import triangle
 from polars_regstats.state.model import Model
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, by_falling, tidy
 from polars_regstats.stats.search import additions
@@ -73,7 +74,7 @@ def _every_subset(sweep: Sweep, widths: list[int]) -> Array:
     if not widths:
         return sweep.sse[None]
     if len(sweep.residuals) * 8 < sweep.residuals.shape[1]:
-        rows = np.linalg.qr(sweep.residuals.T, mode="r")
+        rows = triangle(sweep.residuals.T)
         sweep = replace(sweep, residuals=np.ascontiguousarray(rows.T))
     branches = sweep.skip(widths[0]), sweep.enter_all(widths[0])[1]
     if sweep.residuals.size > BLOCK_VALUES // 16:

@@ -41,8 +41,8 @@ def subsets(
             wanted = wanted & model.explainable & (fit.rank < full_rank)
         fits = {name: np.column_stack([size[name] for size in sizes]) for name in sizes[0]}
         features = name_lists(model.labels, masks.swapaxes(0, 1).reshape(-1, masks.shape[2]))
-        fits |= {"size": np.arange(len(masks)), "features": features}
-        frame, of = tidy((len(model), len(masks)), fits).filter("wanted"), model.formulas
+        frame = tidy(fits["n"].shape, fits | {"size": np.arange(len(masks))})
+        frame, of = frame.with_columns(features=features).filter("wanted"), model.formulas
         frame = frame.with_columns(**of.named(*floats))
         # A model with no residual degree of freedom fits anything, and so is never chosen.
         cost = -pl.col("adj_r2") if criterion == "adj_r2" else pl.col(criterion)

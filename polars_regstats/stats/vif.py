@@ -24,7 +24,7 @@ def vif() -> Statistic[Model]:
             blocks = (model.design.matrix.mT[:, terms], dependence.duals[:, terms])
             inflation[:, features] = np.exp(sum(_log_volume(b, kept[:, terms]) for b in blocks))
         inflation = np.maximum(inflation, 1)
-        inflation[model.per_feature(dependence.null_space().any(axis=2)) > 0] = np.inf
+        inflation[model.per_feature(np.count_nonzero(dependence.null_space(), axis=2)) > 0] = np.inf
         usable = model.usable[:, None]
         varies = model.per_feature(model.design.offered()) > 0
         columns = {

@@ -1,0 +1,56 @@
+"""Run the benchmarks, and print each suite as a Markdown table."""
+
+import argparse
+import os
+import subprocess
+import sys
+
+# Some machines set these, and they keep OpenBLAS from its best kernel.
+SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
+SUITES = ["targets", "interfaces", "shapes", "memory", "states", "imports", "accuracy"]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default: all"
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="the targets on a twentieth of the rows"
+    )
+    parser.add_argument("--only", default="", metavar="PATTERN", help="match 'work @ shape'")
+    parser.add_argument("--chart", metavar="PNG", help="draw the targets")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suite {unknown.pop()!r}")
+    if SLOWING & os.environ.keys():
+        clean = {name: value for name, value in os.environ.items() if name not in SLOWING}
+        sys.exit(subprocess.call(sys.orig_argv, executable=sys.executable, env=clean))
+
+    from benchmarks import accuracy, cases, memory, report, speed
+
+    scale = 20 if options.quick else 1
+    suites = {
+        "targets": lambda: speed.run(cases.targets(scale), options.only),
+        "interfaces": lambda: speed.run(cases.interfaces(scale), options.only),
+        "shapes": lambda: speed.run(cases.shapes(scale), options.only),
+        "memory": lambda: memory.memory(scale, options.only),
+        "states": memory.states,
+        "imports": memory.imports,
+        "accuracy": accuracy.accuracy,
+    }
+    print(report.setting())
+    for name in options.suites or (["targets", "imports"] if options.quick else SUITES):
+        print(f"\n## {name}\n")
+        rows = []
+        for row in suites[name]():
+            if not rows:
+                print(report.line(row), report.line(["---"] * len(row)), sep="\n")
+            print(report.line(row.values()), flush=True)
+            rows.append(row)
+        if name == "targets" and options.chart:
+            report.chart(rows).save(options.chart, scale_factor=1.5)
+
+
+if __name__ == "__main__":
+    main()

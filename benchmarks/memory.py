@@ -1,0 +1,123 @@
+"""Peak memory and growth with the rows, each job in a process of its own."""
+
+import multiprocessing
+import pickle
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from glob import glob
+
+import polars as pl
+
+from benchmarks.data import Data, synthetic
+from benchmarks.timing import measure, watching
+from polars_regstats import Moments
+
+NARROW = ["x0", "x1", "x2", "x3"]
+FEATURES = pl.selectors.starts_with("x")
+
+
+def _polars_ds(files):
+    import polars_ds
+
+    features = [f"x{i}" for i in range(20)]
+    return pl.scan_parquet(files).select(polars_ds.lin_reg_report(*features, target="y")).collect()
+
+
+def _lazy(method, *arguments, **options):
+    return lambda files: getattr(pl.scan_parquet(files).regstats, method)(
+        *arguments, **options
+    ).collect()
+
+
+# Each job, and how many times over it reads the file.
+JOBS = {
+    "r2": (_lazy("r2", "y", FEATURES), (1, 10)),
+    "pearson": (_lazy("pearson", FEATURES | pl.selectors.by_name("y")), (1, 10)),
+    "r2 by group": (_lazy("r2", "y", group_by="g"), (1, 10)),
+    "pearson by group": (_lazy("pearson", group_by="g"), (1, 10)),
+    "r2 of 4 features, native plan": (_lazy("r2", "y", NARROW), (1, 10)),
+    "r2 of 4 features by group, native plan": (_lazy("r2", "y", NARROW, group_by="g"), (1, 10)),
+    "Moments.from_parquet": (
+        lambda files: Moments.from_parquet(files, pl.exclude("g"), progress=False),
+        (1, 10, 100),
+    ),
+    "polars-ds lin_reg_report": (_polars_ds, (1,)),
+}
+
+
+def _watched(job, argument):
+    with watching() as samples:
+        start = time.perf_counter()
+        job(argument)
+    return time.perf_counter() - start, samples
+
+
+def _from_files(name, files):
+    seconds, samples = _watched(JOBS[name][0], files)
+    return seconds, max(samples)
+
+
+def _beside_a_frame(name, files):
+    frame = pl.read_parquet(files).drop("g")
+    time.sleep(3)  # for Polars to hand the decoder's buffers back
+    jobs = {
+        "r2": lambda f: f.regstats.r2("y"),
+        "pearson": lambda f: f.regstats.pearson(),
+        "corr": pl.DataFrame.corr,
+    }
+    seconds, samples = _watched(jobs[name], frame)
+    return seconds, max(samples) - samples[0]
+
+
+def _apart(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def memory(scale, only):
+    """Yield a row for each job and size."""
+    rows = 4_000_000 // scale
+    data = Data(synthetic(rows, 21, 10_000 // scale))
+    files = glob(data.path)
+    jobs = [
+        (f"{name}, Parquet", copies, partial(_from_files, name, files * copies))
+        for name, (_, sizes) in JOBS.items()
+        for copies in sizes
+    ]
+    jobs += [
+        (f"{name}, beyond the DataFrame", 1, partial(_beside_a_frame, name, files))
+        for name in ("r2", "pearson", "corr")
+    ]
+    for work, copies, job in jobs:
+        if re.search(only, work):
+            seconds, mebibytes = _apart(job)
+            yield {
+                "work": work,
+                "rows": f"{rows * copies:,}",
+                "seconds": seconds,
+                "ns a row": 1e9 * seconds / rows / copies,
+                "peak MiB": round(mebibytes),
+            }
+
+
+def states():
+    """Yield the size of a state, and the time to merge one in, by its width."""
+    for columns in (5, 21, 101, 501):
+        state = synthetic(5000, columns).regstats.moments()
+        seconds = measure(lambda state=state: Moments.merge([state] * 20).n, None).seconds / 19
+        yield {
+            "columns": columns,
+            "KiB": len(pickle.dumps(state)) / 1024,
+            "merge, ms": 1000 * seconds,
+        }
+
+
+def imports():
+    """Yield what importing the package adds to importing Polars."""
+    code = "import polars, time; t = time.perf_counter(); import polars_regstats; print(time.perf_counter() - t)"
+    seconds = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    yield {"work": "import polars_regstats, after Polars", "ms": 1000 * seconds}

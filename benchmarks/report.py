@@ -1,0 +1,58 @@
+"""Lay the figures out: Markdown tables, and the chart of the ratios."""
+
+import platform
+from importlib.metadata import version
+
+import altair as alt
+import polars as pl
+from threadpoolctl import threadpool_info
+
+PACKAGES = [
+    "polars",
+    "numpy",
+    "scipy",
+    "pandas",
+    "scikit-learn",
+    "statsmodels",
+    "duckdb",
+    "polars-ds",
+    "polars-ols",
+    "polars-qr",
+    "polars-statistics",
+]
+
+
+def setting():
+    kernels = {library.get("architecture") for library in threadpool_info()} - {None}
+    versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    return f"{pl.thread_pool_size()} threads, OpenBLAS kernel {', '.join(kernels)}; Python {platform.python_version()}, {versions}."
+
+
+def line(values):
+    """A row of a Markdown table, with three digits for a figure."""
+
+    def cell(value):
+        if isinstance(value, float):
+            return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+        return "" if value is None else str(value)
+
+    return f"| {' | '.join(map(cell, values))} |"
+
+
+def chart(rows):
+    """Each job that has a target, against its fastest peer."""
+    name = pl.format("{}, {} ({})", "work", "shape", "fastest peer").alias("job")
+    figures = pl.DataFrame(rows, infer_schema_length=None).drop_nulls(["ratio", "target"])
+    figures = figures.filter(~pl.col("work").is_in(["adj_r2", "summary", "pearson(target=)"]))
+    base = alt.Chart(figures.select(name, "ratio", "target")).encode(
+        y=alt.Y("job:N", sort=None, title=None, axis=alt.Axis(labelLimit=420))
+    )
+    x = alt.X(
+        "ratio:Q",
+        scale=alt.Scale(type="log"),
+        title="times as fast as the peer (the tick is the target)",
+    )
+    bars = base.mark_bar(color="#4c78a8").encode(x=x, x2=alt.datum(1))
+    return (bars + base.mark_tick(color="black", thickness=2).encode(x="target:Q")).properties(
+        width=380, height=alt.Step(15)
+    )
