@@ -118,6 +118,6 @@ def states():
 
 def imports():
     """Yield what importing the package adds to importing Polars."""
-    code = "import polars, time; t = time.perf_counter(); import polars_regstats; print(time.perf_counter() - t)"
+    code = "import polars, timeit; print(timeit.timeit('import polars_regstats', number=1))"
     seconds = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
     yield {"work": "import polars_regstats, after Polars", "ms": 1000 * seconds}

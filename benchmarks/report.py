@@ -25,7 +25,8 @@ PACKAGES = [
 def setting():
     kernels = {library.get("architecture") for library in threadpool_info()} - {None}
     versions = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
-    return f"{pl.thread_pool_size()} threads, OpenBLAS kernel {', '.join(kernels)}; Python {platform.python_version()}, {versions}."
+    machine = f"{pl.thread_pool_size()} threads, OpenBLAS kernel {', '.join(kernels)}"
+    return f"{machine}; Python {platform.python_version()}, {versions}."
 
 
 def line(values):

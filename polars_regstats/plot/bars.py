@@ -28,7 +28,7 @@ def importance_bars(job: Job, seed: int) -> Chart:
     marks = (base.mark_bar(), base.mark_tick(thickness=2), base.mark_point(filled=True, opacity=1))
     layers = [
         mark.transform_calculate(measure=repr(measure)).encode(
-            x=alt.X(f"{field}:Q", title=title),
+            x=alt.X(f"{field}:Q", title=title).axis(labelSeparation=6),
             color=alt.Color("measure:N", scale=colours, title=None),
             tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
         )

@@ -118,7 +118,7 @@ def _panel(
     job: Job, feature: Column, points: pl.DataFrame, fitted: pl.DataFrame, notes: list[str]
 ) -> alt.LayerChart:
     free = alt.Scale(zero=False)
-    x = alt.X("x:N") if feature.has_levels else alt.X("x:Q", scale=free)
+    x = alt.X("x:N") if feature.has_levels else alt.X("x:Q", scale=free).axis(labelSeparation=6)
     shared: dict[str, Any] = {
         "x": x.title(feature.label),
         "y": alt.Y("y:Q", scale=free, title=job.targets[0].label),

@@ -65,7 +65,9 @@ class Model:
         self.names, self.owner, position = spec.terms()
         self.factor = factor = factor.widened(2 + int(position.max(initial=0)))
         self._position = np.append(position, len(spec.features) if spec.target else 0)
-        self.finite: Array = ~factor.infinite.any(axis=1) & np.isfinite(factor.r).all(axis=(1, 2))
+        self.finite = np.asarray(
+            ~factor.infinite.any(axis=1) & np.isfinite(factor.r).all(axis=(1, 2))
+        )
         columns = [*(spec.features[feature] for feature in self.owner), spec.target]
         self.unit = np.array([column.unit if column else 1 for column in columns])
         precision = np.array([column.precision if column else 0 for column in columns])
