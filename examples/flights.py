@@ -1,4 +1,4 @@
-"""What explains a flight's delay? Or, given a Parquet path and a target: what explains that?"""
+"""Find what explains the delays of flights, or a target in your own Parquet data."""
 
 import argparse
 import tempfile

@@ -18,3 +18,8 @@ def flights():
 
 def weather():
     return pl.read_csv(_located("weather.csv"), null_values="NA", infer_schema_length=None)
+
+
+if __name__ == "__main__":
+    flights().write_parquet("flights.parquet")
+    print("wrote flights.parquet")

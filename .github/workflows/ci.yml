@@ -1,0 +1,28 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        step: [lint, test, package, lowest, newest]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.step == 'newest' && '3.14' || '3.11' }}
+      - run: bash .ci/run ${{ matrix.step }}
+        env:
+          # The reference data is not in the repository.
+          REGSTATS_REQUIRE_DATA: ""
