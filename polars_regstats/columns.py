@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import repeat
 from typing import Any
 
 import polars as pl
@@ -81,6 +82,26 @@ def require_distinct(columns: Sequence[Column]) -> None:
             raise pl.exceptions.DuplicateError(hinted(problem, hint))
 
 
+def is_pattern(column: IntoColumn) -> bool:
+    """Whether it selects whatever columns fit, as `cs.float().log()` does, or names its own."""
+    if isinstance(column, str) or not column.meta.has_multiple_outputs():
+        return False
+    try:
+        return (
+            column.meta.is_column_selection() or not pl.LazyFrame().select(column).collect_schema()
+        )
+    except pl.exceptions.PolarsError:
+        return False
+
+
+def require_one(argument: str, columns: Sequence[Column]) -> Column:
+    """The only column of an argument."""
+    if len(columns) != 1:
+        problem = f"`{argument}` must be one column, but {len(columns)} were given"
+        raise ValueError(hinted(problem, "pass one name or one expression"))
+    return columns[0]
+
+
 class Resolver:
     """Looks columns up in one schema, and remembers those that have a role already."""
 
@@ -101,11 +122,7 @@ class Resolver:
 
     def claim_one(self, argument: str, wanted: IntoColumn) -> Column:
         """Claim an argument that must be exactly one column."""
-        columns = self.claim(argument, wanted)
-        if len(columns) != 1:
-            problem = f"`{argument}` must be one column, but {len(columns)} were given"
-            raise ValueError(hinted(problem, "pass one name or one expression"))
-        return columns[0]
+        return require_one(argument, self.claim(argument, wanted))
 
     def rest(self, argument: str, wanted: IntoColumns | None) -> tuple[Column, ...]:
         """Resolve the columns or features: by default, every number that has no role."""
@@ -151,7 +168,7 @@ class Resolver:
             return [self._named(argument, name) for name in outputs if name not in leave_out]
         if not expr.meta.has_multiple_outputs():
             return [Column(label, dtype, expr) for label, dtype in outputs.items()]
-        origins = self._outputs(expr.meta.undo_aliases()) if len(outputs) > 1 else [None]
+        origins = self._outputs(expr.meta.undo_aliases()) if is_pattern(expr) else repeat(None)
         return [
             Column(label, dtype, pl.struct(expr).struct[field])
             for field, (origin, (label, dtype)) in enumerate(

@@ -140,9 +140,23 @@ class Formulas:
         n = self.column("n")
         log_variance = (self._share("sse") / n).log() + 2 * self.column("norm").log()
         deviance = n * (math.log(2 * math.pi) + log_variance + 1) - self.column("log_weight")
-        return deviance + price * (self.column("rank") + int(self.intercept) + 1)
+        penalty = price * (self.column("rank") + int(self.intercept) + 1)
+        return pl.when(self.df_resid > 0).then(deviance + penalty)
+
+
+# These use operators alone, so they serve arrays and expressions alike.
+
+
+def sums_from_r(r: Any) -> dict[str, Any]:
+    """`ssr` and `sse` of a fit on one feature, as shares of SST."""
+    return {"ssr": r * r, "sse": (1 - r) * (1 + r)}
 
 
 def covariance_divisor(weight: Any, freedom: Any, ddof: int) -> Any:
-    """Σw - ddof·Σw²/Σw, from Σw and its value at ddof=1; for arrays or expressions."""
+    """Σw - ddof·Σw²/Σw, from Σw and its value at ddof=1, which is the *freedom*."""
     return (1 - ddof) * weight + ddof * freedom
+
+
+def merged_freedom(freedoms: tuple[Any, Any], shares: tuple[Any, Any], first_weight: Any) -> Any:
+    """The freedom of two sets of rows, from each one's and their shares of the weight."""
+    return freedoms[0] * shares[0] + (freedoms[1] + 2 * first_weight) * shares[1]

@@ -214,7 +214,7 @@ class RegStats(Generic[Frame]):
 
         job = Request(self._frame, group_by, None, nulls, min_samples).matrix(columns, target)
         read = queries.correlations(job, "spearman")
-        return self._like(queries.run(job, read, correlation.coefficients(job, label)))
+        return self._like(queries.run(job, read, correlation.r_matrix(job, label)))
 
     def kendall(
         self,
@@ -257,7 +257,7 @@ class RegStats(Generic[Frame]):
 
         job = Request(self._frame, group_by, None, nulls, min_samples).matrix(columns, target)
         read = queries.correlations(job, "kendall")
-        return self._like(queries.run(job, read, correlation.coefficients(job, label)))
+        return self._like(queries.run(job, read, correlation.r_matrix(job, label)))
 
     def partial_corr(
         self,
@@ -455,8 +455,8 @@ class RegStats(Generic[Frame]):
         from polars_regstats import queries
         from polars_regstats.stats import cv
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
-            target, features, folds=folds
+        job = Request(self._frame, group_by, weights, nulls, min_samples).folded_fit(
+            target, features, folds
         )
         return self._like(queries.run(job, queries.read_folds, cv.cross_validate()))
 

@@ -57,6 +57,17 @@ class Job:
         """The positional names that the keys go by until the result is labelled."""
         return [f"k{position}" for position in range(len(self.keys))]
 
+    def reading(self, rows: pl.LazyFrame) -> Job:
+        """The same job on other rows, whose columns are its `inputs`, computed already."""
+        moved = (Column(c.label, c.dtype, position) for position, c in enumerate(self.inputs))
+        keys, columns, targets = (
+            tuple(next(moved) for _ in role) for role in (self.keys, self.columns, self.targets)
+        )
+        weights = next(moved, None)
+        return replace(
+            self, frame=rows, keys=keys, columns=columns, targets=targets, weights=weights
+        )
+
     def with_listwise_targets(self) -> Job:
         """Restate listwise deletion as pairwise, by blanking the targets of incomplete rows."""
         if self.nulls != "listwise":
@@ -99,26 +110,30 @@ class Request:
         return self._with_features(resolver, features, (resolver.claim_one("target", target),))
 
     def fit(
-        self,
-        target: IntoColumn,
-        features: IntoColumns | None,
-        *,
-        intercept: bool = True,
-        folds: int | IntoColumn | None = None,
+        self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool = True
     ) -> Job:
         """Resolve a least-squares fit."""
         check_type("intercept", intercept, bool)
+        job = self._fit(Resolver(self.frame.collect_schema()), target, features)
+        return replace(job, intercept=intercept)
+
+    def folded_fit(
+        self, target: IntoColumn, features: IntoColumns | None, folds: int | IntoColumn
+    ) -> Job:
+        """Resolve a fit that is cross-validated."""
         resolver = Resolver(self.frame.collect_schema())
-        fold = None if folds is None else _folds(resolver, folds)
-        targets = (resolver.claim_one("target", target),)
-        job = self._listwise(self._with_features(resolver, features, targets))
-        warns = features is None and not job.keys
-        return replace(job, intercept=intercept, folds=fold, warns_of_row_loss=warns)
+        fold = _folds(resolver, folds)
+        return replace(self._fit(resolver, target, features), folds=fold)
 
     def features(self, features: IntoColumns | None) -> Job:
         """Resolve fits of the features on each other."""
         resolver = Resolver(self.frame.collect_schema())
         job = self._listwise(self._with_features(resolver, features, ()))
+        return replace(job, warns_of_row_loss=features is None and not job.keys)
+
+    def _fit(self, resolver: Resolver, target: IntoColumn, features: IntoColumns | None) -> Job:
+        targets = (resolver.claim_one("target", target),)
+        job = self._listwise(self._with_features(resolver, features, targets))
         return replace(job, warns_of_row_loss=features is None and not job.keys)
 
     def _with_features(

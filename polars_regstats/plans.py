@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
 from polars_regstats import queries
-from polars_regstats.columns import Column
 from polars_regstats.errors import DataError, hinted
 from polars_regstats.formulas import Formulas
 from polars_regstats.job import Job
@@ -45,25 +45,28 @@ def score(job: Job, kernel: Kernel, name: str) -> queries.Result:
 def pearson(job: Job, kernel: Kernel, label: str) -> queries.Result:
     """The matrix of Pearson's r."""
     read = queries.correlations(job, "pearson")
-    return _matrix(job, kernel, None, read, correlation.coefficients(job, label))
+    return _matrix(job, kernel, native_pairs.correlations, read, correlation.r_matrix(job, label))
 
 
 def covariance(job: Job, kernel: Kernel, label: str, ddof: int) -> queries.Result:
     """The matrix of covariances."""
-    return _matrix(job, kernel, ddof, queries.read_pairs, correlation.covariance(job, label, ddof))
+    native = partial(native_pairs.covariances, ddof=ddof)
+    return _matrix(
+        job, kernel, native, queries.read_pairs, correlation.covariance(job, label, ddof)
+    )
 
 
 def _matrix(
     job: Job,
     kernel: Kernel,
-    ddof: int | None,
+    native: Callable[[Job], pl.LazyFrame],
     read: queries.Read[Source],
     statistic: Statistic[Source],
 ) -> queries.Result:
     if not runs_natively(job, kernel, fit=False):
         return queries.run(job, read, statistic)
     cells = [f"m{j}" for j in range(len(job.across))]
-    groups = native_pairs.matrix(job, ddof).select(*job.key_names, "rows", "trusted", *cells)
+    groups = native(job).select(*job.key_names, "rows", "trusted", *cells)
 
     def report(groups: pl.LazyFrame) -> pl.LazyFrame:
         labels = pl.lit([column.label for column in job.columns], pl.List(pl.String))
@@ -121,19 +124,7 @@ def _recompute(
         heights.append(batch.height)
         return batch
 
-    moved = (Column(c.label, c.dtype, position) for position, c in enumerate(inputs))
-    keys, columns, targets = (
-        tuple(next(moved) for _ in role) for role in (job.keys, job.columns, job.targets)
-    )
-    again = replace(
-        job,
-        frame=rows.map_batches(count, streamable=True),
-        keys=keys,
-        columns=columns,
-        targets=targets,
-        weights=next(moved, None),
-        warns_of_row_loss=False,
-    )
+    again = replace(job.reading(rows.map_batches(count, streamable=True)), warns_of_row_loss=False)
     result = queries.answer(again, read, statistic)
     if sum(heights) != doubtful["rows"].sum():
         problem = "this data needs a second read to be right, but the source gave other rows then"

@@ -1,6 +1,7 @@
 """The rules that every method of a frame shares."""
 
 import exact
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
@@ -101,7 +102,7 @@ def test_a_weight_of_zero_or_null_drops_the_row(ask, method):
     assert_same(*results)
 
 
-@pytest.mark.parametrize("ddof", [0, 1, 2])
+@pytest.mark.parametrize("ddof", [0, 1, np.int64(2)])
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_covariance(each_kernel, ddof, weights):
     frame = mixed(60)

@@ -34,6 +34,7 @@ AT_THE_CALL = [
     (lambda f: f.r2("y", intercept="False"), TypeError, "`intercept`"),
     (lambda f: f.cov("y", ddof=-1), ValueError, "`ddof`"),
     (lambda f: f.cv_r2("y", folds=1), ValueError, "`folds`"),
+    (lambda f: f.cv_r2("y", folds=None), ValueError, "`folds` must be one column"),
     (lambda f: f.coefficients("y", confidence=95), ValueError, "`confidence`"),
     (lambda f: f.pairs(method="kendall", weights="w"), ValueError, "takes no `weights`"),
     (lambda f: f.subsets("y", method="lasso"), ValueError, "`method`"),
@@ -64,13 +65,24 @@ def test_what_the_rows_show_has_one_message_on_every_kernel(each_kernel, call, k
 
 
 @pytest.mark.parametrize("method", ["r2", "screen"])
-@pytest.mark.parametrize("form", ["{},5", "{}", " {} ", "${}.00", "1,{}00.5", "{}%", "({})"])
+@pytest.mark.parametrize("form", ["{},5", "{}", " {} ", "${}.00", "1,{}00.5", "{}%", "({})", "{}.5 kg"])
 def test_numbers_that_arrive_as_text_are_never_levels(ask, method, form):
     price = [form.format(i % 3) if i % 4 else "NA" for i in range(200)]
     frame = linear().with_columns(price=pl.Series(price))
     with pytest.raises(DataError, match=r"(?s)'price' is String, but most.*Categorical"):
         ask(frame, method, "y", "price")
     assert ask(frame, method, "y", pl.col("price").cast(pl.Categorical))["r2"][0] > 0
+
+
+def test_a_missing_fold_can_be_refused(ask):
+    with pytest.raises(DataError, match="'fold' has missing values"):
+        ask(
+            linear().with_columns(fold=(pl.row_index() % 3).shift()),
+            "cv_r2",
+            "y",
+            folds="fold",
+            nulls="raise",
+        )
 
 
 def wide(columns):

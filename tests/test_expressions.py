@@ -128,6 +128,49 @@ def test_residuals_ignore_offsets_and_collinear_features(run):
     )
 
 
+@pytest.mark.parametrize(
+    ("features", "same"),
+    [
+        ([cs.integer(), cs.boolean()], ["x0", "x1"]),
+        ([cs.integer(), cs.float().abs().name.suffix("!")], ["x0", "x1"]),
+        (
+            [pl.col("y", "x0").shift().name.suffix("!")],
+            [pl.col("y").shift().alias("a"), pl.col("x0").shift()],
+        ),
+        (
+            [pl.max_horizontal(pl.all()).alias("most")],
+            [pl.max_horizontal("y", "x0", "x1").alias("most")],
+        ),
+    ],
+)
+def test_a_pattern_leaves_the_target_out_and_a_name_does_not(features, same):
+    frame = linear(50, 2).select("y", (pl.col("x0", "x1") * 9).cast(pl.Int64))
+    r2 = near(frame.regstats.r2("y", same).item())
+    assert frame.regstats.r2("y", features).item() == r2
+    assert frame.select(Y.r2(features)).item() == r2
+
+
+@pytest.mark.parametrize("weights", [None, pl.lit(1)])
+def test_a_score_keeps_the_digits_of_a_long_integer(weights):
+    y = [17 * 10**17 + k for k in (0, 101, 303, 707, 1001)]
+    frame = pl.DataFrame({"y": y}).with_columns(guess=pl.col("y") + 200.0)
+    truth = r2_score(*([int(v) - y[0] for v in column] for column in frame))
+    assert frame.select(Y.r2_score("guess", weights=weights)).item() == near(truth)
+
+
+def test_subnormal_values_change_nothing():
+    frame, exprs = (
+        linear(20, 1),
+        {"r": Y.pearson("x0"), "slope": Y.slope("x0"), "score": Y.r2_score("x0")},
+    )
+    assert_same((frame * 1e-310).select(**exprs), frame.select(**exprs))
+
+
+def test_the_elements_of_a_list_can_be_the_target():
+    slope = pl.element().regstats.slope(pl.int_range(pl.len()))
+    assert pl.Series([[1.0, 2.0, 4.0]]).list.agg(slope).item() == near(1.5)
+
+
 def test_each_target_names_its_result():
     found = FRAME.select(ExprRegStats(pl.col("y", "x2")).r2("x0", "x1"))
     assert found.row(0, named=True) == near(
@@ -137,10 +180,10 @@ def test_each_target_names_its_result():
 
 def test_a_selector_leaves_out_the_target_and_the_weights():
     frame = FRAME.select(*NUMBERS, "y", "w")
-    for features in (cs.numeric(), pl.all()):
-        assert frame.select(Y.r2(features, weights="w")).item() == near(
-            frame.regstats.r2("y", weights="w").item()
-        )
+    r2 = near(frame.regstats.r2("y", weights="w").item())
+    for features in (cs.numeric(), pl.all(), (pl.all() * 2).name.suffix("!")):
+        for weights in ("w", cs.starts_with("w"), 2 * pl.col("w")):
+            assert frame.select(Y.r2(features, weights=weights)).item() == r2
 
 
 @pytest.mark.parametrize(
@@ -148,6 +191,7 @@ def test_a_selector_leaves_out_the_target_and_the_weights():
     [
         (lambda: Y.r2("kind"), ColumnTypeError, "feature 'kind' is String"),
         (lambda: Y.r2("x0", "kind"), ColumnTypeError, "feature 'kind' is String"),
+        (lambda: Y.r2("x0", weights=pl.col("w", "g")), ValueError, "`weights` must be one column"),
         (lambda: Y.r2(), ValueError, "no feature"),
         (lambda: Y.r2("y"), ValueError, "also named as a feature"),
         (lambda: Y.slope(pl.col("x0", "x1")), ValueError, "one column"),

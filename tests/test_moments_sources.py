@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from exact import assert_same
 from samples import NUMBERS, mixed
 
-from polars_regstats import Moments
+from polars_regstats import DataError, Moments
 from polars_regstats.moments import parquet
 
 COLUMNS = [*NUMBERS, "y"]
@@ -45,6 +45,10 @@ def test_arrow_sources(kind, folder):
     assert_whole(Moments.from_arrow(source, COLUMNS, **OPTIONS))
 
 
+def test_an_empty_table_has_an_empty_state():
+    assert Moments.from_arrow(ROWS.clear().to_arrow()).n == 0
+
+
 def test_a_spent_reader_is_an_error():
     reader = ROWS.to_arrow().to_reader()
     Moments.from_arrow(reader)
@@ -61,7 +65,7 @@ def test_an_expression_that_depends_on_the_cuts_is_refused(folder):
     "form",
     [
         lambda f: f,
-        lambda f: f"{f}/*.parquet",
+        lambda f: f"{f}/*",
         lambda f: sorted(f.glob("*.parquet")),
         lambda f: f.as_uri() + "/*.parquet",
     ],
@@ -83,7 +87,9 @@ def test_hive_keys_keep_the_type_of_the_whole(tmp_path):
     for (key,), part in rows.partition_by("g", as_dict=True, include_key=False).items():
         name = {"a b/c": "a%20b%2Fc", None: "__HIVE_DEFAULT_PARTITION__"}.get(key, key)
         part.write_parquet(tmp_path / "run=7" / "rows" / f"g={name}" / "0.parquet", mkdir=True)
-    assert_whole(Moments.from_parquet(tmp_path / "run=7" / "rows", COLUMNS, **OPTIONS), rows)
+    ROWS.write_parquet(tmp_path / "run=7" / "rows" / "_temporary" / "0.parquet", mkdir=True)
+    (tmp_path / "run=7" / "rows" / "g=1" / ".0.parquet.crc").write_bytes(b"crc")
+    assert_whole(Moments.from_parquet(tmp_path / "run=7" / "rows", **OPTIONS), rows)
 
 
 def positive(rows):
@@ -119,6 +125,11 @@ def test_a_part_that_fails_names_its_file(folder, name, spoil):
         for executor in (None, pool):
             with pytest.raises(pl.exceptions.ComputeError, match=name):
                 Moments.from_parquet(folder, executor=executor)
+
+
+def test_a_refusal_keeps_its_type(folder):
+    with pytest.raises(DataError, match=r"00\.parquet: weights 'x0' has a negative"):
+        Moments.from_parquet(folder, weights="x0")
 
 
 def test_no_file_is_an_error(tmp_path):

@@ -92,6 +92,14 @@ def test_ties_go_to_the_earlier_feature(method):
 
 
 @pytest.mark.parametrize("criterion", ["adj_r2", "aic", "bic"])
+def test_the_smallest_exact_fit_is_chosen(criterion):
+    frame = linear(30).with_columns(y=0.3 * pl.col("x2") + 0.1)
+    assert frame.regstats.subsets("y", criterion=criterion).filter("chosen")[
+        "features"
+    ].to_list() == [["x2"]]
+
+
+@pytest.mark.parametrize("criterion", ["adj_r2", "aic", "bic"])
 def test_the_criterion_chooses(criterion):
     result = (
         linear(60, 3)

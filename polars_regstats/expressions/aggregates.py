@@ -17,13 +17,13 @@ from polars_regstats.expressions.groups import (
     on_groups,
     typed,
 )
-from polars_regstats.formulas import Formulas
+from polars_regstats.formulas import Formulas, sums_from_r
 from polars_regstats.kernels.native import as_number
 from polars_regstats.options import IntoColumn, IntoColumns, check_count
 from polars_regstats.state.arrays import Array, ratio
 from polars_regstats.state.linalg import norms
 from polars_regstats.state.model import Model
-from polars_regstats.state.numbers import MOST_LIMBS, difference, limb_count
+from polars_regstats.state.numbers import MOST_LIMBS, limb_count
 
 
 def aggregate(
@@ -42,36 +42,35 @@ def aggregate(
             y, items, weights, partial(_of_factor, name, min_samples), single=not is_fit
         )
         first = items[0]
-        if weights is not None or len(items) > 1 or not _is_one(first):
+        several = isinstance(first, pl.Expr) and first.meta.has_multiple_outputs()
+        if weights is not None or len(items) > 1 or several:
             return general
 
         def choose(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
             x = typed("feature", expr, dtype)
-            too_long = limb_count([x.dtype, y.dtype]) == MOST_LIMBS
-            return general if too_long else _natively(name, x, y, min_samples)
+            limbs = limb_count([x.dtype, y.dtype])
+            # Natively, a long integer less a float would be rounded first.
+            mixed = name == "r2_score" and x.dtype.is_float() != y.dtype.is_float()
+            return general if limbs + mixed >= MOST_LIMBS else _natively(name, x, y, min_samples)
 
         return literal(first).pipe_with_dtype(choose)
 
     return for_each_target(target, items, plan, fit=is_fit)
 
 
-def _is_one(item: IntoColumn) -> bool:
-    return isinstance(item, str) or not item.meta.has_multiple_outputs()
-
-
 def _natively(name: str, x: Column, y: Column, min_samples: int) -> pl.Expr:
-    """Map each column onto 0 to 1 first: that is exact near an offset, and cannot overflow."""
+    """Map each column onto 0 to 1 first: an offset cancels, and no square overflows."""
     exact = limb_count([x.dtype, y.dtype]) > 1
     x_value, y_value = (_wide(column, exact) for column in (x, y))
     both = x_value.is_not_null() & y_value.is_not_null()
     x_value, y_value = (pl.when(both).then(value) for value in (x_value, y_value))
     x_range, y_range = ((v.max() - v.min()).cast(pl.Float64) for v in (x_value, y_value))
-    x_unit = (x_value - x_value.min()).cast(pl.Float64) / x_range
-    y_unit = (y_value - y_value.min()).cast(pl.Float64) / y_range
+    x_unit = (x_value - x_value.min()).cast(pl.Float64) / _scale(x_range)
+    y_unit = (y_value - y_value.min()).cast(pl.Float64) / _scale(y_range)
 
     fit = {"n": both.sum().cast(pl.Int64), "x_range": x_range, "y_range": y_range}
     if name == "r2_score":
-        miss = (y_value - x_value).cast(pl.Float64) / y_range
+        miss = (y_value - x_value).cast(pl.Float64) / _scale(y_range)
         fit["sse"] = (miss * miss).mean() / y_unit.var(ddof=0)
     else:
         fit["r"] = pl.corr(x_unit, y_unit)
@@ -83,17 +82,21 @@ def _natively(name: str, x: Column, y: Column, min_samples: int) -> pl.Expr:
     derived = {
         "finite": given("x_range").is_finite() & given("y_range").is_finite(),
         "rank": (given("x_range") > 0).cast(pl.Int64),
-        "norm": given("y_range") * (given("y_sd").fill_nan(0) if name == "slope" else 1),
-        "x_norm": given("x_range") * given("x_sd"),
+        "norm": _scale(given("y_range")) * given("y_sd") if name == "slope" else given("y_range"),
+        "x_norm": _scale(given("x_range")) * given("x_sd"),
         "r": r,
-        "ssr": r * r,
-        "sse": given("sse") if name == "r2_score" else (1 - r) * (1 + r),
         "n": given("n"),
+        **({"sse": given("sse")} if name == "r2_score" else sums_from_r(r)),
     }
     formula = getattr(Formulas(True, min_samples, derived.__getitem__), name)
     # A list of one struct gives the aggregates names, so that each is computed only once.
     named = pl.struct(value.alias(name) for name, value in fit.items())
     return pl.concat_list(named).list.eval(formula).list.first().alias(y.label)
+
+
+def _scale(extent: pl.Expr) -> pl.Expr:
+    """Polars divides by taking the reciprocal, which would overflow for a tinier extent."""
+    return extent.clip(1e-300)
 
 
 def _wide(column: Column, exact: bool) -> pl.Expr:
@@ -107,7 +110,7 @@ def _wide(column: Column, exact: bool) -> pl.Expr:
 
 
 def _of_factor(name: str, min_samples: int, groups: Groups) -> pl.Series:
-    model = Model(groups.with_min_samples(min_samples), groups.factor())
+    model = Model(groups.spec(min_samples), groups.factor())
     fit = model.fit_columns(model.design.fit())
     if name == "r2_score":
         fit["sse"] = ratio(_miss(model), fit["norm"]) ** 2
@@ -118,5 +121,8 @@ def _miss(model: Model) -> Array:
     """The norm of the target less the one feature."""
     ones, guess, actual = np.moveaxis(model.factor.r * np.r_[1, model.unit], 2, 0)
     guessed, truth = np.moveaxis(model.factor.anchor, 1, 0)
-    offset = difference(truth, guessed * (model.unit[0] / model.unit[1])) * model.unit[1]
+    # The two anchors' limbs need not line up; largest first, they cancel without rounding.
+    limbs = np.c_[truth, guessed * -(model.unit[0] / model.unit[1])]
+    limbs = np.take_along_axis(limbs, np.argsort(-np.abs(limbs), axis=1), axis=1)
+    offset = limbs.cumsum(axis=1)[:, -1] * model.unit[1]
     return norms(actual - guess + ones * offset[:, None], axis=1)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from polars_regstats import limits
-from polars_regstats.columns import Column, listed
+from polars_regstats.columns import Column, is_pattern, listed, require_one
 from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.formulas import Formulas
 from polars_regstats.kernels.workers import Workers, quietly
@@ -30,7 +32,8 @@ class Groups:
 
     numbers: Numbers
     runs: Runs
-    spec: Spec
+    features: list[Column]
+    target: Column
 
     def factor(self) -> Factor:
         """The factor of each group."""
@@ -42,9 +45,9 @@ class Groups:
         table.cover(Factor.of, width)
         return table.state(np.arange(count))
 
-    def with_min_samples(self, min_samples: int) -> Spec:
+    def spec(self, min_samples: int) -> Spec:
         """The fit, under a rule for its rows."""
-        return replace(self.spec, formulas=Formulas(True, min_samples))
+        return Spec(self.features, self.target, Formulas(True, min_samples), {})
 
 
 def literal(column: IntoColumn) -> pl.Expr:
@@ -62,7 +65,7 @@ def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:
 
 def typed(role: str, expr: pl.Expr, dtype: pl.DataType) -> Column:
     """A single expression whose type is known, which must be a number."""
-    column = Column(expr.meta.output_name(), dtype, expr)
+    column = Column(expr.meta.output_name(raise_if_undetermined=False) or "", dtype, expr)
     column.require_number(role)
     return column
 
@@ -91,46 +94,65 @@ def on_groups(
     single: bool = False,
 ) -> pl.Expr:
     """Compute a value for each group, or for each row; `single` allows only one feature."""
-    taken = target.expr.meta.root_names()
-    if weights is not None:
-        [weights] = listed("weights", weights)
-        taken += [weights] if isinstance(weights, str) else weights.meta.root_names()
-    parts = [_without(feature, taken) for feature in features]
-    parts += [target.expr, *([] if weights is None else [literal(weights)])]
-    packed = pl.struct(pl.struct(part).alias(str(i)) for i, part in enumerate(parts))
+    weighing = [] if weights is None else listed("weights", weights)
+    given = [*features, target.expr, *weighing]
+    origins = [literal(part).meta.undo_aliases() for part in given]
 
-    def plan(rows: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        columns = [Column(f.name, f.dtype) for part in dtype.fields for f in part.dtype.fields]  # type: ignore[attr-defined]
+    def plan(_: pl.Expr, probed: pl.DataType) -> pl.Expr:
+        fields = [_fields(part.dtype)[:-1] for part in _fields(probed)]
+        outputs, sources = fields[: len(given)], fields[len(given) :]
+        columns = [Column(field.name, field.dtype) for part in outputs for field in part]
+        end = sum(map(len, outputs[: len(features)]))
         if weights is not None:
-            columns.pop().require_number("weights")
-        spec = Spec(columns[:-1], target, Formulas(True, 1), {})
-        for feature in spec.features:
-            feature.require_number("feature")
-        limits.TERMS.check(len(spec.features))
-        if not spec.features or (single and len(spec.features) > 1):
-            wanted = "one column" if single else "at least one column"
-            raise ValueError(f"expected {wanted} beside the target, not {len(spec.features)}")
-        run = partial(_run, spec, weights is not None, compute, per_row)
+            require_one("weights", columns[end + 1 :]).require_number("weights")
+        # As on a frame, a selector leaves out what the target and the weights read.
+        taken = {
+            name for part in given[len(features) :] for name in literal(part).meta.root_names()
+        }
+        taken |= {field.name for part in sources[len(features) + 1 :] for field in part}
+        wanted = [
+            not is_pattern(item) or field.name not in taken
+            for item, part in zip(features, sources, strict=False)
+            for field in part
+        ]
+        kept = list(compress(columns, wanted))
+        _require_features(kept, single=single)
+        run = partial(_run, kept, target, wanted, compute, per_row)
+        rows = _packed([literal(part)] for part in compress(given, outputs))
         # Each group's rows become one list, so an elementwise call sees many groups at once.
         out = pl.List(pl.Float64) if per_row else pl.Float64
         values = rows.implode().map_batches(run, out, is_elementwise=True)
         return values.explode(empty_as_null=False) if per_row else values
 
-    return packed.pipe_with_dtype(plan).alias(target.label)
+    # Only its type is used. A struct cannot be empty, though a selection can.
+    probe = _packed([literal(part), pl.lit(0).alias("\0")] for part in given + origins)
+    return probe.pipe_with_dtype(plan).alias(target.label)
 
 
-def _without(feature: IntoColumn, taken: list[str]) -> pl.Expr:
-    if isinstance(feature, str) or feature.meta.is_column():
-        return literal(feature)
-    if feature.meta.is_column_selection():
-        return feature.meta.as_selector() - cs.by_name(taken)
-    return feature
+def _packed(parts: Iterable[list[pl.Expr]]) -> pl.Expr:
+    """A struct of structs, in which names may repeat."""
+    return pl.struct(pl.struct(part).alias(str(i)) for i, part in enumerate(parts))
+
+
+def _fields(struct: object) -> list[Any]:
+    assert isinstance(struct, pl.Struct)
+    return struct.fields
+
+
+def _require_features(features: list[Column], *, single: bool) -> None:
+    for feature in features:
+        feature.require_number("feature")
+    limits.TERMS.check(len(features))
+    if not features or (single and len(features) > 1):
+        wanted = "one column" if single else "at least one column"
+        raise ValueError(f"expected {wanted} beside the target, not {len(features)}")
 
 
 @quietly
 def _run(
-    spec: Spec,
-    weighted: bool,
+    features: list[Column],
+    target: Column,
+    wanted: list[bool],
     compute: Callable[[Groups], pl.Series],
     per_row: bool,
     lists: pl.Series,
@@ -138,12 +160,13 @@ def _run(
     lengths: Array = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
     parts = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
     series = [column for part in parts for column in part.struct.unnest()]
-    weights = series.pop() if weighted else None
-    groups = Groups(Numbers.of(series, weights), Runs.consecutive(lengths), spec)
-    values = compute(groups)
+    y, *weights = series[len(wanted) :]
+    numbers = Numbers.of([*compress(series, wanted), y], *weights)
+    runs = Runs.consecutive(lengths)
+    values = compute(Groups(numbers, runs, features, target))
     if not per_row:
         return values
     import pyarrow as pa
 
-    offsets = np.append(groups.runs.starts, lengths.sum())
+    offsets = np.append(runs.starts, lengths.sum())
     return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))

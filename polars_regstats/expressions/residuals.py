@@ -26,7 +26,7 @@ def residuals(
 
 
 def _compute(groups: Groups) -> pl.Series:
-    model = Model(groups.with_min_samples(2), groups.factor())
+    model = Model(groups.spec(2), groups.factor())
     slopes, usable = model.design.fit().slopes(), model.usable
     out = np.empty(groups.runs.lengths.sum())
 

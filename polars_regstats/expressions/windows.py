@@ -19,9 +19,9 @@ from polars_regstats.columns import Column
 from polars_regstats.expressions.groups import Groups, flattened, for_each_target, on_groups
 from polars_regstats.kernels.workers import Workers
 from polars_regstats.options import IntoColumns, check_count
-from polars_regstats.state.arrays import Array, chunks, ratio
+from polars_regstats.state.arrays import BLOCK_VALUES, Array, chunks, ratio
 from polars_regstats.state.blocks import Block, size_classes
-from polars_regstats.state.elimination import EPSILON, eliminate
+from polars_regstats.state.elimination import EPSILON, TOLERANCE, eliminate
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.linalg import LARGEST_SQUARES, SMALLEST_SQUARES
 from polars_regstats.state.model import Model, Spec
@@ -48,7 +48,7 @@ def rolling(
     items = flattened(features)
 
     def compute(groups: Groups) -> pl.Series:
-        spec = groups.with_min_samples(min_samples or window_size or len(groups.spec.features) + 2)
+        spec = groups.spec(min_samples or window_size or len(groups.features) + 2)
         longest = int(groups.runs.lengths.max(initial=1))
         fits = _fit_windows(groups, spec, min(window_size or longest, longest))
         return pl.DataFrame(fits).select(getattr(spec.formulas, name)).to_series()
@@ -77,7 +77,7 @@ def _fit_windows(groups: Groups, spec: Spec, window: int) -> Columns:
     ends = np.flatnonzero(~fits.pop("trusted"))
     own = groups.runs.starts[np.searchsorted(groups.runs.starts, ends, side="right") - 1]
     starts = np.maximum(own, ends + 1 - window)
-    step = max(window, 2**20 // (len(spec.features) + 2) ** 2)
+    step = max(window, BLOCK_VALUES // (len(spec.features) + 2) ** 2)
     with Workers() as workers:
         for at in range(0, len(ends), step):
             parts = _from_factors(
@@ -110,7 +110,7 @@ def _from_sums(
     rows = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
     # The block before is laid out backwards, so that one running sum serves both.
     index = np.c_[rows, starts[:, None] - places[1:]] if reach else rows
-    # The anchor is the block's first row, which is in each of its windows.
+    # The block's first complete row is in nearly all its windows; `_solve` doubts any far from it.
     stack = Stack.of(Block(numbers, index), first=True)
     values = stack.matrix.swapaxes(0, 1)
     cells = list(combinations_with_replacement(range(len(values)), 2))
@@ -152,7 +152,7 @@ def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int) -> Column
     error = EPSILON * (4 + width**0.5) * cancelled
     fit = eliminate(centred, varies[:last], n - 1, error)
     settled = (n < spec.formulas.min_samples) | ~(varies[last] | (last == 1))
-    sound = (sum(raw) < LARGEST_SQUARES) & (error < 1e-9)
+    sound = (sum(raw) < LARGEST_SQUARES) & (error < TOLERANCE)
     fit["trusted"] = settled | ((fit["trusted"] | ~varies[last]) & sound)
     assert spec.target
     norm = np.sqrt(centred[last, last])

@@ -15,6 +15,7 @@ from polars_regstats.state.table import Index
 _DIGITS = r"(\d[\d.,'’_\s]*|[.,]\d+)([eE][-+]?\d+)?"
 _SIGNS = r"[-+−–(<>~'=\"\s\p{Sc}]*"
 _NUMBER = rf"^{_SIGNS}{_DIGITS}[-)%\"\s\p{{Sc}}]*$"
+_UNIT = r"\d\s+([\p{L}°/²³]{1,4})$"
 _NO_VALUE = r"(?i)^\s*(|na|n/a|n\.a\.|nan|null|none|nil|missing|[-+]?inf|#.*|[-–—.?]+|\\N)\s*$"
 
 
@@ -67,7 +68,10 @@ def require_not_numbers(column: Column, names: pl.Series) -> None:
     if column.dtype != pl.String:
         return
     values = names.filter(~names.str.contains(_NO_VALUE))
-    numbers = values.filter(values.str.contains(_NUMBER))
+    # A unit that they share, as in "12 kg", does not make them levels; "1st" and "2nd" are.
+    units = values.str.extract(_UNIT).drop_nulls().mode().sort()
+    bare = values.str.strip_suffix(units[0]) if len(units) else values
+    numbers = values.filter(bare.str.contains(_NUMBER))
     if 2 * len(numbers) > len(values):
         problem = (
             f"feature {column.label!r} is String, but most of its values are numbers,"

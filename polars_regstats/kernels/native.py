@@ -31,6 +31,11 @@ def in_range(variance: pl.Expr) -> pl.Expr:
     return variance.is_between(SMALLEST_SQUARES, LARGEST_SQUARES)
 
 
+def tame(weight: pl.Expr) -> pl.Expr:
+    """Aggregate whether the weights are finite, and too mild to push a product out of range."""
+    return (weight.min() > 1e-20) & (weight.max() < 1e20)
+
+
 @dataclass(frozen=True)
 class Extent:
     """The least and greatest value of a variable, once aggregated; these are exact."""

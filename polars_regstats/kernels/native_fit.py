@@ -9,7 +9,7 @@ import polars as pl
 from polars_regstats import limits
 from polars_regstats.errors import ColumnTypeError, hinted
 from polars_regstats.job import Job
-from polars_regstats.kernels.native import Extent, Rows, in_range
+from polars_regstats.kernels.native import Extent, Rows, in_range, tame
 from polars_regstats.state.elimination import EPSILON, Values, eliminate
 
 
@@ -26,7 +26,7 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
     if not job.intercept:
         sums |= {f"mean{i}": rows.mean(rows.value(i), rows.weight) for i in variables}
     if job.weights:
-        sums |= {"lightest": pl.col("w").min(), "heaviest": pl.col("w").max()}
+        sums |= {"tame": tame(pl.col("w")), "heaviest": pl.col("w").max()}
     if count_gaps:
         sums["offered"] = rows.present(last).sum()
         sums |= {f"gaps{i}": (rows.present(last) & ~rows.present(i)).sum() for i in range(last)}
@@ -72,8 +72,7 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
     finite = pl.all_horizontal(size.is_finite() for size in sizes)
     if job.weights:
         finite &= pl.col("heaviest").fill_null(1).is_finite()
-        tame = (pl.col("lightest") > 1e-20) & (pl.col("heaviest") < 1e20)
-        error = pl.when(tame).then(error).otherwise(float("inf"))
+        error = pl.when("tame").then(error).otherwise(float("inf"))
     bounds = stage({"error": error, "room": n - int(job.intercept), "finite": finite})
 
     fit = eliminate(covariance, varies[:last], bounds["room"], bounds["error"], stage)
@@ -88,4 +87,4 @@ def _require_fitting(job: Job) -> None:
     for column in job.columns:
         if column.has_levels:
             problem = f"feature {column.label!r} is {column.dtype}, but kernel='expr' takes numbers"
-            raise ColumnTypeError(hinted(problem, "pass kernel='auto' or kernel='blas'"))
+            raise ColumnTypeError(hinted(problem, limits.NATIVE_COLUMNS.hint))

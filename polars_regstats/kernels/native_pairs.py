@@ -7,11 +7,21 @@ import polars as pl
 from polars_regstats import limits
 from polars_regstats.formulas import covariance_divisor
 from polars_regstats.job import Job
-from polars_regstats.kernels.native import Extent, Rows, in_range
+from polars_regstats.kernels.native import Extent, Rows, in_range, tame
 from polars_regstats.state.elimination import EPSILON, TOLERANCE
 
 
-def matrix(job: Job, ddof: int | None) -> pl.LazyFrame:
+def correlations(job: Job) -> pl.LazyFrame:
+    """Each group's matrix of Pearson's r."""
+    return _matrix(job, None)
+
+
+def covariances(job: Job, ddof: int) -> pl.LazyFrame:
+    """Each group's matrix of covariances."""
+    return _matrix(job, int(ddof))
+
+
+def _matrix(job: Job, ddof: int | None) -> pl.LazyFrame:
     """A row for each group, with `trusted` and a list `m{j}` for each column of its matrix.
 
     The cells are covariances or, if `ddof` is None, correlations; null where not trusted.
@@ -62,7 +72,7 @@ class _Pair:
             sums["r"] = sums["cov"] / spreads[0] / spreads[1]
             sums["weight"] = weight.sum()
             sums["freedom"] = weight.sum() - (weight * weight).sum() / weight.sum()
-            sums["tame"] = (weight.min() > 1e-20) & (weight.max() < 1e20)
+            sums["tame"] = tame(weight)
         elif self._i != self._j:
             # Their ratio is the spread over just these rows, for less than two masked variances.
             sums |= {"cov": rows.covariance(x, y, None), "r": pl.corr(x, y)}

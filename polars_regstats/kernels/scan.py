@@ -145,7 +145,7 @@ class _Pass:
     def _submit(self, series: list[pl.Series]) -> None:
         batch = dict(zip(self._inputs, series, strict=True))
         if self._job.nulls == "raise":
-            require_complete(batch, [*self._job.variables, self._job.weights])
+            require_complete(batch, [*self._job.variables, self._job.weights, self._job.folds])
         weighing = self._job.weights
         weights = batch[weighing].alias(weighing.label) if weighing else None
         runs = {

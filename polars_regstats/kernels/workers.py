@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import polars as pl
 
-Result = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 # Asked once, because within a running query Polars may answer 1. Past 16 the tasks only wait
 # for memory, and each thread holds a batch.
@@ -44,7 +44,7 @@ class Workers:
                 self._drain(0)
 
     def submit(
-        self, task: Callable[[], Result], consume: Callable[[Result], None] = lambda _: None
+        self, task: Callable[[], Outcome], consume: Callable[[Outcome], None] = lambda _: None
     ) -> None:
         """Run `task` somewhere, then `consume` its result here, in the order submitted."""
         if self._pool is None:

@@ -144,7 +144,7 @@ class Moments:
     @classmethod
     def from_parquet(
         cls,
-        source: parquet.Source,
+        source: parquet.Paths,
         columns: IntoColumns | None = None,
         *,
         group_by: IntoColumns | None = None,
@@ -164,7 +164,8 @@ class Moments:
         source
             A file, a glob or a directory, or a list of them.
         query
-            A row-wise step, such as a filter, to apply to each part.
+            A step to apply to each part, such as a filter. It must be row-wise, which cannot be
+            checked: a mean or a shift would see only its own part.
         executor
             A thread pool, a spawning process pool or a Dask client; by default, this process.
         progress
@@ -230,7 +231,7 @@ class Moments:
         """
         job = self._summary.request(min_samples).matrix(columns, target)
         return queries.answer(
-            job, self._summary.read_correlations, correlation.coefficients(job, label)
+            job, self._summary.read_correlations, correlation.r_matrix(job, label)
         )
 
     def cov(

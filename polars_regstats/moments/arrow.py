@@ -19,7 +19,7 @@ def read(source: Any, selection: Selection) -> Summary:
     import pyarrow.dataset
 
     if isinstance(source, pa.Table | pa.RecordBatch):
-        source = pa.table(source).to_reader(max_chunksize=2**17)
+        source = chain([source.slice(0, 0)], pa.table(source).to_reader(max_chunksize=2**17))
     elif isinstance(source, pyarrow.dataset.Dataset):
         source = _scan(source, selection)
     elif isinstance(source, pyarrow.dataset.Scanner):

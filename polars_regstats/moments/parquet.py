@@ -12,13 +12,14 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_regstats.errors import hinted
+from polars_regstats.errors import ColumnTypeError, DataError, LimitError, hinted
 
-Source: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 
 # Large enough that opening a file and merging its state are lost in reading it.
 PART_VALUES = 2**25
+_OURS = (ColumnTypeError, DataError, LimitError)
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,12 @@ class Part:
         try:
             yield
         except (Exception, pl.exceptions.PanicException) as error:
-            raise pl.exceptions.ComputeError(f"could not summarise {self.path}: {error}") from error
+            kind = type(error) if isinstance(error, _OURS) else pl.exceptions.ComputeError
+            raise kind(f"could not summarise {self.path}: {error}") from error
 
 
 def parts(
-    source: Source, storage_options: dict[str, Any] | None, hive_partitioning: bool | None
+    source: Paths, storage_options: dict[str, Any] | None, hive_partitioning: bool | None
 ) -> list[Part]:
     """A part for each file; one that is listed twice counts twice."""
     entries = [source] if isinstance(source, str | os.PathLike) else list(source)
@@ -83,15 +85,17 @@ def parts(
     files = [Part(file, storage_options, {}) for name in names for file in found[name]]
     if not files:
         raise ValueError(hinted("`source` is empty", "pass a file, a glob or a directory"))
-    keys = _hive_keys(files[0].path)
-    if not keys:
+    # As in Polars, a lone directory is a hive layout by default, of the keys below it.
+    root, first = (Path(path).absolute() for path in (names[0], files[0].path))
+    lone = len(names) == 1 and root in first.parents
+    keys = _hive_keys(first.relative_to(root) if lone else first)
+    if not keys or not (lone if hive_partitioning is None else hive_partitioning):
         return files
     with files[0].blamed():
         own = files[0].scan().collect_schema()
+    paths = [file.path for file in files]
     whole = pl.scan_parquet(
-        names[0] if len(names) == 1 else names,
-        storage_options=storage_options,
-        hive_partitioning=hive_partitioning,
+        paths, glob=False, storage_options=storage_options, hive_partitioning=True
     ).collect_schema()
     hive = {key: whole[key] for key in keys if key in whole and key not in own}
     return [replace(file, hive=hive) for file in files]
@@ -103,16 +107,28 @@ def _files(name: str, storage_options: dict[str, Any] | None) -> list[str]:
         return sorted(listing.select("\0").unique().collect().to_series())
     # Listed here, not by Polars, so that a corrupt file fails as a part, under its own name.
     files = []
-    for match in [name] if os.path.exists(name) else sorted(glob.glob(name, recursive=True)):
+    for match in (
+        [name]
+        if os.path.exists(name)
+        else filter(_is_data, sorted(glob.glob(name, recursive=True)))
+    ):
         path = Path(match).absolute()
-        below = (p for p in sorted(path.rglob("*")) if not p.name.startswith(("_", ".")))
+        below = (
+            p for p in sorted(path.rglob("*")) if all(map(_is_data, p.relative_to(path).parts))
+        )
         files += [p for p in below if p.is_file()] if path.is_dir() else [path]
     if not files:
         raise FileNotFoundError(hinted(f"no file is found at {name!r}", "check the path"))
     return list(dict.fromkeys(map(str, files)))
 
 
-def _hive_keys(path: str) -> list[str]:
+def _is_data(path: str) -> bool:
+    """Markers, checksums and unfinished output go by names such as `_SUCCESS` and `.a.crc`."""
+    name = Path(path).name
+    return "=" in name or not name.startswith(("_", "."))
+
+
+def _hive_keys(path: str | Path) -> list[str]:
     return [folder.split("=")[0] for folder in Path(path).parent.parts if "=" in folder]
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from polars_regstats.formulas import merged_freedom
 from polars_regstats.state.arrays import Array, Batched, chunks, padded, ratio
 from polars_regstats.state.blocks import Block
 from polars_regstats.state.indicators import condense_with_levels
@@ -109,11 +110,11 @@ class Factor(Batched):
         anchor = np.where((mine >= theirs)[:, None, None], self.anchor, other.anchor)
         width = max(self.width, other.width)
         both = [padded(f.anchored(anchor), len(f), f.r.shape[1], width) for f in (self, other)]
-        share, other_share = ratio(mine, mine + theirs), ratio(theirs, mine + theirs)
+        shares = ratio(mine, mine + theirs), ratio(theirs, mine + theirs)
         return Factor(
             rows=self.rows + other.rows,
             n=self.n + other.n,
-            freedom=self.freedom * share + (other.freedom + 2 * mine) * other_share,
+            freedom=merged_freedom((self.freedom, other.freedom), shares, mine),
             log_weight=self.log_weight + other.log_weight,
             infinite=self.infinite | other.infinite,
             anchor=anchor,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats.formulas import covariance_divisor
+from polars_regstats.formulas import covariance_divisor, merged_freedom
 from polars_regstats.state.arrays import Array, Batched, chunks, ratio
 from polars_regstats.state.blocks import Block
 from polars_regstats.state.factor import Factor
@@ -94,7 +94,7 @@ class PairSums(Batched):
         r = x_gap * y_gap
         r += self.r * (x1 * y1)
         r += other.r * (x2 * y2)
-        freedom = self.freedom * mine + other.freedom * theirs + 2 * self.weight * theirs
+        freedom = merged_freedom((self.freedom, other.freedom), (mine, theirs), self.weight)
         return PairSums(self.n + other.n, weight, freedom, *fields, r)  # type: ignore[call-arg]
 
     def put(self, groups: Array, other: PairSums) -> None:

@@ -31,7 +31,7 @@ def matrix(job: Job, label: str, cells: Callable[[Source], Array]) -> Statistic[
     return Statistic([(label, TEXT), *((column.label, FLOAT) for column in job.across)], compute)
 
 
-def coefficients(job: Job, label: str) -> Statistic[Correlations]:
+def r_matrix(job: Job, label: str) -> Statistic[Correlations]:
     """Any kind of correlation, with an exact diagonal."""
 
     def cells(found: Correlations) -> Array:

@@ -15,7 +15,7 @@ from polars_regstats import limits
 from polars_regstats.state.arrays import BLOCK_VALUES, Array, Batched
 from polars_regstats.state.dependence import Dependence
 from polars_regstats.state.model import Model
-from polars_regstats.stats.search import TIE, forward
+from polars_regstats.stats.search import TIE, fits_by_size, forward
 
 
 @dataclass
@@ -34,12 +34,10 @@ class _Best:
         self._bits = 1 << np.arange(count)[::-1]
         self.residual = np.full((len(model), count + 1), -np.inf)
         self._code = np.zeros(self.residual.shape, np.int64)
-        full_rank, wanted = model.design.fit().rank, model.explainable
-        for size, mask in enumerate(masks):
-            fit = model.design.fit(mask[:, model.owner])
-            self.residual[wanted, size] = np.sqrt(fit.sse)[wanted]
-            self._code[:, size] = mask @ self._bits
-            wanted &= fit.rank < full_rank
+        for size, (fit, wanted) in enumerate(fits_by_size(model, masks)):
+            searched = wanted & model.explainable
+            self.residual[searched, size] = np.sqrt(fit.sse)[searched]
+            self._code[:, size] = masks[size] @ self._bits
         self._sizes = len(masks)
 
     def offer(self, group: Array, members: Array, residual: Array) -> None:

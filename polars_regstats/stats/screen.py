@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from polars_regstats.formulas import Formulas
+from polars_regstats.formulas import Formulas, sums_from_r
 from polars_regstats.job import Job
 from polars_regstats.state.arrays import Array, ratio
 from polars_regstats.state.cells import Cells
@@ -49,12 +49,10 @@ def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells]]]:
 def _of_numbers(pairs: Pairs, min_samples: int, count: int) -> dict[str, Array]:
     """The fit frame's columns, (groups, features)."""
     r = pairs.pearson(min_samples).r
-    explained = np.nan_to_num(r)
     fits = {
         "n": pairs.read(lambda sums: sums.n),
         "rank": pairs.read(lambda sums: sums.x_norm > 0).astype(int),
-        "ssr": explained**2,
-        "sse": (1 - explained) * (1 + explained),
+        **sums_from_r(np.nan_to_num(r)),
         "norm": pairs.read(lambda sums: sums.y_norm),
         "finite": pairs.read(lambda sums: sums.finite),
         "r": r,

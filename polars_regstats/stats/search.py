@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from polars_regstats.state.aliasing import Sweep
 from polars_regstats.state.arrays import Array, chunks
 from polars_regstats.state.dependence import Dependence, by_width
+from polars_regstats.state.design import Fit
 from polars_regstats.state.model import Model
 
 # Residual norms this close, as shares of the target's norm, are equal but for rounding.
 TIE = 1e-12
+
+
+def fits_by_size(model: Model, masks: Array) -> Iterator[tuple[Fit, Array]]:
+    """Yield each size's fit, and the groups in which no smaller one spans all the features."""
+    full_rank, wanted = model.design.fit().rank, np.ones(len(model), bool)
+    for mask in masks:
+        fit = model.design.fit(mask[:, model.owner])
+        yield fit, wanted
+        wanted = wanted & model.explainable & (fit.rank < full_rank)
 
 
 def additions(sweep: Sweep, owner: Array, count: int) -> tuple[Array, Array]:

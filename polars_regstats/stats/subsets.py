@@ -11,7 +11,7 @@ from polars_regstats.options import Criterion, Search, check_choice, check_count
 from polars_regstats.state.model import Model
 from polars_regstats.stats.exhaustive import exhaustive
 from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists, tidy
-from polars_regstats.stats.search import TIE, backward, forward
+from polars_regstats.stats.search import TIE, backward, fits_by_size, forward
 
 _SEARCHES = {"forward": forward, "backward": backward, "exhaustive": exhaustive}
 
@@ -31,22 +31,17 @@ def subsets(
     columns = {"size": COUNT, "features": NAMES, "n": COUNT, **dict.fromkeys(floats, FLOAT)}
 
     def compute(model: Model) -> pl.DataFrame:
-        full_rank, wanted = model.design.fit().rank, np.ones(len(model), bool)
-        masks, sizes = _SEARCHES[method](model, most), []
-        for mask in masks:
-            fit = model.design.fit(mask[:, model.owner])
-            # Exact fits must tie, or rounding would choose among them.
-            fit.sse[fit.sse < TIE**2] = 0
-            sizes.append(model.fit_columns(fit) | {"wanted": wanted})
-            wanted = wanted & model.explainable & (fit.rank < full_rank)
+        masks = _SEARCHES[method](model, most)
+        sizes = [model.fit_columns(fit) | {"wanted": at} for fit, at in fits_by_size(model, masks)]
         fits = {name: np.column_stack([size[name] for size in sizes]) for name in sizes[0]}
         features = name_lists(model.labels, masks.swapaxes(0, 1).reshape(-1, masks.shape[2]))
         frame = tidy(fits["n"].shape, fits | {"size": np.arange(len(masks))})
         frame, of = frame.with_columns(features=features).filter("wanted"), model.formulas
         frame = frame.with_columns(**of.named(*floats))
-        # A model with no residual degree of freedom fits anything, and so is never chosen.
         cost = -pl.col("adj_r2") if criterion == "adj_r2" else pl.col(criterion)
-        cost = pl.when(of.df_resid > 0).then(cost).fill_null(float("inf"))
+        # Exact fits must tie, or rounding would choose among them; an undefined one never wins.
+        exact = cost.is_not_null() & (pl.col("sse") < TIE**2)
+        cost = pl.when(exact).then(float("-inf")).otherwise(cost).fill_null(float("inf"))
         chosen = pl.col("size") == cost.arg_min().over("group")
         return frame.select("group", *columns, chosen=chosen)
 
