@@ -34,6 +34,11 @@ STATE = Limit(
     "numbers or more to keep (groups times terms squared)",
     "use fewer groups or fewer columns, or filter to some of the groups at a time",
 )
+PAIRS_WITH_GAPS = Limit(
+    2**26,
+    "groups times pairs, with missing values",
+    "pass nulls='listwise' or `target`, or filter to some of the groups at a time",
+)
 NATIVE_COLUMNS = Limit(64, "columns for kernel='expr'", _NOT_NATIVE)
 NATIVE_PAIRS = Limit(64**2, "pairs for kernel='expr'", _NOT_NATIVE)
 CHART_GROUPS = Limit(24, "groups to draw", "filter to some of them")

@@ -9,6 +9,7 @@ from exact import assert_same, cells, near, relative
 from samples import CALLS, NUMBERS, in_chunks, linear, mixed
 
 from polars_regstats import RegStats, RowLossWarning
+from polars_regstats.kernels import blas
 
 every_method = pytest.mark.parametrize("method", CALLS)
 weighted_methods = pytest.mark.parametrize(
@@ -118,6 +119,15 @@ def test_targets_give_columns_of_the_matrix(each_kernel, nulls, width):
     frame = linear(300, width, gaps=0.3 / width)
     whole = frame.regstats.pearson(nulls=nulls)[1:-1].select("column", "y", "x0")
     assert_same(each_kernel(frame, "pearson", target=["y", "x0"], nulls=nulls), whole)
+
+
+@pytest.mark.parametrize("method", ["pearson", "cov", "pairs"])
+@pytest.mark.parametrize("options", [{}, {"group_by": "g"}, {"nulls": "listwise"}], ids=str)
+def test_a_matrix_in_tiles_equals_the_whole(ask, method, options, monkeypatch):
+    frame = linear(90, 9).with_columns(pl.col("x2", "x8").shift(5), g=pl.row_index() % 2)
+    whole = ask(frame, method, **options)
+    monkeypatch.setattr(blas, "_TILE", 4)
+    assert_same(ask(frame, method, **options), whole)
 
 
 def test_defaults_and_selectors_leave_out_what_other_roles_read(each_kernel):

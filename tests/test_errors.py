@@ -65,7 +65,9 @@ def test_what_the_rows_show_has_one_message_on_every_kernel(each_kernel, call, k
 
 
 @pytest.mark.parametrize("method", ["r2", "screen"])
-@pytest.mark.parametrize("form", ["{},5", "{}", " {} ", "${}.00", "1,{}00.5", "{}%", "({})", "{}.5 kg"])
+@pytest.mark.parametrize(
+    "form", ["{},5", "{}", " {} ", "${}.00", "1,{}00.5", "{}%", "({})", "{}.5 kg"]
+)
 def test_numbers_that_arrive_as_text_are_never_levels(ask, method, form):
     price = [form.format(i % 3) if i % 4 else "NA" for i in range(200)]
     frame = linear().with_columns(price=pl.Series(price))
@@ -110,6 +112,12 @@ def test_an_id_is_refused_as_a_feature(ask, method):
     frame = linear(150_000, 1).with_columns(id=pl.format("user-{}", pl.row_index()))
     with pytest.raises(LimitError, match=r"(?s)feature 'id' has .* levels.*an ID"):
         ask(frame, method, "y", "id")
+
+
+def test_too_many_pairs_with_gaps_are_refused():
+    frame = pl.DataFrame(np.full((7000, 100), np.nan)).with_row_index()
+    with pytest.raises(LimitError, match="with missing values"):
+        frame.regstats.pearson(group_by="index")
 
 
 def test_too_many_groups_times_terms_are_refused(ask):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import combinations_with_replacement, starmap
 
 import polars as pl
 
@@ -14,16 +15,18 @@ from polars_regstats.job import Job
 from polars_regstats.kernels.levels import Levels, require_few, require_not_numbers
 from polars_regstats.kernels.row_loss import RowLoss
 from polars_regstats.kernels.scan import Reduction, scan
-from polars_regstats.state.blocks import Block
+from polars_regstats.state.blocks import Block, even_cuts
 from polars_regstats.state.cells import Cells
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.model import Level, Spec
 from polars_regstats.state.pair_sums import PairSums
-from polars_regstats.state.pairs import Pairs
+from polars_regstats.state.pairs import Pairs, Tile
 from polars_regstats.state.stack import Stack
 
 # Against a target the columns do not meet, so they go in panels that stay in the cache.
 _PANEL = 24
+# With gaps, each pair has ten sums and more temporaries, so a huge matrix goes in tiles.
+_TILE = 1500
 
 
 def spec_of(job: Job, levels: dict[int, list[Level]] | None = None) -> Spec:
@@ -61,8 +64,9 @@ def factor(
 def pairs(job: Job) -> tuple[pl.DataFrame, Pairs]:
     """Sum the pairs of each group."""
     job = job.with_listwise_targets() if job.targets else job
-    results = scan(job, _pair_reductions(job, job.columns))
-    return results[0][0], Pairs([state for _, state in results])
+    tiles, reductions = _pair_reductions(job, job.columns)
+    results = scan(job, reductions)
+    return results[0][0], Pairs(tiles, [state for _, state in results], symmetric=not job.targets)
 
 
 def alone(job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells]]]:
@@ -70,23 +74,36 @@ def alone(job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells]]]:
     job = job.with_listwise_targets()
     numbers = [column for column in job.columns if not column.has_levels]
     coded = [column for column in job.columns if column.has_levels]
-    panels = _pair_reductions(job, numbers or job.targets)
+    tiles, panels = _pair_reductions(job, numbers or job.targets)
     results = scan(job, [*panels, *(_by_level(job, column) for column in coded)])
     cells = results[len(panels) :]
     for column, (keys, _) in zip(coded, cells, strict=True):
         require_not_numbers(column, keys.to_series(-1).unique(maintain_order=True))
-    sums = Pairs([state for _, state in results[: len(panels)]])
+    sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
     return results[0][0], (sums, [Cells.of(*result) for result in cells])
 
 
-def _pair_reductions(job: Job, columns: Sequence[Column]) -> list[Reduction[PairSums]]:
-    pairwise = job.nulls == "pairwise"
-    summarise = functools.partial(PairSums.of, targets=len(job.targets), pairwise=pairwise)
-    step = max(_PANEL, len(job.targets)) if job.targets else len(columns)
-    size = len(columns) * len(job.across)
-    shortcut = functools.partial(PairSums.of_plain, targets=len(job.targets))
-    panels = ((*columns[i : i + step], *job.targets) for i in range(0, len(columns), step))
-    return [Reduction(panel, job.keys, summarise, lambda: size, shortcut) for panel in panels]
+def _pair_reductions(
+    job: Job, columns: Sequence[Column]
+) -> tuple[list[Tile], list[Reduction[PairSums]]]:
+    pairwise, across = job.nulls == "pairwise", job.targets or columns
+    size = len(columns) * len(across)
+
+    def cuts(most: int) -> list[slice]:
+        return [slice(*cut) for cut in even_cuts(0, len(columns), most)]
+
+    def reduction(tile: Tile) -> Reduction[PairSums]:
+        others = across[tile.y] if job.targets or tile.x != tile.y else ()
+        summarise = partial(PairSums.of, targets=len(others), pairwise=pairwise)
+        shortcut = partial(PairSums.of_plain, targets=len(others))
+        return Reduction((*columns[tile.x], *others), job.keys, summarise, lambda: size, shortcut)
+
+    if job.targets:
+        tiles = [Tile(x, slice(len(across))) for x in cuts(max(_PANEL, len(across)))]
+    else:
+        sides = cuts(_TILE if pairwise else len(columns))
+        tiles = list(starmap(Tile, combinations_with_replacement(sides, 2)))
+    return tiles, list(map(reduction, tiles))
 
 
 def _by_level(job: Job, feature: Column) -> Reduction[Factor]:

@@ -70,7 +70,9 @@ class Summary:
 
     def read_pairs(self, job: Job) -> tuple[pl.DataFrame, Pairs]:
         """The sums of each pair."""
-        return self.groups, Pairs([PairSums.of_factor(self.read_factor(job)[1], len(job.targets))])
+        return self.groups, Pairs.whole(
+            PairSums.of_factor(self.read_factor(job)[1], len(job.targets))
+        )
 
     def read_correlations(self, job: Job) -> tuple[pl.DataFrame, Correlations]:
         """Pearson's r of each pair."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from polars_regstats import limits
 from polars_regstats.formulas import covariance_divisor, merged_freedom
 from polars_regstats.state.arrays import Array, Batched, chunks, ratio
 from polars_regstats.state.blocks import Block
@@ -99,6 +101,7 @@ class PairSums(Batched):
 
     def put(self, groups: Array, other: PairSums) -> None:
         """Overwrite some groups, widening the arrays that missing values have made pairwise."""
+        limits.PAIRS_WITH_GAPS.check(len(self) * math.prod(other.n.shape[1:]))
         for name, field in vars(other).items():
             self._widened(name, (len(self), *field.shape[1:3]))[groups] = field
 

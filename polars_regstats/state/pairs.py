@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,21 +22,40 @@ class Correlations:
     p_value: Array | None = None
 
 
+class Tile(NamedTuple):
+    """Some rows and some columns of a matrix."""
+
+    x: slice
+    y: slice
+
+
 @dataclass(frozen=True)
 class Pairs:
-    """Sums for successive panels of the x columns."""
+    """The sums of each tile; of a `symmetric` matrix, just those of its upper half."""
 
-    panels: Sequence[PairSums]
+    tiles: Sequence[Tile]
+    sums: Sequence[PairSums]
+    symmetric: bool = False
+
+    @classmethod
+    def whole(cls, sums: PairSums) -> Pairs:
+        """A matrix of one tile."""
+        return cls([Tile(*map(slice, sums.r.shape[1:]))], [sums])
 
     def read(self, quantity: Callable[[PairSums], Array]) -> Array:
         """One quantity for all the columns, (groups, x, y)."""
-        parts = []
-        for panel in self.panels:
-            part = quantity(panel)
-            parts.append(
-                part if part.shape == panel.r.shape else np.broadcast_to(part, panel.r.shape)
-            )
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        first = quantity(self.sums[0])
+        shape = (len(first), self.tiles[-1].x.stop, self.tiles[-1].y.stop)
+        if len(self.tiles) == 1:
+            return first if first.shape == shape else np.broadcast_to(first, shape)
+        out = np.empty(shape, first.dtype)
+        for (x, y), part in zip(
+            self.tiles, chain([first], map(quantity, self.sums[1:])), strict=True
+        ):
+            out[:, x, y] = part
+            if self.symmetric and x != y:
+                out[:, y, x] = part.mT
+        return out
 
     def pearson(self, min_samples: int) -> Correlations:
         """Pearson's r, and the rows behind it."""
