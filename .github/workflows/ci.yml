@@ -21,7 +21,7 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.step == 'newest' && '3.14' || '3.11' }}
+          python-version: ${{ matrix.step == 'newest' && '3.15' || '3.11' }}
       - run: bash .ci/run ${{ matrix.step }}
         env:
           # The reference data is not in the repository.

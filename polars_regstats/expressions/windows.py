@@ -108,24 +108,26 @@ def _from_sums(
     places = np.arange(width)
     inside = places < lengths[:, None]
     rows = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
-    # The block before is laid out backwards, so that one running sum serves both.
-    index = np.c_[rows, starts[:, None] - places[1:]] if reach else rows
+    # The block before goes backwards, its rows alternating with this one's.
+    index = np.stack([rows, starts[:, None] - places], axis=-1) if reach else rows
     # The block's first complete row is in nearly all its windows; `_solve` doubts any far from it.
-    stack = Stack.of(Block(numbers, index), first=True)
+    stack = Stack.of(Block(numbers, index.reshape(len(starts), -1)), first=True)
     values = stack.matrix.swapaxes(0, 1)
+    if reach:
+        values[..., 1] = 0
     cells = list(combinations_with_replacement(range(len(values)), 2))
-    faint = ((values * values < SMALLEST_SQUARES) & (values != 0)).any(axis=(0, 2))
-    sound = ~(stack.infinite.any(axis=1) | faint)
-    # As the two parts of a complex number, both running sums take the time of one.
-    terms = np.zeros((len(starts), width), complex)
-    windows: Array = np.empty((len(cells), len(starts), width))
-    for (i, j), out in zip(cells, windows, strict=True):
-        np.multiply(values[i, :, :width], values[j, :, :width], out=terms.real)
+    windows, faint = np.empty((len(cells), rows.size)), False
+    for (i, j), out in zip(cells, windows.reshape(-1, *rows.shape), strict=True):
+        terms = values[i] * values[j] if i else values[j]
+        if 0 < i == j:
+            faint |= np.count_nonzero(terms < SMALLEST_SQUARES) > np.count_nonzero(values[i] == 0)
         if reach:
-            np.multiply(values[i, :, width:], values[j, :, width:], out=terms.imag[:, 1:])
-        running = terms.cumsum(axis=1)
-        np.add(running.real, running.imag[:, ::-1], out=out)
-    windows = windows.reshape(len(cells), -1)
+            # As the two parts of a complex number, both running sums take the time of one.
+            running = terms.view(complex).cumsum(axis=1)
+            np.add(running.real, running.imag[:, ::-1], out=out)
+        else:
+            terms.cumsum(axis=1, out=out)
+    sound = ~(stack.infinite.any(axis=1) | faint)
     rows, inside, sound = rows.ravel(), inside.ravel(), sound.repeat(width)
     for chunk in chunks(len(rows), max(16, len(cells) // 2)):
         fit = _solve(dict(zip(cells, windows[:, chunk], strict=True)), spec, width)

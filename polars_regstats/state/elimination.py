@@ -43,9 +43,9 @@ def eliminate(
         clear = (pivot > 4 * CLEARLY_NEW**2 * covariance[k, k]) & (
             error * now[f"reach{k}"] ** 2 < CLEARLY_NEW * pivot
         )
-        divisor = pivot * enters + ~enters
+        inverse = enters / (pivot * enters + ~enters)
         later = range(k + 1, last + 1)
-        now |= stage({f"slope{k}_{j}": now[f"s{k}_{j}"] * enters / divisor for j in later})
+        now |= stage({f"slope{k}_{j}": now[f"s{k}_{j}"] * inverse for j in later})
         step = {
             "rank": now["rank"] + enters,
             "ssr": now["ssr"] + now[f"slope{k}_{last}"] * now[f"s{k}_{last}"],
