@@ -40,6 +40,7 @@ def main():
         "accuracy": accuracy.accuracy,
     }
     print(report.setting())
+    doubts = 0
     for name in options.suites or (["targets", "imports"] if options.quick else SUITES):
         print(f"\n## {name}\n")
         rows = []
@@ -48,8 +49,11 @@ def main():
                 print(report.line(row), report.line(["---"] * len(row)), sep="\n")
             print(report.line(row.values()), flush=True)
             rows.append(row)
+            doubts += speed.UNCONFIRMED in str(row)
         if name == "targets" and options.chart:
             report.chart(rows).save(options.chart, scale_factor=1.5)
+    if doubts:
+        sys.exit(f"no peer confirms our answer in {doubts} rows")
 
 
 if __name__ == "__main__":

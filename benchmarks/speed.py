@@ -7,6 +7,8 @@ import polars as pl
 
 from benchmarks.timing import fastest, measure, wants
 
+UNCONFIRMED = " (no peer agrees)"
+
 
 def _touch(numbers):
     return numbers.select(pl.all().to_physical().max()).width
@@ -27,13 +29,17 @@ def run(suite, only):
             yield from _on_one_table(shape, make(), cases)
 
 
+def _verdict(ours, peer, everyone):
+    if ours.agrees(peer):
+        return ""
+    return " (differs)" if any(map(ours.agrees, everyone)) else UNCONFIRMED
+
+
 def _on_one_table(shape, data, cases):
     timed = cache(lambda contestant: measure(contestant, data))
     ranked = cache(lambda peers: fastest(dict(peers), data))
     for case in cases:
         ours, runs = timed(case.ours), ranked(tuple(case.peers.items()))
-        if runs and not any(map(ours.agrees, runs.values())):
-            raise SystemExit(f"no peer confirms our answer for {case.work} on {shape}")
         from_file = "path" in wants(case.ours)
         row = {"work": case.work, "shape": shape, "ours, ms": 1000 * ours.seconds}
         row |= dict.fromkeys(["fastest peer", "peer, ms", "ratio"])
@@ -41,7 +47,7 @@ def _on_one_table(shape, data, cases):
             name, peer = next(iter(runs.items()))
             must_load = from_file and "path" not in wants(case.peers[name])
             seconds = peer.seconds + (timed(_load).seconds if must_load else 0)
-            row["fastest peer"] = name if ours.agrees(peer) else f"{name} (differs)"
+            row["fastest peer"] = name + _verdict(ours, peer, runs.values())
             row |= {"peer, ms": 1000 * seconds, "ratio": seconds / ours.seconds}
         floor = timed(_decode if from_file else _touch).seconds
         yield row | {

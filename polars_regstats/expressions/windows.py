@@ -116,18 +116,20 @@ def _from_sums(
     if reach:
         values[..., 1] = 0
     cells = list(combinations_with_replacement(range(len(values)), 2))
-    windows, faint = np.empty((len(cells), rows.size)), False
+    windows, faint = np.empty((len(cells), rows.size)), 0
     for (i, j), out in zip(cells, windows.reshape(-1, *rows.shape), strict=True):
         terms = values[i] * values[j] if i else values[j]
         if 0 < i == j:
-            faint |= np.count_nonzero(terms < SMALLEST_SQUARES) > np.count_nonzero(values[i] == 0)
+            faint += int(
+                np.count_nonzero(terms < SMALLEST_SQUARES) - np.count_nonzero(values[i] == 0)
+            )
         if reach:
             # As the two parts of a complex number, both running sums take the time of one.
             running = terms.view(complex).cumsum(axis=1)
             np.add(running.real, running.imag[:, ::-1], out=out)
         else:
             terms.cumsum(axis=1, out=out)
-    sound = ~(stack.infinite.any(axis=1) | faint)
+    sound = ~(stack.infinite.any(axis=1) | (faint > 0))
     rows, inside, sound = rows.ravel(), inside.ravel(), sound.repeat(width)
     for chunk in chunks(len(rows), max(16, len(cells) // 2)):
         fit = _solve(dict(zip(cells, windows[:, chunk], strict=True)), spec, width)
