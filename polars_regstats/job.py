@@ -114,7 +114,7 @@ class Request:
     ) -> Job:
         """Resolve a least-squares fit."""
         check_type("intercept", intercept, bool)
-        job = self._fit(Resolver(self.frame.collect_schema()), target, features)
+        job = self._fit(Resolver(self.frame.collect_schema()), features, target)
         return replace(job, intercept=intercept)
 
     def folded_fit(
@@ -123,16 +123,14 @@ class Request:
         """Resolve a fit that is cross-validated."""
         resolver = Resolver(self.frame.collect_schema())
         fold = _folds(resolver, folds)
-        return replace(self._fit(resolver, target, features), folds=fold)
+        return replace(self._fit(resolver, features, target), folds=fold)
 
     def features(self, features: IntoColumns | None) -> Job:
         """Resolve fits of the features on each other."""
-        resolver = Resolver(self.frame.collect_schema())
-        job = self._listwise(self._with_features(resolver, features, ()))
-        return replace(job, warns_of_row_loss=features is None and not job.keys)
+        return self._fit(Resolver(self.frame.collect_schema()), features)
 
-    def _fit(self, resolver: Resolver, target: IntoColumn, features: IntoColumns | None) -> Job:
-        targets = (resolver.claim_one("target", target),)
+    def _fit(self, resolver: Resolver, features: IntoColumns | None, *target: IntoColumn) -> Job:
+        targets = tuple(resolver.claim_one("target", wanted) for wanted in target)
         job = self._listwise(self._with_features(resolver, features, targets))
         return replace(job, warns_of_row_loss=features is None and not job.keys)
 

@@ -50,8 +50,8 @@ def aggregate(
             x = typed("feature", expr, dtype)
             limbs = limb_count([x.dtype, y.dtype])
             # Natively, a long integer less a float would be rounded first.
-            mixed = name == "r2_score" and x.dtype.is_float() != y.dtype.is_float()
-            return general if limbs + mixed >= MOST_LIMBS else _natively(name, x, y, min_samples)
+            rounds = name == "r2_score" and limbs > 1 and x.dtype.is_float() != y.dtype.is_float()
+            return general if rounds or limbs == MOST_LIMBS else _natively(name, x, y, min_samples)
 
         return literal(first).pipe_with_dtype(choose)
 

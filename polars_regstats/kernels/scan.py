@@ -19,7 +19,7 @@ from polars_regstats.kernels.levels import Levels
 from polars_regstats.kernels.workers import Workers, quietly
 from polars_regstats.state.arrays import BLOCK_VALUES
 from polars_regstats.state.blocks import Block, Runs, block_rows, even_cuts
-from polars_regstats.state.numbers import Numbers
+from polars_regstats.state.numbers import Numbers, unnamed
 from polars_regstats.state.table import Index, State, Table
 
 Batch: TypeAlias = dict[Column, pl.Series]
@@ -92,8 +92,7 @@ class _Pass:
         positions = [c.source for c in self._inputs if isinstance(c.source, int)]
         if len(positions) < len(self._inputs):
             return frame.select(self.exprs()).get_columns()
-        # Renamed, because the methods of a Series read some names as patterns.
-        return [frame.to_series(position).alias("c") for position in positions]
+        return [frame.to_series(position) for position in positions]
 
     def feed(self, series: list[pl.Series]) -> None:
         if self._waiting:
@@ -183,6 +182,6 @@ def _as_one_group(
 def require_complete(batch: Batch, columns: Iterable[Column | None]) -> None:
     """Refuse a null or NaN in any of the columns."""
     for column in filter(None, columns):
-        series = batch[column]
+        series = unnamed(batch[column])
         if series.has_nulls() or (series.dtype.is_float() and series.is_nan().any()):
             raise DataError(missing_values(column.label))

@@ -107,11 +107,8 @@ def _files(name: str, storage_options: dict[str, Any] | None) -> list[str]:
         return sorted(listing.select("\0").unique().collect().to_series())
     # Listed here, not by Polars, so that a corrupt file fails as a part, under its own name.
     files = []
-    for match in (
-        [name]
-        if os.path.exists(name)
-        else filter(_is_data, sorted(glob.glob(name, recursive=True)))
-    ):
+    matches = [name] if os.path.exists(name) else filter(_is_data, glob.glob(name, recursive=True))
+    for match in sorted(matches):
         path = Path(match).absolute()
         below = (
             p for p in sorted(path.rglob("*")) if all(map(_is_data, p.relative_to(path).parts))

@@ -59,8 +59,8 @@ class Factor(Batched):
         if plain is None:
             return None
         (r, hard), n = cholesky(plain[1].gram), np.array([rows])
-        finite = np.zeros((1, columns), bool)
-        return None if hard else cls(n, n, n - 1.0, np.zeros(1), finite, plain[0], r)
+        infinite = np.zeros((1, columns), bool)
+        return None if hard else cls(n, n, n - 1.0, np.zeros(1), infinite, plain[0], r)
 
     @property
     def weight(self) -> Array:

@@ -77,13 +77,14 @@ class Model:
         centred, offset = factor.centred()
         offset, root = offset[:, self._position], np.sqrt(factor.weight)[:, None]
         self.mean = origin + offset
-        self._shift = offset if spec.formulas.intercept else -origin
-        matrix = centred[..., self._position]
-        if not spec.formulas.intercept:
-            matrix = factor.r[..., 1 + self._position] + factor.r[..., :1] * origin[:, None, :]
-        norm = anchored = uncentred = norms(matrix, axis=1)
         if spec.formulas.intercept:
+            self._shift, matrix = offset, centred[..., self._position]
+            norm = norms(matrix, axis=1)
             anchored, uncentred = np.hypot(norm, root * offset), np.hypot(norm, root * self.mean)
+        else:
+            self._shift = -origin
+            matrix = factor.r[..., 1 + self._position] + factor.r[..., :1] * origin[:, None, :]
+            norm = anchored = uncentred = norms(matrix, axis=1)
 
         self.listed = self._listed(anchored[:, :-1] > 0) if listed is None else listed
         # An indicator has no anchor, so centring a constant one leaves rounding, not 0.

@@ -33,7 +33,7 @@ class Numbers:
     @classmethod
     def of(cls, series: Sequence[pl.Series], weights: pl.Series | None = None) -> Numbers:
         """Convert, without a copy where the memory allows it."""
-        split = [split_limbs(column.alias("c")) for column in series]
+        split = [split_limbs(unnamed(column)) for column in series]
         return cls(
             columns=[limbs[0] for limbs in split],
             upper={position: limbs[1:] for position, limbs in enumerate(split) if limbs[1:]},
@@ -41,6 +41,11 @@ class Numbers:
             weights=None if weights is None else _weights(weights),
             has_nulls=any(column.has_nulls() for column in series),
         )
+
+
+def unnamed(series: pl.Series) -> pl.Series:
+    """Drop the user's name for it, which the methods of a Series may read as a pattern."""
+    return series.alias("c")
 
 
 def limb_count(dtypes: Iterable[pl.DataType]) -> int:
@@ -91,7 +96,8 @@ def _is_exact(integers: pl.Series) -> bool:
 
 def _weights(series: pl.Series) -> Array:
     """Weights as Float64, none negative."""
-    physical = series.alias("w").to_physical() if series.dtype.is_temporal() else series.alias("w")
+    values = unnamed(series)
+    physical = values.to_physical() if values.dtype.is_temporal() else values
     weights = _floats(physical.cast(pl.Float64))
     if (weights < 0).any():
         raise DataError(negative_weights(series.name))
