@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
-from exact import cells, near, relative
+from exact import assert_same, cells, near, relative
 from reference import table
 from samples import FEATURES, linear, mixed
 from scipy import stats
@@ -133,8 +133,8 @@ def test_sampled_importance_is_near_the_exact_and_seeded():
     ).all()
     assert both["shapley_std_error_right"].max() < 0.01
     assert sampled["shapley"].sum() == near(frame.regstats.r2("y").item())
-    assert sampled.equals(padded.regstats.importance("y"))
-    assert not sampled.equals(padded.regstats.importance("y", seed=1))
+    assert_same(padded.regstats.importance("y"), sampled, 1e-12)
+    assert (padded.regstats.importance("y", seed=1)["shapley"] - sampled["shapley"]).max() > 1e-6
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -188,12 +188,10 @@ def test_pairs_are_cut_in_each_group(ask):
     every = ask(frame, "pairs", group_by="g")
     assert every.height == 30
     assert every.equals(every.sort("g", -pl.col("r").abs(), nulls_last=True, maintain_order=True))
-    assert ask(frame, "pairs", group_by="g", top_k=2).equals(
-        every.filter(pl.int_range(pl.len()).over("g") < 2)
-    )
-    assert ask(frame, "pairs", group_by="g", min_abs_r=0.3).equals(
-        every.filter(pl.col("r").abs() >= 0.3)
-    )
+    best = every.filter(pl.int_range(pl.len()).over("g") < 2)
+    assert_same(ask(frame, "pairs", group_by="g", top_k=2), best, 1e-12)
+    strong = every.filter(pl.col("r").abs() >= 0.3)
+    assert_same(ask(frame, "pairs", group_by="g", min_abs_r=0.3), strong, 1e-12)
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ def _clustered(r: Array, *, square: bool) -> Array:
     """The rows in the order of a dendrogram."""
     from scipy.cluster import hierarchy
 
+    r = r.round(6)  # so that the last digit does not choose between equally near rows
     distances = 1 - np.abs(r[np.triu_indices(len(r), 1)]) if square else r
     return np.asarray(
         hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))

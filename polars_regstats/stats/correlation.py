@@ -12,6 +12,7 @@ from polars_regstats.options import Correlation, check_count, check_share, check
 from polars_regstats.state.arrays import Array
 from polars_regstats.state.pairs import Correlations, Pairs
 from polars_regstats.stats import tails
+from polars_regstats.stats.ranking import TIE, falling
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Source, Statistic, tidy
 
 
@@ -70,11 +71,11 @@ def pair_list(
     def compute(found: Correlations) -> pl.DataFrame:
         first, second = np.triu_indices(len(labels), 1)
         strength = np.nan_to_num(np.abs(found.r[:, first, second]), copy=False, nan=-1)
-        wanted = strength >= (min_abs_r or -1)
+        wanted = strength >= (min_abs_r or -1) - TIE
         if top_k and top_k < len(first):
-            wanted &= strength >= np.partition(strength, -top_k, axis=1)[:, -top_k, None]
+            wanted &= strength >= np.partition(strength, -top_k, axis=1)[:, -top_k, None] - TIE
         group, pair = np.nonzero(wanted)
-        order = np.lexsort((-strength[group, pair], group))
+        order = falling(group, strength[group, pair])
         order = order[np.arange(len(order)) - np.searchsorted(group, group) < _or_all(top_k)]
         cell = group[order], first[pair[order]], second[pair[order]]
 

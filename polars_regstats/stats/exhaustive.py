@@ -15,7 +15,8 @@ from polars_regstats import limits
 from polars_regstats.state.arrays import BLOCK_VALUES, Array, Batched
 from polars_regstats.state.dependence import Dependence
 from polars_regstats.state.model import Model
-from polars_regstats.stats.search import TIE, fits_by_size, forward
+from polars_regstats.stats.ranking import TIE
+from polars_regstats.stats.search import fits_by_size, forward
 
 
 @dataclass

@@ -17,7 +17,8 @@ from polars_regstats.state.dependence import Dependence
 from polars_regstats.state.design import Design
 from polars_regstats.state.linalg import triangle
 from polars_regstats.state.model import Model
-from polars_regstats.stats.report import FLOAT, TEXT, Statistic, by_falling, tidy
+from polars_regstats.stats.ranking import by_falling
+from polars_regstats.stats.report import FLOAT, TEXT, Statistic, tidy
 from polars_regstats.stats.search import additions
 
 MOST_EXACT = 20
@@ -45,7 +46,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
             for name, values in zip(floats, (alone, unique, shapley, error), strict=True)
         }
         frame = tidy(unique.shape, {"feature": model.labels} | columns)
-        return by_falling(frame, pl.col("shapley").round(13))
+        return by_falling(frame, pl.col("shapley"))
 
     return Statistic([("feature", TEXT), *((name, FLOAT) for name in floats)], compute)
 

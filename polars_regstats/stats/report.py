@@ -72,10 +72,3 @@ def name_lists(names: Sequence[str], mask: Array) -> pl.Series:
     places = pl.Series(np.where(mask, np.arange(len(names)), np.nan).ravel(), nan_to_null=True)
     marked = pl.Series(names, dtype=TEXT).gather(places.cast(pl.UInt32))
     return marked.reshape(mask.shape).arr.to_list().list.drop_nulls()
-
-
-def by_falling(frame: pl.DataFrame, value: str | pl.Expr) -> pl.DataFrame:
-    """Sort each group by a falling value; nulls go last and ties keep their order."""
-    return frame.sort(
-        "group", value, descending=[False, True], nulls_last=True, maintain_order=True
-    )

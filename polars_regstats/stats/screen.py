@@ -15,7 +15,8 @@ from polars_regstats.state.linalg import norms
 from polars_regstats.state.numbers import difference
 from polars_regstats.state.pairs import Pairs
 from polars_regstats.stats.fit import with_p_value
-from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, by_falling, tidy
+from polars_regstats.stats.ranking import by_falling
+from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
 
 def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells]]]:
@@ -39,7 +40,7 @@ def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells]]]:
         )
         q_value = _benjamini_hochberg(frame["p_value"].to_numpy().reshape(columns["n"].shape))
         frame = frame.with_columns(q_value=pl.Series(q_value.ravel(), nan_to_null=True))
-        return by_falling(frame, "adj_r2").select("group", "feature", "n", *floats)
+        return by_falling(frame, pl.col("adj_r2")).select("group", "feature", "n", *floats)
 
     return Statistic(
         [("feature", TEXT), ("n", COUNT), *((name, FLOAT) for name in floats)], compute

@@ -11,9 +11,7 @@ from polars_regstats.state.arrays import Array, chunks
 from polars_regstats.state.dependence import Dependence, by_width
 from polars_regstats.state.design import Fit
 from polars_regstats.state.model import Model
-
-# Residual norms this close, as shares of the target's norm, are equal but for rounding.
-TIE = 1e-12
+from polars_regstats.stats.ranking import TIE
 
 
 def fits_by_size(model: Model, masks: Array) -> Iterator[tuple[Fit, Array]]:

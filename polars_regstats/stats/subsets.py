@@ -10,8 +10,9 @@ from polars_regstats.job import Job
 from polars_regstats.options import Criterion, Search, check_choice, check_count
 from polars_regstats.state.model import Model
 from polars_regstats.stats.exhaustive import exhaustive
+from polars_regstats.stats.ranking import TIE
 from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists, tidy
-from polars_regstats.stats.search import TIE, backward, fits_by_size, forward
+from polars_regstats.stats.search import backward, fits_by_size, forward
 
 _SEARCHES = {"forward": forward, "backward": backward, "exhaustive": exhaustive}
 
