@@ -5,50 +5,97 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+import polars as pl
 
 
-def complete(frame, names, weights=None):
-    """The rows that count, as columns of fractions, with the weights last."""
+def counted(frame, names, weights):
+    """The rows that count, as lists of values, with the weights last."""
     columns = [frame[name].to_list() for name in names]
     columns.append(frame[weights].to_list() if weights else [1] * frame.height)
     rows = [
         r for r in zip(*columns, strict=True) if all(v is not None and v == v for v in r) and r[-1]
     ]
-    return [[Fraction(row[i]) for row in rows] for i in range(len(columns))]
+    return [[row[i] for row in rows] for i in range(len(columns))]
+
+
+def complete(frame, names, weights=None):
+    """The rows that count, as columns of fractions, with the weights last."""
+    return [list(map(Fraction, column)) for column in counted(frame, names, weights)]
+
+
+def _inner_products(frame, names, weights, intercept):
+    """The rows that count, each term as (column, label), and the terms' inner products.
+
+    Text gets treatment coding; without an intercept, the first such column keeps every level.
+    """
+    *columns, w = counted(frame, names, weights)
+    terms, keeps_all = ({(None, "(intercept)"): [1] * len(w)} if intercept else {}), not intercept
+    for name, values in zip(names, columns, strict=True):
+        if frame.schema[name] in (pl.String, pl.Categorical):
+            for level in sorted(set(values))[0 if keeps_all else 1 :]:
+                terms[name, f"{name}[{level}]"] = [value == level for value in values]
+            keeps_all = False
+        else:
+            terms[name, name] = values
+    x = np.array([list(map(Fraction, values)) for values in terms.values()], dtype=object)
+    return len(w), list(terms), (x * list(map(Fraction, w))) @ x.T
+
+
+def _swept(matrix, positions):
+    """Regress all the terms on some, by the sweep operator; give the pivots that were not 0."""
+    pivots = {}
+    for k in positions:
+        if pivot := matrix[k, k]:
+            pivots[k], slopes = pivot, matrix[k] / pivot
+            matrix = matrix - np.outer(matrix[k], slopes)
+            matrix[k] = matrix[:, k] = slopes
+            matrix[k, k] = -1 / pivot
+    return matrix, pivots
 
 
 def fit(frame, target, features, weights=None, intercept=True):
-    """Least squares by exact Gram-Schmidt."""
-    *columns, y, w = complete(frame, [*features, target], weights)
-    n, basis = len(w), []
-
-    def dot(a, b):
-        return sum(p * q * r for p, q, r in zip(a, b, w, strict=True))
-
-    def residual(v):
-        for q, squares in basis:
-            slope = dot(v, q) / squares
-            v = [a - slope * b for a, b in zip(v, q, strict=True)]
-        return v
-
-    def left(v):
-        return dot(v, residual(v))
-
-    basis += [([1] * n, sum(w))] if intercept and n else []
-    sst = left(y)
-    for column in columns:
-        if any(new := residual(column)):
-            basis.append((new, dot(new, new)))
-    sse, df = left(y), n - len(basis)
+    """Least squares; `terms` has the estimate of each one kept, and its variance over sigma²."""
+    n, terms, products = _inner_products(frame, [*features, target], weights, intercept)
+    sst = _swept(products, range(intercept))[0][-1, -1]
+    solved, kept = _swept(products, range(len(terms) - 1))
+    sse, df = solved[-1, -1], n - len(kept)
     defined = n >= 2 and sst > 0
     return {
         "n": n,
-        "rank": len(basis) - intercept,
+        "rank": len(kept) - intercept,
+        "df_resid": df,
         "sst": sst,
         "sse": sse,
         "r2": float(1 - sse / sst) if defined else None,
         "adj_r2": float(1 - sse / sst * (n - intercept) / df) if defined and df else None,
+        "terms": {terms[k][1]: (solved[k, -1], -solved[k, k]) for k in kept},
     }
+
+
+def vif(frame, features, weights=None):
+    """Each feature's volume, over what the others leave of it; they must be independent."""
+    _, terms, products = _inner_products(frame, features, weights, True)
+
+    def volume(feature, given):
+        own = [k for k, (name, _) in enumerate(terms) if name == feature]
+        others = [k for k, (name, _) in enumerate(terms) if name in given and k not in own]
+        pivots = _swept(products, [0, *others, *own])[1]
+        return math.prod(pivots[k] for k in own)
+
+    return {name: float(volume(name, []) / volume(name, features)) for name in features}
+
+
+def partial_corr(frame, a, b, columns, weights=None):
+    """The r of what the rest of `columns` leave of `a` and `b`."""
+    names = list(dict.fromkeys([a, b, *columns]))
+    _, terms, products = _inner_products(frame, names, weights, True)
+    i, j = (1 + names.index(name) for name in (a, b))
+    left, _ = _swept(products, [k for k in range(len(terms)) if k not in (i, j)])
+    return _cosine(left[i, i], left[j, j], left[i, j])
+
+
+def _cosine(sxx, syy, sxy):
+    return math.sqrt(sxy * sxy / (sxx * syy)) * (1 if sxy > 0 else -1) if sxx and syy else None
 
 
 def _comoments(frame, a, b, weights):
@@ -60,8 +107,8 @@ def _comoments(frame, a, b, weights):
 
 
 def pearson(frame, a, b, weights=None):
-    (sxx, syy, sxy), _ = _comoments(frame, a, b, weights) or ((0, 0, 0), None)
-    return math.sqrt(sxy * sxy / (sxx * syy)) * (1 if sxy > 0 else -1) if sxx and syy else None
+    sums, _ = _comoments(frame, a, b, weights) or ((0, 0, 0), None)
+    return _cosine(*sums)
 
 
 def slope(frame, x, y):
