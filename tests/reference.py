@@ -21,10 +21,14 @@ def load(name):
     return json.loads((DATA / name).read_text(encoding="utf-8")) if DATA.is_dir() else {}
 
 
-def cases(name, named_cases):
-    """Parametrise a test over reference cases; without the data it is skipped once."""
-    params = [pytest.param(case, id=label) for label, case in named_cases] or [None]
-    return lambda test: pytest.mark.reference(pytest.mark.parametrize(name, params)(test))
+def cases(name, named_cases, generated=()):
+    """Parametrise a test over reference cases, skipped once without the data, and over others."""
+    params = [
+        pytest.param(case, id=label, marks=pytest.mark.reference)
+        for label, case in list(named_cases) or [("reference", None)]
+    ]
+    params += [pytest.param(case, id=f"generated {label}") for label, case in generated]
+    return pytest.mark.parametrize(name, params)
 
 
 def table(name):
