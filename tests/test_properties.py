@@ -4,6 +4,7 @@ from functools import reduce
 
 import exact
 import polars as pl
+import pytest
 from exact import cells, near, relative
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,10 +12,15 @@ from samples import in_chunks
 
 from polars_regstats import Moments
 
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
+
 
 @st.composite
-def frames(draw, features=(1, 4)):
-    """Small integers, moved and scaled exactly: ties, constants and dependences are common."""
+def frames(draw, features=(1, 4), mild=False):
+    """Small integers, moved and scaled exactly: ties, constants and dependences are common.
+
+    A `mild` frame has no large offset and no extreme unit.
+    """
     rows, count = draw(st.integers(0, 14)), draw(st.integers(*features))
 
     def column(values):
@@ -23,7 +29,11 @@ def frames(draw, features=(1, 4)):
     columns = {"w": column(st.sampled_from([1, 2, 9, 1, 3, 0, None]))}
     for name in [*(f"x{i}" for i in range(count)), "y"]:
         values = column(st.sampled_from([*range(-5, 9), None]))
-        if draw(st.booleans()):
+        if mild:
+            columns[name] = (values + draw(st.sampled_from([0, 20]))) * draw(
+                st.sampled_from([1, 2.0**-30, 2.0**30])
+            )
+        elif draw(st.booleans()):
             columns[name] = values + draw(st.sampled_from([0, 1000, 2**40, -(2**62)]))
         else:
             scale = 2.0 ** draw(st.sampled_from([0, 0, -30, 400, -600]))
@@ -56,21 +66,34 @@ def test_correlations_equal_exact_arithmetic(frame, weights, kernel):
     assert cells(found) == near([exact.pearson(frame, a, b, weights) for a in names for b in names])
 
 
+def natively_and_exactly(frame, weights, intercept, nulls):
+    """R² and r from the expression kernel, and what they should be."""
+    options, names = {"weights": weights, "kernel": "expr"}, features(frame)
+    r2 = frame.regstats.r2("y", names, intercept=intercept, **options).item()
+    r = frame.regstats.pearson("x0", target="y", nulls=nulls, **options)["y"][0]
+    fit = exact.fit(frame, "y", names, weights, intercept)
+    return (r2, r), (fit["r2"], exact.pearson(frame, "x0", "y", weights))
+
+
 @given(frames(), weightings, st.booleans())
 def test_the_expression_kernel_is_right_or_null(frame, weights, intercept):
-    options = {"weights": weights, "kernel": "expr"}
-    r2 = frame.regstats.r2("y", features(frame), intercept=intercept, **options).item()
-    assert r2 is None or r2 == near(
-        exact.fit(frame, "y", features(frame), weights, intercept)["r2"]
-    )
-    r = frame.regstats.pearson("x0", target="y", **options)["y"][0]
-    assert r is None or r == near(exact.pearson(frame, "x0", "y", weights))
+    for found, truth in zip(
+        *natively_and_exactly(frame, weights, intercept, "pairwise"), strict=True
+    ):
+        assert found is None or found == near(truth)
+
+
+@given(frames(features=(1, 1), mild=True), weightings, st.booleans())
+def test_the_expression_kernel_answers_for_one_mild_feature(frame, weights, intercept):
+    found, truth = natively_and_exactly(frame, weights, intercept, "listwise")
+    assert found == near(truth)
 
 
 @given(frames(features=(1, 1)), weightings)
 def test_r2_of_one_feature_is_r_squared(frame, weights):
     r = frame.regstats.pearson("x0", target="y", weights=weights)["y"][0]
     r2 = frame.regstats.r2("y", "x0", weights=weights).item()
+    assert r == near(exact.pearson(frame, "x0", "y", weights))
     assert r2 in (0, None) if r is None else r2 == near(r * r, 1e-12)
     assert frame.select(pl.col("y").regstats.r2("x0", weights=weights)).item() == near(r2, 1e-12)
 
@@ -92,7 +115,10 @@ def test_r2_never_falls_when_a_feature_is_added(frame):
         frame.drop_nulls().regstats.r2("y", names).item()
         for names in (features(frame)[1:], features(frame))
     )
-    assert fewer is more is None or more >= fewer - 1e-12
+    if frame.drop_nulls()["y"].n_unique() > 1:
+        assert more >= fewer - 1e-12
+    else:
+        assert fewer is more is None
 
 
 @given(frames(), st.integers(0, 99), st.integers(1, 5), st.sampled_from([1, -(2.0**90), 2.0**-90]))
@@ -101,6 +127,7 @@ def test_order_cuts_and_units_change_nothing(frame, seed, rows, unit):
     if frame.schema["x0"].is_float():
         moved = moved.with_columns(pl.col("x0") * unit)
     before = frame.regstats.adj_r2("y", features(frame)).item()
+    assert before == near(exact.fit(frame, "y", features(frame))["adj_r2"])
     assert moved.lazy().regstats.adj_r2("y", features(frame)).collect().item() == near(before)
 
 
