@@ -2,16 +2,34 @@
 
 import html
 import sys
+from functools import cache
+from itertools import permutations, product
+from statistics import fmean
 
+import exact
 import polars as pl
 import pytest
 import vl_convert
-from exact import cells, near
-from samples import FEATURES, linear, mixed
+from exact import near
+from samples import FEATURES, NUMBERS, linear, mixed
 
 from polars_regstats import LimitError
 
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
+
 CHARTS = {"heatmap": (), "scatter": ("y",), "importance": ("y",)}
+ODD_NAMES = ["a.b", "c[0]", 'it\'s "d"', "e\\f", "<g>&"]
+ODD = linear(40, 5).rename({f"x{i}": name for i, name in enumerate(ODD_NAMES)})
+
+each_setting = pytest.mark.parametrize(
+    ("frame", "features", "options"),
+    [
+        pytest.param(mixed(60), NUMBERS, {}, id="numbers"),
+        pytest.param(mixed(60), FEATURES, {"weights": "w"}, id="levels and weights"),
+        pytest.param(mixed(120), FEATURES, {"weights": "w", "group_by": "g"}, id="groups"),
+        pytest.param(ODD, ODD_NAMES, {}, id="odd names"),
+    ],
+)
 
 
 def svg(chart):
@@ -23,12 +41,113 @@ def records(chart):
     return [pl.DataFrame(values) for values in spec["datasets"].values()]
 
 
-def test_the_heatmap_shows_the_matrix_on_a_fixed_scale():
-    frame = linear().with_columns(flat=1)
-    chart = frame.lazy().regstats.plot.heatmap()
-    assert records(chart)[0]["r"].to_list() == near(cells(frame.regstats.pearson()))
+def panels(chart):
+    """Each scatter panel's title lines, points and fitted marks, by its feature."""
+    spec = chart.to_dict()
+    return {
+        panel["layer"][0]["encoding"]["x"]["title"]: (
+            panel["title"]["text"],
+            *(spec["datasets"][layer["data"]["name"]] for layer in panel["layer"]),
+        )
+        for panel in spec["concat"]
+    }
+
+
+def by_caption(frame, options):
+    if "group_by" not in options:
+        return {"": frame}
+    return {f"g = {g}": rows for (g,), rows in frame.sort("g").group_by("g", maintain_order=True)}
+
+
+def coordinates(marks, caption):
+    return sorted((mark["x"], mark["y"]) for mark in marks if mark["group"] == caption)
+
+
+def fitted(fit, x):
+    """The fit on one feature, at each of its levels or else at its two ends."""
+    intercept, *slopes = (float(estimate) for estimate, _ in fit["terms"].values())
+    if x.dtype == pl.String:
+        levels = zip(x.unique().sort(), [0, *slopes], strict=True)
+        return [(level, intercept + shift) for level, shift in levels]
+    return [(end, intercept + slopes[0] * end) for end in (x.min(), x.max())]
+
+
+def shares(rows, features, weights):
+    """Each feature's Shapley share, its R² alone and its R² last, from every subset's fit."""
+    rows = rows.drop_nulls([*features, "y"])
+    r2 = cache(lambda names: exact.fit(rows, "y", sorted(names), weights)["r2"])
+
+    def gain(name, before):
+        return r2(frozenset([*before, name])) - r2(frozenset(before))
+
+    return {
+        name: (
+            fmean(gain(name, order[: order.index(name)]) for order in permutations(features)),
+            gain(name, []),
+            gain(name, set(features) - {name}),
+        )
+        for name in features
+    }
+
+
+@each_setting
+def test_the_heatmap_holds_the_r_and_n_of_each_pair(frame, features, options):
+    names, weights = [name for name in [*features, "y"] if name != "kind"], options.get("weights")
+    chart = frame.lazy().regstats.plot.heatmap(names, **options)
+    expected = {
+        (caption, a, b): (
+            exact.pearson(rows, a, b, weights),
+            len(exact.complete(rows, [a, b], weights)[0]),
+        )
+        for caption, rows in by_caption(frame, options).items()
+        for a, b in product(names, names)
+    }
+    found = records(chart)[0].select("group", "row", "column", "r", "n")
+    assert found.height == len(expected)
+    assert {row[:3]: row[3:] for row in found.rows()} == near(expected)
+    drawn = svg(chart)
+    assert all(f">{r:.2f}<".replace("-", "−") in drawn for r, _ in expected.values())
+
+
+@each_setting
+def test_the_importance_chart_holds_the_shares_of_each_feature(frame, features, options):
+    expected = {
+        (caption, name): values
+        for caption, rows in by_caption(frame, options).items()
+        for name, values in shares(rows, features, options.get("weights")).items()
+    }
+    found = records(frame.regstats.plot.importance("y", features, **options))[0]
+    found = found.select("group", "feature", "shapley", "r2_alone", "r2_unique")
+    assert found.height == len(expected)
+    assert {row[:2]: row[2:] for row in found.rows()} == near(expected)
+
+
+@each_setting
+def test_each_scatter_panel_holds_its_rows_its_fit_and_its_figures(frame, features, options):
+    found, weights = (
+        panels(frame.regstats.plot.scatter("y", features, **options)),
+        options.get("weights"),
+    )
+    assert list(found) == features
+    for name, (notes, points, marks) in found.items():
+        for note, (caption, rows) in zip(notes, by_caption(frame, options).items(), strict=True):
+            used = (rows.filter(pl.col("w") > 0) if weights else rows).drop_nulls([name, "y"])
+            assert coordinates(points, caption) == sorted(zip(used[name], used["y"], strict=True))
+            fit = exact.fit(rows, "y", [name], weights)
+            assert coordinates(marks, caption) == near(fitted(fit, used[name]))
+            r = "" if name == "kind" else f"r = {exact.pearson(rows, name, 'y', weights):.3f}, "
+            assert note == f"{caption}: {r}R² = {fit['r2']:.3f}".removeprefix(": ")
+
+
+def test_the_heatmap_has_a_fixed_scale_and_no_value_for_a_constant():
+    chart = linear().with_columns(flat=1).regstats.plot.heatmap()
     assert chart.to_dict()["layer"][1]["encoding"]["color"]["scale"]["domain"] == [-1, 1]
-    assert f">{frame.regstats.pearson()['x1'][0]:.2f}<" in svg(chart)
+    for row, column, r in records(chart)[0].select("row", "column", "r").rows():
+        assert (r is None) == ("flat" in (row, column))
+
+
+def test_only_a_small_heatmap_prints_its_values():
+    assert f">{exact.pearson(linear(), 'x0', 'x1'):.2f}<" in svg(linear().regstats.plot.heatmap())
     assert ">1.00<" not in svg(linear(features=39).regstats.plot.heatmap())
 
 
@@ -43,38 +162,46 @@ def test_clustering_puts_alike_columns_together():
 def test_the_scatter_samples_its_points_but_fits_all_the_rows():
     frame = linear(5000, 1)
     chart = frame.regstats.plot.scatter("y", max_points=40)
-    points, line = records(chart)
-    intercept, slope = frame.regstats.coefficients("y")["estimate"]
-    assert points.height == 40
-    assert line["y"].to_list() == near((intercept + slope * line["x"]).to_list())
-    assert f"R² = {frame.regstats.r2('y').item():.3f}" in svg(chart)
-    assert records(frame.lazy().regstats.plot.scatter("y", max_points=40))[0].equals(points)
-    assert not records(frame.regstats.plot.scatter("y", max_points=40, seed=1))[0].equals(points)
+    (_, points, line), fit = panels(chart)["x0"], exact.fit(frame, "y", ["x0"])
+    points = coordinates(points, "")
+    assert len(set(points) & set(frame.rows())) == len(points) == 40
+    assert coordinates(line, "") == near(fitted(fit, pl.Series([x for x, _ in points])))
+    assert f"R² = {fit['r2']:.3f}" in svg(chart)
 
 
-def test_the_bars_are_the_shares():
-    shares = records(mixed().regstats.plot.importance("y", FEATURES))[0]["shapley"]
-    assert shares.to_list() == near(mixed().regstats.importance("y", FEATURES)["shapley"].to_list())
+def test_the_seed_fixes_the_sampled_points():
+    frame = linear(5000, 1)
+    eager, lazy, reseeded = (
+        panels(source.regstats.plot.scatter("y", max_points=40, seed=seed))["x0"][1]
+        for source, seed in ((frame, 0), (frame.lazy(), 0), (frame, 1))
+    )
+    assert eager == lazy != reseeded
 
 
 @pytest.mark.parametrize("chart", CHARTS)
 def test_names_show_as_typed(chart):
-    names = ["a.b", "c[0]", 'it\'s "d"', "e\\f", "<g>&"]
-    frame = linear(features=5).rename(dict(zip(linear(features=5).columns, names, strict=False)))
-    drawn = svg(getattr(frame.regstats.plot, chart)(*CHARTS[chart]))
-    assert all(f">{name}<" in drawn for name in names)
+    drawn = svg(getattr(ODD.regstats.plot, chart)(*CHARTS[chart]))
+    assert all(f">{name}<" in drawn for name in ODD_NAMES)
 
 
 @pytest.mark.parametrize("chart", CHARTS)
-def test_groups_weights_and_levels_are_drawn(chart):
+def test_each_group_has_a_caption(chart):
     arguments = ("y", FEATURES) if CHARTS[chart] else ()
     drawn = svg(getattr(mixed().regstats.plot, chart)(*arguments, group_by="g", weights="w"))
     assert all(f"g = {g}" in drawn for g in range(3))
 
 
 @pytest.mark.parametrize("chart", CHARTS)
-def test_no_rows_give_an_empty_chart(chart):
+def test_no_rows_still_render(chart):
     assert "<svg" in svg(getattr(linear().clear().regstats.plot, chart)(*CHARTS[chart]))
+
+
+def test_no_rows_give_charts_without_values():
+    plot = linear(features=2).clear().regstats.plot
+    assert records(plot.heatmap())[0].select("r", "n").rows() == [(None, 0)] * 9
+    assert panels(plot.scatter("y")) == dict.fromkeys(["x0", "x1"], (["undefined"], [], []))
+    bars = records(plot.importance("y"))[0].select("feature", "shapley", "r2_alone", "r2_unique")
+    assert sorted(bars.rows()) == [(name, None, None, None) for name in ("x0", "x1")]
 
 
 def test_too_many_panels_are_refused():
