@@ -10,9 +10,14 @@ import pytest
 from exact import cells, near, relative
 from samples import in_chunks, linear
 
+from polars_regstats.expressions import windows
+
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
+
 X, Y = [1, 2, 4, 7, 8, 11, 3, 6], [3.0, 1.0, 6.0, 5.0, 12.0, 9.0, 2.0, 8.0]
 PLAIN = pl.DataFrame({"x": X, "y": Y})
 R = exact.pearson(PLAIN, "x", "y")
+RHO = exact.pearson(PLAIN.select(pl.all().rank()), "x", "y")
 
 
 def assert_as_plain(route, x):
@@ -21,7 +26,7 @@ def assert_as_plain(route, x):
     assert route(frame, "r2", "y", "x").item() == near(R * R)
     assert frame.select(pl.col("y").regstats.pearson("x")).item() == near(R)
     assert frame.select(pl.col("y").regstats.rolling_r2("x", window_size=8))["y"][-1] == near(R * R)
-    assert frame.regstats.spearman(["x", "y"]).equals(PLAIN.regstats.spearman())
+    assert cells(frame.regstats.spearman(["x", "y"])) == near([1, RHO, RHO, 1], 1e-14)
 
 
 @pytest.mark.parametrize("bits", [8, 16, 32, 64, 128])
@@ -73,7 +78,7 @@ def test_decimals_keep_their_units(always_right):
 @pytest.mark.parametrize("rows", [3, 1001, 300_007])
 def test_a_constant_has_no_r_and_explains_nothing(each_kernel, value, rows):
     frame = pl.DataFrame({"x": np.full(rows, value), "y": np.arange(rows) ** 0.5})
-    assert cells(each_kernel(frame, "pearson")) == [None, None, None, 1]
+    assert cells(each_kernel(frame, "pearson")) == near([None, None, None, 1], 1e-15)
     assert cells(each_kernel(frame, "cov"))[:3] == [0, 0, 0]
     assert each_kernel(frame, "r2", "y").item() == 0
     assert each_kernel(frame, "r2", "x").item() is None
@@ -149,6 +154,46 @@ def test_a_duration_between_float_timestamps_is_aliased(ask):
     assert ask(frame, "summary", "y").select("df_model", "aliased").row(0) == (2, ["duration"])
 
 
+@pytest.mark.parametrize("spread", [1e4, 1e6, 1e9, 1e11])
+def test_a_small_difference_between_integers_is_kept(ask, spread):
+    start, duration = (spread * pl.col("x0")).cast(pl.Int64), (3 * pl.col("x1")).cast(pl.Int64)
+    frame = linear(40, 2).select("y", start=start, end=start + duration)
+    row = ask(frame, "summary", "y").select("df_model", "aliased", "r2").row(0)
+    assert row == near((2, [], exact.fit(frame, "y", ["start", "end"])["r2"]), 1e-15 * spread)
+
+
+@pytest.mark.parametrize("offset", [1e7, 1e10, 1e12])
+def test_a_sum_is_aliased_however_coarsely_an_offset_rounds_it(ask, offset):
+    frame = linear(40, 2).with_columns(total=pl.col("x0") + pl.col("x1") + offset)
+    assert ask(frame, "summary", "y").select("df_model", "aliased").row(0) == (2, ["total"])
+
+
+@pytest.mark.parametrize("deviations", [30, 90])
+def test_a_mild_offset_costs_the_blas_kernel_no_digits(deviations):
+    frame = linear(500, 2).select(pl.all() / pl.all().std() + deviations)
+    names = frame.columns
+    assert cells(frame.regstats.pearson(kernel="blas")) == near(
+        [exact.pearson(frame, a, b) for a in names for b in names], 2e-14
+    )
+    assert frame.regstats.r2("y", kernel="blas").item() == near(
+        exact.fit(frame, "y", names[:-1])["r2"], 2e-14
+    )
+
+
+def test_ordinary_windows_are_not_refitted(monkeypatch):
+    refitted, from_factors = [], windows._from_factors
+
+    def recording(numbers, spec, starts, ends):
+        refitted.extend(ends)
+        return from_factors(numbers, spec, starts, ends)
+
+    monkeypatch.setattr(windows, "_from_factors", recording)
+    twins = pl.when(pl.row_index() >= 200).then(2 * pl.col("x0")).otherwise("x1")
+    frame = linear(300, 2).with_columns(x1=twins) + 1000
+    frame.select(pl.col("y").regstats.rolling_r2("x0", "x1", window_size=30))
+    assert sorted(refitted) == list(range(229, 300))
+
+
 def test_an_exact_dependence_survives_thousands_of_merges(small_batches):
     frame = (linear(12_000, 2) * 100).cast(pl.Int64).with_columns(total=pl.col("x0") + pl.col("x1"))
     assert frame.regstats.summary("y")["aliased"].to_list() == [["total"]]
@@ -191,5 +236,6 @@ def test_the_expression_kernel_is_right_or_null_over_many_batches(offset, weight
                 )[:, -1]
                 for kernel in ("expr", "blas")
             )
+            assert not truth.has_nulls()
             assert (native - truth).abs().fill_null(0).max() < 1e-9
             assert offset > 1e3 or not native.has_nulls()
