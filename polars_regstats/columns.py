@@ -14,11 +14,8 @@ import polars as pl
 from polars_regstats.errors import ColumnTypeError, hinted
 from polars_regstats.options import IntoColumn, IntoColumns
 
-_FLOAT_PRECISION: dict[type, float] = {
-    pl.Float16: 2.0**-10,
-    pl.Float32: 2.0**-23,
-    pl.Float64: 2.0**-52,
-}
+# The unit roundoff of each float. Float64 has more: spreadsheets save it with only 15 digits.
+_ROUNDING: dict[type, float] = {pl.Float16: 2.0**-11, pl.Float32: 2.0**-24, pl.Float64: 2.0**-48}
 _LEVELS = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -47,9 +44,9 @@ class Column:
         return isinstance(self.dtype, _LEVELS)
 
     @property
-    def precision(self) -> float:
-        """The relative rounding of its values; 0 for the exact types."""
-        return _FLOAT_PRECISION.get(type(self.dtype), 0.0)
+    def rounding(self) -> float:
+        """The relative error that storing its values may have caused; 0 for the exact types."""
+        return _ROUNDING.get(type(self.dtype), 0.0)
 
     @property
     def unit(self) -> float:

@@ -54,6 +54,11 @@ class Formulas:
         return self.column("n") - int(self.intercept) - self.df_model
 
     @property
+    def testable(self) -> pl.Expr:
+        """Whether there is a residual variance to test against; an exact fit leaves none."""
+        return (self.df_resid > 0) & (self.column("sse") > 0)
+
+    @property
     def r2(self) -> pl.Expr:
         """SSR/SST."""
         return self._share("ssr")
@@ -105,7 +110,8 @@ class Formulas:
     def f(self) -> pl.Expr:
         """The F statistic of the model against the one without features."""
         rank = self.column("rank")
-        return pl.when(rank > 0).then(self.r2 / rank / self._per_residual(self._share("sse")))
+        f = self.r2 / rank / self._per_residual(self._share("sse"))
+        return pl.when(rank > 0, self.testable).then(f)
 
     @property
     def aic(self) -> pl.Expr:
@@ -141,7 +147,7 @@ class Formulas:
         log_variance = (self._share("sse") / n).log() + 2 * self.column("norm").log()
         deviance = n * (math.log(2 * math.pi) + log_variance + 1) - self.column("log_weight")
         penalty = price * (self.column("rank") + int(self.intercept) + 1)
-        return pl.when(self.df_resid > 0).then(deviance + penalty)
+        return pl.when(self.testable).then(deviance + penalty)
 
 
 # These use operators alone, so they serve arrays and expressions alike.

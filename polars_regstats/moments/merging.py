@@ -77,7 +77,7 @@ def _common(mine: Column, theirs: Column) -> Column:
     """Plain numbers mix, at the coarser precision; other types set the unit, and must agree."""
     if _unit(mine) != _unit(theirs):
         _require_same_type(mine, theirs)
-    return max(mine, theirs, key=lambda column: column.precision)
+    return max(mine, theirs, key=lambda column: column.rounding)
 
 
 def _unit(column: Column) -> object:

@@ -13,19 +13,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats.state.arrays import Array, padded
+from polars_regstats.state.arrays import Array, padded, ratio
 
 # A residual above this share of the term's norm is never put down to rounding.
 CLEARLY_NEW = 1e-3
 
-_MARGIN = 16
 # Thousands of merges, each good to one rounding, stay well inside this.
-ARITHMETIC_NOISE = _MARGIN * 16 * 2.0**-52
+ARITHMETIC_NOISE = 2.0**-44
 
 
-def noise(precision: Array, uncentred_norm: Array, anchored_norm: Array) -> Array:
+def noise(rounding: Array, uncentred_norm: Array, anchored_norm: Array) -> Array:
     """Bound the rounding in a column, in its own units."""
-    return np.asarray(_MARGIN * precision * uncentred_norm + ARITHMETIC_NOISE * anchored_norm)
+    return np.asarray(rounding * uncentred_norm + ARITHMETIC_NOISE * anchored_norm)
+
+
+def allowance(own: Array, inherited: Array, axis: int) -> Array:
+    """The noise in a residual: the column's own, and each term's times its coefficient.
+
+    A sum of m columns is rounded m - 1 times, so past four terms their part grows as √m/2.
+    Terms count by their size: √m = Σ|c| / √Σc².
+    """
+    total = np.abs(inherited).sum(axis=axis)
+    root_m = ratio(total, np.linalg.norm(inherited, axis=axis))
+    return np.asarray(own + total * np.maximum(1, root_m / 2))
 
 
 def is_new(residual: Array, allowance: Array) -> Array:
@@ -61,8 +71,8 @@ class Sweep:
         """Enter the first column where it is new; return where that is, and the other columns."""
         head, rest = self.residuals[0], self.skip()
         squares = np.einsum("rm,rm->m", head, head)
-        allowance = self.noise[0] + np.abs(self.inherited[0]).sum(axis=0)
-        kept = is_new(np.sqrt(squares), allowance) & (self.room > 0)
+        allowed = allowance(self.noise[0], self.inherited[0], axis=0)
+        kept = is_new(np.sqrt(squares), allowed) & (self.room > 0)
         slopes = np.einsum("crm,rm->cm", rest.residuals, head) / np.where(kept, squares, np.inf)
         residuals = slopes[:, None] * -head
         residuals += rest.residuals

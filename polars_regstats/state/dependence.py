@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats.state.aliasing import Sweep, is_new
+from polars_regstats.state.aliasing import Sweep, allowance, is_new
 from polars_regstats.state.arrays import Array, ratio
 from polars_regstats.state.design import Design, Fit
 
@@ -33,9 +33,9 @@ class Dependence:
         if extras:
             fit = design.decompose(fit.kept, aliased)
         duals, coordinates = fit.duals(), fit.coordinates[..., :-1] * real[:, None, :]
-        allowance = np.take_along_axis(design.noise, aliased, axis=1)
-        allowance += (design.noise[:, None, :-1] @ np.abs(duals @ coordinates))[:, 0]
-        return cls(fit, duals, np.where(real, aliased, -1), coordinates, allowance)
+        own = np.take_along_axis(design.noise, aliased, axis=1)
+        allowed = allowance(own, design.noise[:, :-1, None] * (duals @ coordinates), axis=1)
+        return cls(fit, duals, np.where(real, aliased, -1), coordinates, allowed)
 
     @property
     def inflation(self) -> Array:

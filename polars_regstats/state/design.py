@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats.state.aliasing import CLEARLY_NEW, Sweep
+from polars_regstats.state.aliasing import CLEARLY_NEW, Sweep, allowance, is_new
 from polars_regstats.state.arrays import Array, Batched, chunks, padded
 from polars_regstats.state.linalg import triangle
+
+# As a share of SST: calling a fit exact must not change the digits of R² that are promised.
+MOST_EXACT_SSE = 1e-10
 
 
 @dataclass
@@ -78,7 +81,19 @@ class Design(Batched):
         return Design(self.matrix[models, :, columns].mT, self.noise[models, columns], self.room)
 
     def fit(self, mask: Array | bool = True) -> Fit:
-        """Fit the target on the terms in `mask`, leaving out those that are aliased."""
+        """Fit the target on the terms in `mask`, leaving out those that are aliased.
+
+        If the target too would count as aliased, the fit is exact and its SSE is 0.
+        """
+        fit = self._without_aliased(mask)
+        close = np.flatnonzero((fit.sse > 0) & (fit.sse < MOST_EXACT_SSE))
+        if len(close):
+            noise = self.noise[close]
+            allowed = allowance(noise[:, -1], noise[:, :-1] * fit.take(close).slopes(), axis=1)
+            fit.sse[close] *= is_new(np.sqrt(fit.sse[close]), allowed)
+        return fit
+
+    def _without_aliased(self, mask: Array | bool) -> Fit:
         kept = self.offered(mask)
         fit = self.decompose(kept)
         small = np.abs(np.diagonal(fit.r, axis1=1, axis2=2)) <= CLEARLY_NEW

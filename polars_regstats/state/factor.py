@@ -16,6 +16,9 @@ from polars_regstats.state.numbers import Numbers, difference
 from polars_regstats.state.products import plain_products
 from polars_regstats.state.stack import Stack
 
+# Leaves Float64 the headroom for the norm of a column, and for a reflection of it.
+_LARGEST = 1e304
+
 
 @dataclass
 class Factor(Batched):
@@ -45,6 +48,9 @@ class Factor(Batched):
             r = condense_with_levels(stack.matrix, np.nan_to_num(codes).astype(np.int16))
         else:
             r = condense(stack.matrix)
+            if not (np.abs(r) < _LARGEST).all():
+                stack.infinite[...] |= _clear_overflow(stack.matrix.mT)[:, 1:]
+                r = condense(stack.matrix)
         log_weight = np.zeros(groups)
         if stack.weights is not None:
             log_weight = np.log(stack.weights + (stack.weights == 0)).sum(axis=-1)
@@ -110,15 +116,17 @@ class Factor(Batched):
         anchor = np.where((mine >= theirs)[:, None, None], self.anchor, other.anchor)
         width = max(self.width, other.width)
         both = [padded(f.anchored(anchor), len(f), f.r.shape[1], width) for f in (self, other)]
+        stacked = np.concatenate(both, axis=1)
+        overflowed = _clear_overflow(stacked)[:, 1 : 1 + self.infinite.shape[1]]
         shares = ratio(mine, mine + theirs), ratio(theirs, mine + theirs)
         return Factor(
             rows=self.rows + other.rows,
             n=self.n + other.n,
             freedom=merged_freedom((self.freedom, other.freedom), shares, mine),
             log_weight=self.log_weight + other.log_weight,
-            infinite=self.infinite | other.infinite,
+            infinite=self.infinite | other.infinite | overflowed,
             anchor=anchor,
-            r=householder(np.concatenate(both, axis=1)),
+            r=householder(stacked),
         )
 
     def spans(self, starts: Array, stops: Array) -> Factor:
@@ -140,3 +148,12 @@ class Factor(Batched):
                 some = ranges[chunk]
                 out.put(some, out.take(some).merge(self.take(ends[some])))
         return out
+
+
+def _clear_overflow(matrices: Array) -> Array:
+    """Zero the columns that QR would overflow on, spreading NaN to the others; say which."""
+    if np.abs(matrices).max(initial=0) < _LARGEST:
+        return np.zeros((len(matrices), matrices.shape[2]), bool)
+    overflowed = np.asarray(~(np.abs(matrices) < _LARGEST).all(axis=1))
+    matrices.mT[overflowed] = 0
+    return overflowed

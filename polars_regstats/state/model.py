@@ -70,7 +70,7 @@ class Model:
         )
         columns = [*(spec.features[feature] for feature in self.owner), spec.target]
         self.unit = np.array([column.unit if column else 1 for column in columns])
-        precision = np.array([column.precision if column else 0 for column in columns])
+        rounding = np.array([column.rounding if column else 0 for column in columns])
 
         origin = difference(factor.anchor, np.zeros_like(factor.anchor))
         origin = padded(origin, len(factor), factor.width - 1)[:, self._position]
@@ -94,7 +94,7 @@ class Model:
         self.norm = np.where(live, norm, 0)
         matrix = ratio(matrix, self.norm[:, None, :])
         matrix[~self.finite] = 0
-        relative = np.where(live, ratio(noise(precision, uncentred, anchored), self.norm), 0)
+        relative = np.where(live, ratio(noise(rounding, uncentred, anchored), self.norm), 0)
         self.design = Design(matrix, relative, np.maximum(factor.n - spec.formulas.intercept, 0))
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from polars_regstats import limits
 from polars_regstats.formulas import covariance_divisor, merged_freedom
+from polars_regstats.state.aliasing import ARITHMETIC_NOISE
 from polars_regstats.state.arrays import Array, Batched, chunks, ratio
 from polars_regstats.state.blocks import Block
 from polars_regstats.state.factor import Factor
@@ -112,7 +113,9 @@ class PairSums(Batched):
 
     def pearson(self, min_samples: int) -> Array:
         """Pearson's r, and NaN where it is undefined."""
-        r = np.clip(self.r, -1, 1)
+        r = self.r.copy()
+        # What rounding leaves of a perfect correlation must not pass for a residual in its test.
+        r[r > 1 - ARITHMETIC_NOISE], r[r < ARITHMETIC_NOISE - 1] = 1, -1
         for norm in (self.x_norm, self.y_norm):
             undefined = ~(np.isfinite(norm) & (norm > 0)) | (self.n < min_samples)
             if undefined.any():

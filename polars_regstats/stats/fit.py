@@ -63,11 +63,12 @@ def coefficients(confidence: float) -> Statistic[Model]:
 
     def compute(model: Model) -> pl.DataFrame:
         fit, of = model.design.fit(), model.formulas
-        residual = model.fit_frame(fit).select(**of.named("sigma", "df_resid"))
+        residual = model.fit_frame(fit).select(of.sigma, df=pl.when(of.testable).then(of.df_resid))
         sigma, df = (column.to_numpy()[:, None] for column in residual)
         estimate, spread = estimates(model, fit)
         std_error = sigma * spread
-        t, margin = estimate / std_error, tails.t_critical(confidence, df) * std_error
+        t = np.where(df > 0, estimate / std_error, np.nan)
+        margin = tails.t_critical(confidence, df) * std_error
         values = [
             estimate,
             std_error,

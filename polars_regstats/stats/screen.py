@@ -38,6 +38,9 @@ def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells]]]:
         frame = with_p_value(
             frame.with_columns(**of.named("r2", "adj_r2", "f", "df_model", "df_resid"))
         )
+        # A perfect relation has the p-value of r = ±1, so that a filter on `q_value` keeps it.
+        perfect = (pl.col("r2") == 1) & (pl.col("df_resid") > 0)
+        frame = frame.with_columns(p_value=pl.when(perfect).then(0.0).otherwise("p_value"))
         q_value = _benjamini_hochberg(frame["p_value"].to_numpy().reshape(columns["n"].shape))
         frame = frame.with_columns(q_value=pl.Series(q_value.ravel(), nan_to_null=True))
         return by_falling(frame, pl.col("adj_r2")).select("group", "feature", "n", *floats)
