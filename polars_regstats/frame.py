@@ -623,7 +623,9 @@ class RegStats(Generic[Frame]):
         """Share R² out among the features, largest share first.
 
         Gives `feature`, `r2_alone`, `r2_unique` (lost when it is dropped), `shapley` (LMG; sums
-        to R²) and `shapley_std_error`. The shares are exact up to 20 features, and sampled above.
+        to R²), `shapley_std_error` and `adj_shapley` (sums to adjusted R²). The order is by the
+        last, which charges a feature for its levels. The shares are exact up to 20 features, and
+        sampled above.
 
         Parameters
         ----------
@@ -633,15 +635,15 @@ class RegStats(Generic[Frame]):
         Examples
         --------
         >>> df.regstats.importance("sales").drop("shapley_std_error")
-        shape: (2, 4)
-        ┌─────────┬──────────┬───────────┬──────────┐
-        │ feature ┆ r2_alone ┆ r2_unique ┆ shapley  │
-        │ ---     ┆ ---      ┆ ---       ┆ ---      │
-        │ str     ┆ f64      ┆ f64       ┆ f64      │
-        ╞═════════╪══════════╪═══════════╪══════════╡
-        │ price   ┆ 0.496009 ┆ 0.714438  ┆ 0.605224 │
-        │ ads     ┆ 0.19259  ┆ 0.411019  ┆ 0.301805 │
-        └─────────┴──────────┴───────────┴──────────┘
+        shape: (2, 5)
+        ┌─────────┬──────────┬───────────┬──────────┬─────────────┐
+        │ feature ┆ r2_alone ┆ r2_unique ┆ shapley  ┆ adj_shapley │
+        │ ---     ┆ ---      ┆ ---       ┆ ---      ┆ ---         │
+        │ str     ┆ f64      ┆ f64       ┆ f64      ┆ f64         │
+        ╞═════════╪══════════╪═══════════╪══════════╪═════════════╡
+        │ price   ┆ 0.496009 ┆ 0.714438  ┆ 0.605224 ┆ 0.611914    │
+        │ ads     ┆ 0.19259  ┆ 0.411019  ┆ 0.301805 ┆ 0.257925    │
+        └─────────┴──────────┴───────────┴──────────┴─────────────┘
         """
         from polars_regstats import queries
         from polars_regstats.stats import importance
@@ -655,7 +657,7 @@ class RegStats(Generic[Frame]):
         features: IntoColumns | None = None,
         *,
         method: Search = "forward",
-        criterion: Criterion = "bic",
+        criterion: Criterion = "auto",
         max_features: int | None = None,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,

@@ -18,7 +18,7 @@ FitNulls: TypeAlias = Literal["listwise", "raise"]
 Kernel: TypeAlias = Literal["auto", "expr", "blas"]
 Correlation: TypeAlias = Literal["pearson", "spearman", "kendall"]
 Search: TypeAlias = Literal["forward", "backward", "exhaustive"]
-Criterion: TypeAlias = Literal["adj_r2", "aic", "bic"]
+Criterion: TypeAlias = Literal["auto", "adj_r2", "aic", "bic"]
 
 
 def check_choice(name: str, value: object, choices: object) -> None:

@@ -494,7 +494,7 @@ class Moments:
         features: IntoColumns | None = None,
         *,
         method: Search = "forward",
-        criterion: Criterion = "bic",
+        criterion: Criterion = "auto",
         max_features: int | None = None,
         min_samples: int = 2,
     ) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from polars_regstats.kernels.workers import quietly
 from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
 from polars_regstats.stats.importance import importance
 
-_MEASURES = {"Shapley share": "#4c78a8", "alone": "#e45756", "unique": "#222222"}
+_COLOURS = ["#4c78a8", "#e45756", "#222222"]
 
 
 @quietly
@@ -24,7 +24,11 @@ def importance_bars(job: Job, seed: int) -> Chart:
     shares = shares.with_columns(group_place="group", group=names.gather(shares["group"]))
     base = alt.Chart().encode(y=alt.Y("feature:N", title=None, sort=in_order()))
     title = f"share of the variance of {job.targets[0].label}"
-    colours = alt.Scale(domain=list(_MEASURES), range=list(_MEASURES.values()))
+    bar = {"adjusted Shapley share": "adj_shapley"}
+    if shares["adj_shapley"].null_count() > shares["shapley"].null_count():
+        bar = {"Shapley share": "shapley"}  # a saturated fit has no adjusted R²
+    measures = bar | {"alone": "r2_alone", "unique": "r2_unique"}
+    colours = alt.Scale(domain=list(measures), range=_COLOURS)
     marks = (base.mark_bar(), base.mark_tick(thickness=2), base.mark_point(filled=True, opacity=1))
     layers = [
         mark.transform_calculate(measure=repr(measure)).encode(
@@ -32,8 +36,6 @@ def importance_bars(job: Job, seed: int) -> Chart:
             color=alt.Color("measure:N", scale=colours, title=None),
             tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
         )
-        for mark, measure, field in zip(
-            marks, _MEASURES, ("shapley", "r2_alone", "r2_unique"), strict=True
-        )
+        for mark, (measure, field) in zip(marks, measures.items(), strict=True)
     ]
     return by_group(alt.LayerChart(data=inline(shares), layer=layers, width=400), job)

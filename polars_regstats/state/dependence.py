@@ -50,14 +50,14 @@ class Dependence:
         terms = np.arange(recipe.shape[1])
         return np.asarray(recipe - (terms[:, None] == self.aliased[:, None, :]))
 
-    def losses(self, owner: Array, features: int) -> Array:
-        """How far SSE rises when each feature is dropped, (models, features).
+    def losses(self, owner: Array, features: int) -> tuple[Array, Array]:
+        """How far SSE rises and the rank falls when each feature is dropped, (models, features).
 
         The model loses the directions that the feature alone spans, less whatever of them the
         aliased terms of other features can take over.
         """
         models, extras = self.aliased.shape
-        out = np.zeros((models, features))
+        rise, fall = np.zeros((models, features)), np.zeros((models, features), int)
         vectors = np.concatenate([self.coordinates, self.fit.coordinates[..., -1:]], axis=2)
         for some, terms in by_width(owner, features):
             duals = self.duals[:, terms]
@@ -70,15 +70,18 @@ class Dependence:
                 basis = np.linalg.qr(np.concatenate([duals, spare], axis=3).mT).Q.mT
                 basis = basis[..., : duals.shape[3]]
             lost = basis @ vectors[:, None]
+            fall[:, some] = self.fit.kept[:, terms].sum(axis=2)
             if extras:
                 lost[..., :-1] *= (owner[self.aliased][:, None] != some[:, None])[:, :, None]
                 noise = np.c_[self.allowance, np.zeros(models)].repeat(len(some), axis=0)
                 room = np.full(len(noise), extras + 1)
                 sweep = Sweep.start(lost.reshape(len(noise), *lost.shape[2:]), noise, room)
-                out[:, some] = sweep.enter_all(extras)[1].sse.reshape(models, len(some))
+                taken_over, sweep = sweep.enter_all(extras)
+                rise[:, some] = sweep.sse.reshape(models, len(some))
+                fall[:, some] -= taken_over.sum(axis=1).reshape(models, len(some))
             else:
-                out[:, some] = np.square(lost[..., 0]).sum(axis=2)
-        return out
+                rise[:, some] = np.square(lost[..., 0]).sum(axis=2)
+        return rise, fall
 
 
 def by_width(owner: Array, features: int) -> Iterator[tuple[Array, Array]]:

@@ -9,8 +9,8 @@ from polars_regstats import limits
 from polars_regstats.job import Job
 from polars_regstats.options import Criterion, Search, check_choice, check_count
 from polars_regstats.state.model import Model
+from polars_regstats.stats.criterion import Penalty
 from polars_regstats.stats.exhaustive import exhaustive
-from polars_regstats.stats.ranking import TIE
 from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists, tidy
 from polars_regstats.stats.search import backward, fits_by_size, forward
 
@@ -32,18 +32,18 @@ def subsets(
     columns = {"size": COUNT, "features": NAMES, "n": COUNT, **dict.fromkeys(floats, FLOAT)}
 
     def compute(model: Model) -> pl.DataFrame:
-        masks = _SEARCHES[method](model, most)
+        penalty = Penalty.of(model, criterion)
+        masks = _SEARCHES[method](model, penalty, most)
         sizes = [model.fit_columns(fit) | {"wanted": at} for fit, at in fits_by_size(model, masks)]
         fits = {name: np.column_stack([size[name] for size in sizes]) for name in sizes[0]}
-        features = name_lists(model.labels, masks.swapaxes(0, 1).reshape(-1, masks.shape[2]))
-        frame = tidy(fits["n"].shape, fits | {"size": np.arange(len(masks))})
-        frame, of = frame.with_columns(features=features).filter("wanted"), model.formulas
-        frame = frame.with_columns(**of.named(*floats))
-        cost = -pl.col("adj_r2") if criterion == "adj_r2" else pl.col(criterion)
-        # Exact fits must tie, or rounding would choose among them; an undefined one never wins.
-        exact = cost.is_not_null() & (pl.col("sse") < TIE**2)
-        cost = pl.when(exact).then(float("-inf")).otherwise(cost).fill_null(float("inf"))
-        chosen = pl.col("size") == cost.arg_min().over("group")
-        return frame.select("group", *columns, chosen=chosen)
+        eligible = fits["wanted"] & model.explainable[:, None]
+        members = masks[: len(sizes)].swapaxes(0, 1).reshape(-1, masks.shape[2])
+        fits |= {
+            "size": np.arange(len(sizes)),
+            "chosen": penalty.choose(fits["sse"], fits["rank"], eligible),
+        }
+        frame = tidy(eligible.shape, fits | {"features": name_lists(model.labels, members)})
+        frame = frame.filter("wanted").with_columns(**model.formulas.named(*floats))
+        return frame.select("group", *columns, "chosen")
 
     return Statistic([*columns.items(), ("chosen", pl.Boolean())], compute)
