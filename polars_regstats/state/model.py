@@ -59,8 +59,7 @@ class Model:
     Arrays are (groups, terms + 1), the target last; without a target that column is 0.
     """
 
-    def __init__(self, spec: Spec, factor: Factor, listed: Array | None = None) -> None:
-        """Standardise a factor; `listed` imposes another model's choice of reference levels."""
+    def __init__(self, spec: Spec, factor: Factor) -> None:
         self.spec, self.formulas = spec, spec.formulas
         self.names, self.owner, position = spec.terms()
         self.factor = factor = factor.widened(2 + int(position.max(initial=0)))
@@ -86,7 +85,7 @@ class Model:
             matrix = factor.r[..., 1 + self._position] + factor.r[..., :1] * origin[:, None, :]
             norm = anchored = uncentred = norms(matrix, axis=1)
 
-        self.listed = self._listed(anchored[:, :-1] > 0) if listed is None else listed
+        self.listed = self._listed(anchored[:, :-1] > 0)
         # An indicator has no anchor, so centring a constant one leaves rounding, not 0.
         live = (norm > ARITHMETIC_NOISE * anchored) & self.finite[:, None]
         live[:, :-1] &= self.listed
@@ -144,11 +143,18 @@ class Model:
         return columns
 
     def residuals(self, slopes: Array, rows: Array, groups: Array | slice = np.s_[:]) -> Array:
-        """The residuals of other rows, in the layout and from the anchors of this factor's R."""
-        norm, shift = self.norm[groups], self._shift[groups]
+        """The residuals of other rows, in the layout and from the anchors of this factor's R.
+
+        A level that this factor's rows lack gets the weighted mean effect of its feature.
+        """
+        norm, shift, share = self.norm[groups], self._shift[groups], self.mean[groups, :-1]
+        scaled = ratio(slopes[groups], norm[:, :-1])
         recipe = np.zeros((len(norm), rows.shape[-1]))
-        recipe[:, 1 + self._position[:-1]] = scaled = ratio(slopes[groups], norm[:, :-1])
         recipe[:, 0] = -np.vecdot(scaled, shift[:, :-1])
+        if self.spec.levels:
+            unseen = np.isin(self.owner, list(self.spec.levels)) & (share == 0)
+            scaled = np.where(unseen, self.per_feature(scaled * share)[:, self.owner], scaled)
+        recipe[:, 1 + self._position[:-1]] = scaled
         predicted = (rows @ recipe[..., None])[..., 0] * norm[:, -1:]
         actual = rows[..., 1 + self._position[-1]] - rows[..., 0] * shift[:, -1:]
         return np.asarray((actual - predicted) * self.unit[-1])

@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_regstats.state.arrays import ratio
 from polars_regstats.state.cells import Cells
+from polars_regstats.state.effects import predictive_slopes
 from polars_regstats.state.model import Model, Spec
 from polars_regstats.stats.report import FLOAT, Statistic, tidy
 
@@ -17,11 +18,11 @@ def cross_validate() -> Statistic[tuple[Cells, Spec]]:
     def compute(source: tuple[Cells, Spec]) -> pl.DataFrame:
         folds, spec = source
         whole = Model(spec, folds.totals())
-        training = Model(spec, folds.others(), listed=whole.listed[folds.group])
+        training = Model(spec, folds.others())
         # A fold's factor has the inner products of its rows, so it has their residual norm too.
         held_out = folds.factor.widened(training.factor.width).anchored(training.factor.anchor)
         held_out = held_out.astype(float, copy=False)
-        residuals = training.residuals(training.design.fit().slopes(), held_out)
+        residuals = training.residuals(predictive_slopes(training), held_out)
         shares = ratio(residuals, whole.norm[folds.group, -1:] * whole.unit[-1])
         sse = np.bincount(folds.group, np.vecdot(shares, shares), len(whole))
         filled = np.bincount(folds.group[folds.factor.n > 0], minlength=len(whole))
