@@ -12,6 +12,7 @@ import polars as pl
 
 from polars_regstats import limits
 from polars_regstats.job import Job
+from polars_regstats.kernels.permutations import spearman_exact
 from polars_regstats.kernels.scan import require_complete
 from polars_regstats.kernels.workers import Workers
 from polars_regstats.state.arrays import Array
@@ -93,8 +94,9 @@ class Ranked:
             self._orders = [replace(order, present=complete) for order in self._orders]
 
     def spearman(self) -> Correlations:
-        """Pearson's r of the ranks."""
-        out = Correlations(np.full(self._shape, np.nan), np.zeros(self._shape, np.int64))
+        """Pearson's r of the ranks, with the exact p-value of a few rows without ties."""
+        r, p_value = np.full((2, *self._shape), np.nan)
+        n = np.zeros(self._shape, np.int64)
 
         def correlate(xs: list[int], ys: list[int]) -> list[Array]:
             rows = self._orders[xs[0]].present & self._orders[ys[0]].present
@@ -104,15 +106,16 @@ class Ranked:
             for ids, block in self._runs.blocks(numbers, len(xs) * len(ys or xs)):
                 table.absorb(ids, PairSums.of(block, len(ys), pairwise=False), self._shape[0])
             sums = table.state(np.arange(self._shape[0]))
-            return [sums.pearson(self._job.min_samples), sums.n]
+            rho = sums.pearson(self._job.min_samples)
+            return [rho, spearman_exact(rho, sums.n, sums.x_norm * sums.y_norm), sums.n]
 
         # Columns with the same gaps have the same rows in a pair, so they are ranked together.
         down, across = self._sides()
-        self._fill([out.r, out.n], correlate, self._by_gaps(down), self._by_gaps(across))
-        return out
+        self._fill([r, p_value, n], correlate, self._by_gaps(down), self._by_gaps(across))
+        return Correlations(r, n, p_value)
 
     def kendall(self) -> Correlations:
-        """Kendall's tau-b, with the p-value of its tie-corrected normal approximation."""
+        """Kendall's tau-b, with SciPy's p-value: exact for a few rows without ties."""
         from scipy.stats import kendalltau
 
         r, p_value = np.full((2, *self._shape), np.nan)
@@ -127,10 +130,7 @@ class Ranked:
                 endless = any(o.infinite is not None and o.infinite[rows].any() for o in (x, y))
                 if len(rows) < self._job.min_samples or endless or not (np.ptp(a) and np.ptp(b)):
                     continue
-                if x is y or len(rows) == 2:
-                    cells[0, group] = 1 if (a[0] < a[1]) == (b[0] < b[1]) else -1
-                else:
-                    cells[:2, group, 0, 0] = kendalltau(a, b, method="asymptotic")
+                cells[:2, group, 0, 0] = (1, 0) if x is y else kendalltau(a, b)
             return list(cells)
 
         down, across = ([[i] for i in side] for side in self._sides())

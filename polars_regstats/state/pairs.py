@@ -15,7 +15,7 @@ from polars_regstats.state.pair_sums import PairSums
 
 @dataclass(frozen=True)
 class Correlations:
-    """Arrays (groups, x, y); `p_value` only where Student's t does not give it."""
+    """Arrays (groups, x, y); Student's t gives each `p_value` that is absent or NaN."""
 
     r: Array
     n: Array

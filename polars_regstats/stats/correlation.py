@@ -80,10 +80,11 @@ def pair_list(
         cell = group[order], first[pair[order]], second[pair[order]]
 
         r, n = found.r[cell], found.n[cell]
-        if found.p_value is None:
-            p_value = tails.t_two_sided(r * np.sqrt((n - 2) / ((1 - r) * (1 + r))), n - 2)
-        else:
-            p_value = found.p_value[cell]
+        p_value = tails.t_two_sided(r * np.sqrt((n - 2) / ((1 - r) * (1 + r))), n - 2)
+        if found.p_value is not None:
+            # Of the n! orders of the ranks, two at least are as extreme as the one observed.
+            p_value = np.maximum(p_value, 2 / tails.factorial(n))
+            p_value = np.where(np.isnan(found.p_value[cell]), p_value, found.p_value[cell])
         margin = tails.normal_critical(confidence) / np.sqrt(
             np.where((method == "pearson") & (n > 3), n - 3, np.nan)
         )

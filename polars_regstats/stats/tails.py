@@ -36,5 +36,12 @@ def normal_critical(confidence: float) -> float:
     return float(-ndtri((1 - confidence) / 2))
 
 
+def factorial(n: Array) -> Array:
+    """The factorial, which is inf past Float64's range."""
+    from scipy.special import gamma
+
+    return np.asarray(gamma(n + 1))
+
+
 def _positive(df: Array) -> Array:
     return np.where(df > 0, df, np.nan)
