@@ -3,6 +3,7 @@
 import math
 import subprocess
 import tempfile
+from functools import cache
 from itertools import combinations, combinations_with_replacement
 
 import duckdb
@@ -19,6 +20,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 from benchmarks.timing import SelfTimed
+from polars_regstats.folds import random_folds
 
 Y = pl.col("y")
 
@@ -152,8 +154,14 @@ RESIDUALS = {
 }
 
 
+@cache
+def _folds(rows):
+    """The folds that `cv_r2` deals, so that the answers can be compared."""
+    return pl.DataFrame({"row": np.arange(rows)}).select(random_folds(5, 0)).to_series().to_numpy()
+
+
 def cross_validated(x, y):
-    folds, scoring = PredefinedSplit(np.arange(len(y)) % 5), "neg_mean_squared_error"
+    folds, scoring = PredefinedSplit(_folds(len(y))), "neg_mean_squared_error"
     return 1 + cross_val_score(LinearRegression(), x, y, cv=folds, scoring=scoring).mean() / y.var()
 
 

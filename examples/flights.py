@@ -12,8 +12,9 @@ import polars_regstats  # noqa: F401
 
 def report(rows, target, features, group_by):
     if features is None:
-        # Of a wide table, show the features that say the most alone.
-        features = rows.regstats.screen(target).head(6).collect()["feature"].to_list()
+        # Of a wide table, show the numbers that say the most alone; levels have no r.
+        best = rows.regstats.screen(target).drop_nulls("r").head(6).collect()
+        features = best["feature"].to_list()
 
     print("Correlations")
     print(rows.regstats.pearson([target, *features]).collect())

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence, Set
-from dataclasses import dataclass
-from difflib import get_close_matches
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
 import polars as pl
 
+from polars_regstats import hints
 from polars_regstats.errors import ColumnTypeError, hinted
 from polars_regstats.options import IntoColumn, IntoColumns
 
@@ -34,6 +34,16 @@ class Column:
         return pl.nth(self.source) if isinstance(self.source, int) else self.source
 
     @property
+    def code(self) -> str:
+        """How a hint writes it. Polars cannot print an expression as code, but for a mere cast."""
+        source = self.source
+        if not isinstance(source, pl.Expr) or source.meta.is_column_selection():
+            return hints.reference(self.label)
+        if source.meta.eq(pl.col(self.label).cast(pl.String)):
+            return f"{hints.reference(self.label)}.cast(pl.String)"
+        return "your_expression"
+
+    @property
     def is_number(self) -> bool:
         """Whether it is a number without being asked for."""
         return self.dtype.is_numeric() or isinstance(self.dtype, pl.Boolean)
@@ -53,16 +63,41 @@ class Column:
         """What one step of its physical value is worth."""
         return 10.0**-self.dtype.scale if isinstance(self.dtype, pl.Decimal) else 1.0
 
-    def require_number(self, role: str, *, or_levels: bool = False) -> None:
+    def require_number(
+        self,
+        role: str,
+        *,
+        or_levels: bool = False,
+        peek: Callable[[Column], pl.Series | None] = lambda _: None,
+    ) -> None:
         """Refuse a type that cannot serve as a number, or as levels where those are allowed."""
         if self.is_number or self.dtype.is_temporal() or (or_levels and self.has_levels):
             return
         expected = "a number or levels" if or_levels else "a number"
-        hint = "cast it to Float64, or leave it out"
-        if self.has_levels:
-            hint += "; only the features of a frame's fits and of `screen` can be levels"
         problem = f"{role} {self.label!r} is {self.dtype}, but {expected} is needed"
+        hint = hints.to_number(self.code, self.dtype, peek(self) if self.has_levels else None)
         raise ColumnTypeError(hinted(problem, hint))
+
+    def require_key(self, role: str) -> None:
+        """Refuse the one type that Polars cannot sort."""
+        if isinstance(self.dtype, pl.Object):
+            problem = f"{role} {self.label!r} is Object, whose values cannot be compared"
+            hint = f"group by its text, `{self.code}.map_elements(str, pl.String)`"
+            raise ColumnTypeError(hinted(problem, hint))
+
+    def within(self, keys: Sequence[Column], schema: pl.Schema) -> Column:
+        """Keep an expression that looks at other rows to those of its own group."""
+        source = self.source
+        if not keys or not isinstance(source, pl.Expr) or self.is_row_wise(schema):
+            return self
+        if source.meta.is_literal(allow_aliasing=True):  # a Series, with a value for each row
+            return self
+        return replace(self, source=source.over([key.expr for key in keys]))
+
+    def is_row_wise(self, schema: pl.Schema) -> bool:
+        """Whether each value depends on its own row alone."""
+        source = self.source
+        return not isinstance(source, pl.Expr) or source.meta.is_row_separable(schema=schema)
 
 
 def present(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -103,7 +138,7 @@ class Resolver:
     """Looks columns up in one schema, and remembers those that have a role already."""
 
     def __init__(self, schema: pl.Schema) -> None:
-        self._schema = schema
+        self.schema = schema
         self._positions = {name: position for position, name in enumerate(schema)}
         self._taken: set[str] = set()
 
@@ -121,19 +156,13 @@ class Resolver:
         """Claim an argument that must be exactly one column."""
         return require_one(argument, self.claim(argument, wanted))
 
-    def rest(self, argument: str, wanted: IntoColumns | None) -> tuple[Column, ...]:
-        """Resolve the columns or features: by default, every number that has no role."""
-        if wanted is None:
-            free = (self._named(argument, name) for name in self._schema if name not in self._taken)
-            columns = tuple(column for column in free if column.is_number)
-        else:
-            columns = self._resolve(argument, listed(argument, wanted), self._taken)
-        if not columns:
-            cause = "none is numeric or Boolean" if wanted is None else "it selects none"
-            problem = f"no usable column for `{argument}`: {cause}, beside those with another role"
-            hint = f"name some in `{argument}`, or cast them; the frame has {self._overview()}"
-            raise ValueError(hinted(problem, hint))
-        return columns
+    def unclaimed(self) -> list[Column]:
+        """The columns that have no role."""
+        return [self._named("", name) for name in self.schema if name not in self._taken]
+
+    def rest(self, argument: str, wanted: IntoColumns) -> tuple[Column, ...]:
+        """Resolve the columns or features, whose selectors leave out those with another role."""
+        return self._resolve(argument, listed(argument, wanted), self._taken)
 
     def _resolve(
         self, argument: str, items: list[IntoColumn], leave_out: Set[str]
@@ -149,13 +178,11 @@ class Resolver:
 
     def _named(self, argument: str, name: str) -> Column:
         if name not in self._positions:
-            close = get_close_matches(name, self._positions, n=1)
-            hint = f"did you mean {close[0]!r}? The" if close else "the"
             problem = f"column {name!r} in `{argument}` is not found"
             raise pl.exceptions.ColumnNotFoundError(
-                hinted(problem, f"{hint} frame has {self._overview()}")
+                hinted(problem, hints.not_found(self.schema, name))
             )
-        return Column(name, self._schema[name], self._positions[name])
+        return Column(name, self.schema[name], self._positions[name])
 
     def _computed(self, argument: str, expr: pl.Expr, leave_out: Set[str]) -> list[Column]:
         if expr.meta.is_column():
@@ -175,7 +202,7 @@ class Resolver:
         ]
 
     def _outputs(self, expr: pl.Expr) -> pl.Schema:
-        return pl.LazyFrame(schema=self._schema).select(expr).collect_schema()
+        return pl.LazyFrame(schema=self.schema).select(expr).collect_schema()
 
     def _reads(self, item: IntoColumn) -> set[str]:
         if isinstance(item, str):
@@ -184,12 +211,7 @@ class Resolver:
             return set(self._outputs(item))
         if not item.meta.has_multiple_outputs():
             return set(item.meta.root_names())
-        return set().union(*map(self._reads, item.meta.pop(schema=self._schema)))
-
-    def _overview(self, most: int = 20) -> str:
-        shown = [f"{name!r} ({dtype})" for name, dtype in list(self._schema.items())[:most]]
-        more = f" and {len(self._schema) - most} more" if len(self._schema) > most else ""
-        return (", ".join(shown) or "no columns") + more
+        return set().union(*map(self._reads, item.meta.pop(schema=self.schema)))
 
 
 def listed(argument: str, wanted: object) -> list[IntoColumn]:

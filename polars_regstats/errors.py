@@ -18,12 +18,17 @@ class LimitError(pl.exceptions.InvalidOperationError, ValueError):
 
 
 class RowLossWarning(UserWarning):
-    """A fit on default features lost over a tenth of its rows to missing values."""
+    """A result lost over a tenth of its rows to missing values, and `nulls` was not given."""
 
 
 def hinted(problem: str, hint: str) -> str:
     """Word an error as Polars does: the cause, then the way out."""
     return f"{problem}\n\nHint: {hint}."
+
+
+def never(condition: pl.Expr, message: pl.Expr) -> pl.Expr:
+    """True, or else an error with this message: a failing cast is all that a native plan has."""
+    return pl.when(condition).then(message).cast(pl.Int8).is_null()
 
 
 def missing_values(label: str) -> str:

@@ -40,9 +40,10 @@ class RegStats(Generic[Frame]):
     |---|---|
     | `target` | The column to explain. |
     | `features` | Numbers or levels; by default every other numeric and Boolean column. |
-    | `group_by` | Keys; the result has the rows of each group, sorted by key. |
+    | `group_by` | Keys, by which the result is sorted. Other expressions stay within a group. |
     | `weights` | Precision weights. A row whose weight is 0 or missing does not count. |
     | `nulls` | Use the rows complete `"pairwise"` or `"listwise"`, or `"raise"` an error. |
+    | `nulls=None` | Listwise, with a `RowLossWarning` if over a tenth of the rows are lost. |
     | `min_samples` | With fewer complete rows than this, the result is null. |
     | `intercept` | Whether the fit has one. Without it, R² is uncentred, as in R. |
     | `kernel` | `"auto"`; `"expr"` for a plan without Python; `"blas"` for a single read. |
@@ -126,7 +127,9 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats import plans
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns, target)
+        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
+            columns, target
+        )
         return self._like(plans.pearson(job, kernel, label))
 
     def cov(
@@ -170,7 +173,9 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats import plans
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns, target)
+        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
+            columns, target
+        )
         return self._like(plans.covariance(job, kernel, label, ddof))
 
     def spearman(
@@ -185,7 +190,8 @@ class RegStats(Generic[Frame]):
     ) -> Frame:
         """Spearman's rank correlation, laid out as for `pearson`.
 
-        Ties get their average rank, within each pair's complete rows. Holds whole columns.
+        Ties get their average rank, within each pair's complete rows. An Enum that you name
+        is ranked in its order. Holds whole columns.
 
         Parameters
         ----------
@@ -212,7 +218,9 @@ class RegStats(Generic[Frame]):
         from polars_regstats import queries
         from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(columns, target)
+        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
+            columns, target, ranks=True
+        )
         read = queries.correlations(job, "spearman")
         return self._like(queries.run(job, read, correlation.r_matrix(job, label)))
 
@@ -228,7 +236,8 @@ class RegStats(Generic[Frame]):
     ) -> Frame:
         """Kendall's tau-b, laid out as for `pearson`.
 
-        Each pair takes O(n log n) time. Holds whole columns.
+        Each pair takes O(n log n) time. An Enum that you name is ranked in its order. Holds whole
+        columns.
 
         Parameters
         ----------
@@ -255,7 +264,9 @@ class RegStats(Generic[Frame]):
         from polars_regstats import queries
         from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(columns, target)
+        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
+            columns, target, ranks=True
+        )
         read = queries.correlations(job, "kendall")
         return self._like(queries.run(job, read, correlation.r_matrix(job, label)))
 
@@ -267,7 +278,7 @@ class RegStats(Generic[Frame]):
         label: str = "column",
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
     ) -> Frame:
         """The correlation of each pair once the other `columns` are accounted for.
@@ -349,7 +360,9 @@ class RegStats(Generic[Frame]):
         from polars_regstats import queries
         from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(
+            columns, ranks=method != "pearson"
+        )
         read = queries.correlations(job, method)
         statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
         return self._like(queries.run(job, read, statistic))
@@ -361,7 +374,7 @@ class RegStats(Generic[Frame]):
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
         intercept: bool = True,
         kernel: Kernel = "auto",
@@ -383,7 +396,7 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats import plans
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
+        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
             target, features, intercept=intercept
         )
         return self._like(plans.score(job, kernel, "r2"))
@@ -395,7 +408,7 @@ class RegStats(Generic[Frame]):
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
         intercept: bool = True,
         kernel: Kernel = "auto",
@@ -416,7 +429,7 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats import plans
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
+        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
             target, features, intercept=intercept
         )
         return self._like(plans.score(job, kernel, "adj_r2"))
@@ -427,9 +440,10 @@ class RegStats(Generic[Frame]):
         features: IntoColumns | None = None,
         *,
         folds: int | IntoColumn = 5,
+        seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
     ) -> Frame:
         """Cross-validated R² = 1 - (held-out SSE over all folds)/SST, from one pass.
@@ -437,8 +451,10 @@ class RegStats(Generic[Frame]):
         Parameters
         ----------
         folds
-            An integer k puts input row i in fold i mod k. A lazy join has no fixed row order,
-            so after one, name the folds with a column or an expression.
+            An integer deals the rows into so many pseudo-random folds of equal size. A lazy join
+            has no fixed row order, so after one, name the folds with a column or an expression.
+        seed
+            Picks the pseudo-random folds.
 
         Examples
         --------
@@ -449,14 +465,14 @@ class RegStats(Generic[Frame]):
         │ ---      │
         │ f64      │
         ╞══════════╡
-        │ 0.763056 │
+        │ 0.829162 │
         └──────────┘
         """
         from polars_regstats import queries
         from polars_regstats.stats import cv
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).folded_fit(
-            target, features, folds
+            target, features, folds, seed
         )
         return self._like(queries.run(job, queries.read_folds, cv.cross_validate()))
 
@@ -467,7 +483,7 @@ class RegStats(Generic[Frame]):
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
         intercept: bool = True,
     ) -> Frame:
@@ -505,7 +521,7 @@ class RegStats(Generic[Frame]):
         confidence: float = 0.95,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
         intercept: bool = True,
     ) -> Frame:
@@ -553,7 +569,8 @@ class RegStats(Generic[Frame]):
         """Each feature fitted alone, best first, at a cost linear in the features.
 
         Gives `feature`, `n`, `r` (null for levels), `r2`, `adj_r2`, `p_value` and `q_value`
-        (Benjamini-Hochberg, within each group).
+        (Benjamini-Hochberg, within each group). By default it takes levels as well as numbers,
+        and a column with too many levels, such as an ID, gets nulls.
 
         Examples
         --------
@@ -572,7 +589,9 @@ class RegStats(Generic[Frame]):
         from polars_regstats import queries
         from polars_regstats.stats import screen
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).screen(target, features)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).screen(
+            target, features, levels=True
+        )
         return self._like(queries.run(job, queries.read_alone, screen.screen(job)))
 
     def vif(
@@ -581,7 +600,7 @@ class RegStats(Generic[Frame]):
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
     ) -> Frame:
         """The variance inflation factor of each feature.
@@ -617,7 +636,7 @@ class RegStats(Generic[Frame]):
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
     ) -> Frame:
         """Share R² out among the features, largest share first.
@@ -661,7 +680,7 @@ class RegStats(Generic[Frame]):
         max_features: int | None = None,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
     ) -> Frame:
         """A good model of each size, all on the rows complete in every candidate.
@@ -671,9 +690,10 @@ class RegStats(Generic[Frame]):
         Parameters
         ----------
         method
-            How to search. Models of one size are compared by R².
+            How to search.
         criterion
-            What picks the one `chosen` size.
+            What compares the models, and picks the `chosen` one. `"auto"` is BIC where rows are
+            plentiful, and else also pays for the search, which would find a model in noise.
         max_features
             The largest size to report.
 
@@ -704,6 +724,7 @@ class RegStats(Generic[Frame]):
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
+        nulls: FitNulls | None = None,
     ) -> Moments:
         """Read the rows now, and keep a small state that can be merged, stored and asked.
 
@@ -719,7 +740,9 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats.moments import Moments
 
-        return Moments.from_polars(self._frame, columns, group_by=group_by, weights=weights)
+        return Moments.from_polars(
+            self._frame, columns, group_by=group_by, weights=weights, nulls=nulls
+        )
 
     @property
     def plot(self) -> Plot:

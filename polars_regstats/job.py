@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 
 import polars as pl
 
-from polars_regstats import limits
-from polars_regstats.columns import Column, Resolver, present, require_distinct
+from polars_regstats import first_rows, hints, limits
+from polars_regstats.columns import Column, Resolver, present
 from polars_regstats.errors import hinted, target_as_feature
+from polars_regstats.folds import random_folds
 from polars_regstats.options import (
     FitNulls,
     IntoColumn,
     IntoColumns,
+    Kernel,
     Nulls,
     check_choice,
     check_count,
@@ -36,6 +39,7 @@ class Job:
     min_samples: int = 2
     intercept: bool = True
     warns_of_row_loss: bool = False
+    defaulted: bool = False  # the columns are the default ones
 
     @property
     def variables(self) -> tuple[Column, ...]:
@@ -84,30 +88,37 @@ class Request:
     frame: pl.DataFrame | pl.LazyFrame
     group_by: IntoColumns | None = None
     weights: IntoColumn | None = None
-    nulls: Nulls = "listwise"
+    nulls: Nulls | None = None
     min_samples: int = 2
+    kernel: Kernel = "auto"
+    checks_rows: bool = True  # False for one part of a source that was checked as a whole
 
-    def matrix(self, columns: IntoColumns | None, target: IntoColumns | None = None) -> Job:
-        """Resolve a job on pairs of numbers."""
+    def matrix(
+        self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
+    ) -> Job:
+        """Resolve a job on pairs of numbers; `ranks` also take an Enum, in its order."""
         resolver = Resolver(self.frame.collect_schema())
         targets = resolver.claim("target", target)
         if target is not None and not targets:
             raise ValueError(hinted("`target` selects no column", "name one, or leave it out"))
         job = self._job(resolver, "columns", columns, targets)
-        for column in job.columns:
-            column.require_number("column")
+        if ranks:
+            down, across = (tuple(map(_ordinal, side)) for side in (job.columns, job.targets))
+            job = replace(job, columns=down, targets=across)
+        self._require_numbers("target", job.targets)
+        self._require_numbers("column", job.columns)
         limits.MATRIX_COLUMNS.check(len(job.across))
         limits.STATE.check(len(job.columns) * len(job.across))
         return job
 
     def joint(self, columns: IntoColumns | None, target: IntoColumns | None = None) -> Job:
         """Resolve a job on numbers that needs the rows complete in all of them."""
-        return self._listwise(self.matrix(columns, target))
+        return self._listwise(lambda request: request.matrix(columns, target))
 
-    def screen(self, target: IntoColumn, features: IntoColumns | None) -> Job:
-        """Resolve a job that takes each feature alone."""
+    def screen(self, target: IntoColumn, features: IntoColumns | None, *, levels: bool) -> Job:
+        """Resolve a job that takes each feature alone; `levels` are among its defaults, or not."""
         resolver = Resolver(self.frame.collect_schema())
-        return self._with_features(resolver, features, (resolver.claim_one("target", target),))
+        return self._with_features(resolver, features, [target], levels=levels)
 
     def fit(
         self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool = True
@@ -118,29 +129,51 @@ class Request:
         return replace(job, intercept=intercept)
 
     def folded_fit(
-        self, target: IntoColumn, features: IntoColumns | None, folds: int | IntoColumn
+        self, target: IntoColumn, features: IntoColumns | None, folds: int | IntoColumn, seed: int
     ) -> Job:
         """Resolve a fit that is cross-validated."""
+        check_count("seed", seed, 0)
         resolver = Resolver(self.frame.collect_schema())
-        fold = _folds(resolver, folds)
-        return replace(self._fit(resolver, features, target), folds=fold)
+        if isinstance(folds, Integral | float):
+            check_count("folds", folds, 2)
+            fold = Column("folds", pl.UInt64(), random_folds(int(folds), int(seed)))
+            return replace(self._fit(resolver, features, target), folds=fold)
+        fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]
+        fold.require_key("folds")
+        job = self._fit(resolver, features, target)
+        return replace(job, folds=fold.within(job.keys, resolver.schema))
 
     def features(self, features: IntoColumns | None) -> Job:
         """Resolve fits of the features on each other."""
         return self._fit(Resolver(self.frame.collect_schema()), features)
 
     def _fit(self, resolver: Resolver, features: IntoColumns | None, *target: IntoColumn) -> Job:
-        targets = tuple(resolver.claim_one("target", wanted) for wanted in target)
-        job = self._listwise(self._with_features(resolver, features, targets))
-        return replace(job, warns_of_row_loss=features is None and not job.keys)
+        return self._listwise(lambda request: request._with_features(resolver, features, target))
+
+    def _listwise(self, resolve: Callable[[Request], Job]) -> Job:
+        """Resolve a job on complete rows, which warns of their loss unless `nulls` was given."""
+        nulls = "listwise" if self.nulls is None else self.nulls
+        check_choice("nulls", nulls, FitNulls)
+        job = resolve(replace(self, nulls=nulls))
+        limits.TERMS.check(len(job.columns))
+        return replace(job, warns_of_row_loss=self.nulls is None)
 
     def _with_features(
-        self, resolver: Resolver, features: IntoColumns | None, targets: tuple[Column, ...]
+        self,
+        resolver: Resolver,
+        features: IntoColumns | None,
+        wanted: Sequence[IntoColumn],
+        *,
+        levels: bool = False,
     ) -> Job:
-        job = self._job(resolver, "features", features, targets)
+        targets = tuple(resolver.claim_one("target", target) for target in wanted)
+        self._require_numbers("target", targets)
+        job = self._job(resolver, "features", features, targets, levels=levels)
         for feature in job.columns:
             feature.require_number("feature", or_levels=True)
-        _require_target_apart(job.columns, targets)
+            for target in job.targets:
+                if feature.label == target.label and feature.expr.meta.eq(target.expr):
+                    raise ValueError(target_as_feature(target.label))
         return job
 
     def _job(
@@ -149,34 +182,57 @@ class Request:
         argument: str,
         wanted: IntoColumns | None,
         targets: tuple[Column, ...],
+        *,
+        levels: bool = False,
     ) -> Job:
         check_choice("nulls", self.nulls, Nulls)
         check_count("min_samples", self.min_samples, 1)
-        for target in targets:
-            target.require_number("target")
         keys = resolver.claim("group_by", self.group_by)
-        weights = None if self.weights is None else resolver.claim_one("weights", self.weights)
-        if weights:
-            weights.require_number("weights")
-        columns = resolver.rest(argument, wanted)
-        return Job(self.frame, columns, targets, keys, weights, None, self.nulls, self.min_samples)
+        for key in keys:
+            key.require_key("key")
+        weights: tuple[Column, ...] = ()
+        if self.weights is not None:
+            weights = (resolver.claim_one("weights", self.weights),)
+        self._require_numbers("weights", weights)
+        if wanted is None:
+            free = resolver.unclaimed()
+            # Text without a name is what a trailing separator or row labels leave in a CSV.
+            columns = tuple(c for c in free if c.is_number or (levels and c.has_levels and c.label))
+            texts = [column for column in free if column.dtype == pl.String]
+        else:
+            columns, texts = resolver.rest(argument, wanted), []
+        frame = self._checked(texts, [*columns, *targets]) if self.checks_rows else self.frame
+        if not columns:
+            raise _nothing_usable(argument, wanted, resolver.schema)
+        columns, targets, weights = (
+            tuple(column.within(keys, resolver.schema) for column in role)
+            for role in (columns, targets, weights)
+        )
+        assert self.nulls
+        job = Job(frame, columns, targets, keys, weights[0] if weights else None)
+        return replace(
+            job, nulls=self.nulls, min_samples=self.min_samples, defaulted=wanted is None
+        )
 
-    def _listwise(self, job: Job) -> Job:
-        check_choice("nulls", self.nulls, FitNulls)
-        limits.TERMS.check(len(job.columns))
-        return job
+    def _checked(
+        self, texts: Sequence[Column], variables: Sequence[Column]
+    ) -> pl.DataFrame | pl.LazyFrame:
+        numbers = [c for c in variables if c.dtype.is_numeric() and isinstance(c.source, int)]
+        return first_rows.checked(self.frame, texts, numbers, native=self.kernel == "expr")
+
+    def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:
+        for column in columns:
+            column.require_number(role, peek=partial(first_rows.peek, self.frame))
 
 
-def _folds(resolver: Resolver, folds: int | IntoColumn) -> Column:
-    if isinstance(folds, Integral | float):
-        check_count("folds", folds, 2)
-        return Column("folds", pl.Int64(), pl.row_index().cast(pl.Int64) % folds)
-    return resolver.claim_one("folds", folds)  # type: ignore[arg-type]
+def _ordinal(column: Column) -> Column:
+    if not isinstance(column.dtype, pl.Enum):
+        return column
+    return Column(column.label, pl.UInt32(), column.expr.to_physical().cast(pl.UInt32))
 
 
-def _require_target_apart(features: Sequence[Column], targets: Sequence[Column]) -> None:
-    for target in targets:
-        for feature in features:
-            if feature.label == target.label and feature.expr.meta.eq(target.expr):
-                raise ValueError(target_as_feature(target.label))
-    require_distinct([*features, *targets])
+def _nothing_usable(argument: str, wanted: IntoColumns | None, schema: pl.Schema) -> ValueError:
+    cause = "none is numeric or Boolean" if wanted is None else "it selects none"
+    problem = f"no usable column for `{argument}`: {cause}, beside those with another role"
+    hint = hints.misread_file(schema) or f"name some in `{argument}`"
+    return ValueError(hinted(problem, f"{hint}; {hints.overview(schema)}"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from polars_regstats.formulas import Formulas
 from polars_regstats.job import Job
 from polars_regstats.kernels import native_fit, native_pairs
 from polars_regstats.kernels.choice import runs_natively
-from polars_regstats.kernels.row_loss import warn_of_loss
+from polars_regstats.kernels.row_loss import RowLoss
 from polars_regstats.options import Kernel
 from polars_regstats.stats import correlation, fit
 from polars_regstats.stats.report import Source, Statistic
@@ -37,7 +38,13 @@ def score(job: Job, kernel: Kernel, name: str) -> queries.Result:
 
     def inspect(groups: pl.DataFrame) -> None:
         if warns:
-            warn_of_loss(job, groups["offered"][0], groups["n"][0], groups.select(gaps).row(0))
+            offered, used, *counts = (
+                groups.select("offered", "n", *gaps).cast(pl.Int64).sum().row(0)
+            )
+            by_column = Counter(
+                {c.label: count for c, count in zip(job.columns, counts, strict=True)}
+            )
+            RowLoss(offered - used, by_column).warn(used)
 
     return _finish(job, kernel, groups, report, queries.read_model, statistic, inspect)
 

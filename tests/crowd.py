@@ -21,6 +21,8 @@ def queries(frame):
         *(getattr(frame.regstats, name)(*args, group_by="g") for name, args in CALLS.items()),
         frame.regstats.r2("y", [hard, "x1"], group_by="kind", weights="w"),
         frame.regstats.pearson([hard, "y"]),
+        frame.regstats.summary("y"),
+        frame.sort("x0").regstats.r2("y"),
         frame.group_by("g").agg(y.r2(hard, "x1", weights="w"), r=y.pearson("x0")).sort("g"),
         frame.select(y.rolling_r2("x0", hard, window_size=9, min_samples=5).over("g")).tail(9),
     ]

@@ -27,6 +27,14 @@ def mixed(rows=240, seed=0, gaps=0.03):
     )
 
 
+def design(frame, features):
+    """A column of ones, the numbers, and an indicator for every level."""
+    columns = [
+        frame[f].to_dummies() if frame.schema[f] == pl.String else frame[f] for f in features
+    ]
+    return np.column_stack([np.ones(frame.height), *(column.to_numpy() for column in columns)])
+
+
 def in_chunks(frame, rows):
     return pl.concat(frame.iter_slices(rows), rechunk=False) if frame.height else frame
 

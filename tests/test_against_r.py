@@ -5,6 +5,9 @@ import polars as pl
 import pytest
 from exact import cells, near, relative
 from reference import cases, from_r, model_frame, table
+from scipy.stats import kendalltau
+
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
 
 R_NULLS = {"pairwise": "pairwise", "complete": "listwise"}
 
@@ -44,6 +47,9 @@ def test_pairs(ask, case):
     assert pearson == relative([r["r"], r["p"], *r["ci95"]], 1e-8)
     for method, key in (("spearman", "spearman"), ("kendall", "kendall_tau_b")):
         expected = (r[key], r[f"{method}_p_asymptotic"], None, None)
+        untied = all(column.is_unique().all() for column in frame.select(columns).drop_nulls())
+        if method == "kendall" and untied and n <= 33:  # ours is exact, and R's is not
+            expected = (r[key], kendalltau(*frame[columns], method="exact").pvalue, None, None)
         assert ask(frame, "pairs", columns, method=method).row(0)[3:] == relative(expected, 1e-8)
 
 
@@ -127,7 +133,7 @@ def test_vif(ask, case):
 @cases("case", from_r("best_subset"))
 def test_best_subsets(ask, case):
     name, r = case
-    result = ask(table(name), "subsets", r["y"], r["x"], method="exhaustive")[1:]
+    result = ask(table(name), "subsets", r["y"], r["x"], method="exhaustive", criterion="bic")[1:]
     label = dict(zip(r["candidates"], r["x"], strict=True))
     assert result["features"].to_list() == [[label[t] for t in best["terms"]] for best in r["best"]]
     for column, key in (("r2", "r2"), ("adj_r2", "adj_r2"), ("aic", "lm_aic"), ("bic", "lm_bic")):

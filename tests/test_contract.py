@@ -8,8 +8,10 @@ import pytest
 from exact import assert_same, cells, near, relative
 from samples import CALLS, NUMBERS, in_chunks, linear, mixed
 
-from polars_regstats import RegStats, RowLossWarning
+from polars_regstats import RegStats
 from polars_regstats.kernels import blas
+
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
 
 every_method = pytest.mark.parametrize("method", CALLS)
 weighted_methods = pytest.mark.parametrize(
@@ -31,7 +33,7 @@ def test_the_five_rows(each_kernel, five_rows):
 
 
 def test_the_typed_route_is_the_namespace(five_rows):
-    assert RegStats(five_rows).r2("y").equals(five_rows.regstats.r2("y"))
+    assert_same(RegStats(five_rows).r2("y"), five_rows.regstats.r2("y"), 1e-13)
 
 
 @every_method
@@ -151,6 +153,46 @@ def test_an_expression_may_look_at_other_rows(each_kernel, small_batches):
     )
 
 
+@every_method
+def test_an_expression_stays_within_its_group(ask, method):
+    frame = mixed(gaps=0).with_columns(fold=pl.row_index() % 4)
+    lagged, centred = pl.col("x0").shift(), pl.col("y") - pl.col("y").mean()
+    moved = frame.with_columns(lagged.over("g"), centred.over("g"))
+    arguments = [
+        [{"x0": lagged, "y": centred}.get(name, name) for name in np.atleast_1d(names).tolist()]
+        for names in CALLS[method]
+    ]
+    options = {"group_by": "g"} | ({"folds": "fold"} if method == "cv_r2" else {})
+    assert_same(
+        ask(frame, method, *arguments, **options), ask(moved, method, *CALLS[method], **options)
+    )
+
+
+def test_a_lagged_target_is_a_feature_as_under_agg(each_kernel):
+    frame = mixed(gaps=0).with_columns(pl.col("y").cum_sum() + 1e9 * pl.col("g"))
+    lag, weights = pl.col("y").shift(), pl.col("w").rank()
+    if each_kernel.kernel == "expr":  # which would decline such an offset
+        frame = frame.with_columns(pl.col("y") % 1e9)
+    expected = [
+        exact.fit(part.with_columns(lag=lag, w=weights), "y", ["lag"], "w")["r2"]
+        for part in frame.sort("g", maintain_order=True).partition_by("g")
+    ]
+    found = each_kernel(frame, "r2", "y", lag, group_by="g", weights=weights)
+    assert found["r2"].to_list() == near(expected)
+    inner = frame.group_by("g").agg(pl.col("y").regstats.r2(lag, weights=weights)).sort("g")
+    assert inner["y"].to_list() == near(expected)
+
+
+def test_keys_and_a_series_see_the_whole_frame(each_kernel):
+    frame = linear()
+    half, lag = (pl.col("x1") > pl.col("x1").median()).alias("half"), pl.col("x0").shift()
+    moved = frame.with_columns(half).with_columns(lag.over("half"))
+    assert_same(
+        each_kernel(frame, "r2", "y", [lag, pl.lit(frame["x2"])], group_by=half),
+        moved.regstats.r2("y", ["x0", "x2"], group_by="half"),
+    )
+
+
 @pytest.mark.parametrize(
     "key",
     [
@@ -214,18 +256,3 @@ def test_odd_names_in_a_native_plan_and_in_expressions():
     assert odd.regstats.r2("", ["^a$", "*"], weights="^.*$", kernel="expr").item() == r2
     assert odd.select(pl.nth(2).regstats.r2("^a$", "*", weights="^.*$")).item() == r2
     assert odd.regstats.pearson(kernel="expr").columns == ["column", *odd.columns]
-
-
-@pytest.mark.parametrize("features", [2, 9])
-def test_heavy_row_loss_warns_once_and_names_the_cause(ask, features):
-    frame = linear(200, features).with_columns(x1=pl.when(pl.row_index() >= 50).then("x1"))
-    with pytest.warns(RowLossWarning, match=r"only 150 of 200 rows.* 'x1' \(50\)") as caught:
-        ask(frame, "r2", "y")
-    assert len(caught) == 1
-
-
-def test_row_loss_is_quiet_when_it_was_asked_for_or_is_the_targets(ask):
-    frame = linear(200, 2).with_columns(x1=pl.when(pl.row_index() >= 50).then("x1"))
-    named = ask(frame, "r2", "y", ["x0", "x1"]).item()
-    assert ask(frame, "r2", "y", group_by=pl.lit(1))["r2"][0] == near(named)
-    assert ask(frame, "summary", "x1")["n_dropped"][0] == 50

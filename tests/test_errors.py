@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pytest
+from exact import assert_same
 from polars.exceptions import ColumnNotFoundError, DuplicateError, InvalidOperationError
 from samples import linear, mixed
 
@@ -16,7 +17,7 @@ AT_THE_CALL = [
     (lambda f: f.r2("y", ["x0", "nope"]), ColumnNotFoundError, "'nope' in `features`.*'x0'"),
     (lambda f: f.r2("y", pl.col("nope").log()), ColumnNotFoundError, "nope"),
     (lambda f: f.pearson(group_by="nope"), ColumnNotFoundError, "`group_by`"),
-    (lambda f: f.r2("kind"), ColumnTypeError, "target 'kind' is String.*cast"),
+    (lambda f: f.r2("kind"), ColumnTypeError, "target 'kind' is String.*levels"),
     (lambda f: f.r2("y", "pile"), ColumnTypeError, "'pile' is List"),
     (lambda f: f.pearson(["x0", "kind"]), ColumnTypeError, "'kind' is String"),
     (lambda f: f.r2("y", weights="kind"), ColumnTypeError, "weights 'kind'"),
@@ -74,6 +75,14 @@ def test_numbers_that_arrive_as_text_are_never_levels(ask, method, form):
     with pytest.raises(DataError, match=r"(?s)'price' is String, but most.*Categorical"):
         ask(frame, method, "y", "price")
     assert ask(frame, method, "y", pl.col("price").cast(pl.Categorical))["r2"][0] > 0
+
+
+@pytest.mark.parametrize("role", ["group_by", "folds"])
+def test_an_object_is_no_key(ask, role):
+    frame = linear(12).with_columns(key=pl.Series([object()] * 12, dtype=pl.Object))
+    with pytest.raises(ColumnTypeError, match="'key' is Object"):
+        ask(frame, "cv_r2", "y", **{role: "key"})
+    assert_same(ask(frame, "cv_r2", "y"), ask(frame.drop("key"), "cv_r2", "y"))
 
 
 def test_a_missing_fold_can_be_refused(ask):

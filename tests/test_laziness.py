@@ -25,7 +25,7 @@ def counted(frame):
 
 @pytest.mark.parametrize("method", CALLS)
 def test_rows_are_read_once_and_only_at_collect(method):
-    source, heights = counted(mixed())
+    source, heights = counted(mixed(gaps=0.01))
     query = getattr(source.regstats, method)(*CALLS[method], group_by="g")
     query.collect_schema()
     query.explain()

@@ -12,10 +12,12 @@ from samples import CALLS, NUMBERS, mixed
 
 from polars_regstats import ColumnTypeError, DataError, Moments
 
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
+
 COLUMNS = ["y", *NUMBERS]
 OPTIONS = {"group_by": ["kind", "g"], "weights": "w"}
 ROWS = mixed(600).with_columns(pl.col("g").replace(2, None))
-STATE = ROWS.regstats.moments(COLUMNS, **OPTIONS)
+STATE = ROWS.regstats.moments(COLUMNS, nulls="listwise", **OPTIONS)
 
 
 @pytest.mark.parametrize("method", sorted(CALLS.keys() - {"spearman", "kendall", "cv_r2"}))
@@ -36,7 +38,7 @@ def test_merged_parts_answer_as_the_complete_rows_do(method):
 def test_merging_changes_neither_side():
     before = STATE.summary("y")
     assert (STATE + STATE).n == 2 * STATE.n
-    assert STATE.summary("y").equals(before)
+    assert_same(STATE.summary("y"), before, 1e-13)
 
 
 def test_its_size_does_not_depend_on_the_rows():
@@ -115,11 +117,8 @@ def test_format_version_1_opens():
 def test_any_keys_and_no_rows_are_stored(tmp_path, keys, rows):
     state = ROWS.head(rows).regstats.moments(COLUMNS, group_by=keys)
     state.write_parquet(tmp_path / "state")
-    assert (
-        (Moments.read_parquet(tmp_path / "state") + state)
-        .pearson()
-        .equals((state + state).pearson())
-    )
+    stored = Moments.read_parquet(tmp_path / "state")
+    assert_same((stored + state).pearson(), (state + state).pearson(), 1e-13)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -15,6 +15,8 @@ from samples import NUMBERS, mixed
 from polars_regstats import DataError, Moments
 from polars_regstats.moments import parquet
 
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
+
 COLUMNS = [*NUMBERS, "y"]
 OPTIONS = {"group_by": "g", "weights": "w"}
 ROWS = mixed(1200)

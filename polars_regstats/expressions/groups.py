@@ -65,7 +65,8 @@ def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:
 
 def typed(role: str, expr: pl.Expr, dtype: pl.DataType) -> Column:
     """A single expression whose type is known, which must be a number."""
-    column = Column(expr.meta.output_name(raise_if_undetermined=False) or "", dtype, expr)
+    label = expr.meta.output_name(raise_if_undetermined=False) or ""
+    column = Column(label, dtype, expr)
     column.require_number(role)
     return column
 

@@ -36,16 +36,19 @@ def spec_of(job: Job, levels: dict[int, list[Level]] | None = None) -> Spec:
 
 
 def factor(
-    job: Job, frames: Iterable[pl.DataFrame] | None = None
+    job: Job, frames: Iterable[pl.DataFrame] | None = None, tally: RowLoss | None = None
 ) -> tuple[pl.DataFrame, Factor, Spec]:
-    """Factor the complete rows of each group; the folds, if any, are a last key."""
+    """Factor the complete rows of each group; the folds, if any, are a last key.
+
+    A caller that has more parts to read passes a `tally` of the lost rows, and warns at the end.
+    """
     coded = [position for position, column in enumerate(job.columns) if column.has_levels]
-    levels, loss = Levels(len(job.columns) - len(coded)), RowLoss(job)
+    levels, loss = Levels(len(job.columns) - len(coded)), tally or RowLoss()
 
     def summarise(block: Block) -> Factor:
         stack = Stack.of(block)
         if job.warns_of_row_loss:
-            loss.count(stack)
+            loss.count(job, stack)
         return Factor.of(block, coded, stack)
 
     def size() -> int:
@@ -57,7 +60,8 @@ def factor(
         reduction.shortcut = Factor.of_plain
     [(found, state)] = scan(job, [reduction], frames)
     spec = spec_of(job, {position: levels.of(job.columns[position]) for position in coded})
-    loss.warn(int(state.n.sum()))
+    if tally is None:
+        loss.warn(int(state.n.sum()))
     return found, state.widened(1 + len(job.variables) + levels.count), spec
 
 
@@ -69,18 +73,20 @@ def pairs(job: Job) -> tuple[pl.DataFrame, Pairs]:
     return results[0][0], Pairs(tiles, [state for _, state in results], symmetric=not job.targets)
 
 
-def alone(job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells]]]:
+def alone(job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells | None]]]:
     """Sum each number against the target, and factor the target by each feature that has levels."""
     job = job.with_listwise_targets()
     numbers = [column for column in job.columns if not column.has_levels]
     coded = [column for column in job.columns if column.has_levels]
     tiles, panels = _pair_reductions(job, numbers or job.targets)
     results = scan(job, [*panels, *(_by_level(job, column) for column in coded)])
-    cells = results[len(panels) :]
-    for column, (keys, _) in zip(coded, cells, strict=True):
-        require_not_numbers(column, keys.to_series(-1).unique(maintain_order=True))
+    cells: list[Cells | None] = []
+    for column, (keys, state) in zip(coded, results[len(panels) :], strict=True):
+        if not job.defaulted:  # the defaults were judged by their first rows
+            require_not_numbers(column, keys.to_series(-1).unique(maintain_order=True), "misread")
+        cells.append(None if state is None else Cells.of(keys, state))
     sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
-    return results[0][0], (sums, [Cells.of(*result) for result in cells])
+    return results[0][0], (sums, cells)
 
 
 def _pair_reductions(
@@ -107,8 +113,15 @@ def _pair_reductions(
 
 
 def _by_level(job: Job, feature: Column) -> Reduction[Factor]:
-    def check(keys: pl.DataFrame) -> None:
-        if keys.height > limits.SCREEN_LEVELS.most:
-            require_few(feature, keys.to_series(-1).unique(), limits.SCREEN_LEVELS)
+    """A default feature with too many levels is given up; a named one is refused."""
+    limit = limits.SCREEN_LEVELS
 
-    return Reduction(job.targets, (*job.keys, feature), Factor.of, lambda: 4, check_keys=check)
+    def too_many(keys: pl.DataFrame) -> bool:
+        if keys.height <= limit.most:
+            return False
+        names = keys.to_series(-1).drop_nulls().unique(maintain_order=True)
+        if not job.defaulted:
+            require_few(feature, names, limit, "misread")
+        return len(names) > limit.most
+
+    return Reduction(job.targets, (*job.keys, feature), Factor.of, lambda: 4, gives_up=too_many)

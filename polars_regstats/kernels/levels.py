@@ -5,18 +5,12 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from polars_regstats import limits
+from polars_regstats import hints, limits, text
 from polars_regstats.columns import Column
 from polars_regstats.errors import DataError, hinted
+from polars_regstats.first_rows import FIRST_ROWS
 from polars_regstats.state.model import Level
 from polars_regstats.state.table import Index
-
-# A number as a spreadsheet may write it: signs, currency, grouping, either decimal mark, percent.
-_DIGITS = r"(\d[\d.,'’_\s]*|[.,]\d+)([eE][-+]?\d+)?"
-_SIGNS = r"[-+−–(<>~'=\"\s\p{Sc}]*"
-_NUMBER = rf"^{_SIGNS}{_DIGITS}[-)%\"\s\p{{Sc}}]*$"
-_UNIT = r"\d\s+([\p{L}°/²³]{1,4})$"
-_NO_VALUE = r"(?i)^\s*(|na|n/a|n\.a\.|nan|null|none|nil|missing|[-+]?inf|#.*|[-–—.?]+|\\N)\s*$"
 
 
 class Levels:
@@ -37,7 +31,7 @@ class Levels:
         ids = index.ids([series])
         names = index.keys.to_series()
         if len(names) > len(indicators):
-            require_few(column, names, limits.LEVELS)
+            require_few(column, names, limits.LEVELS, "mostly_numbers")
             for missing in names[len(indicators) :].is_null():
                 indicators.append(-1 if missing else self.count)
                 self.count += not missing
@@ -50,35 +44,32 @@ class Levels:
         if column not in self._indexes:
             return []
         names, order = self._indexes[column].sorted()
-        require_not_numbers(column, names.to_series())
+        require_not_numbers(column, names.to_series(), "mostly_numbers")
         seen = zip(names.to_series(), order, strict=True)
         return [Level(name, self._indicators[column][i]) for name, i in seen if name is not None]
 
 
-def require_few(column: Column, names: pl.Series, limit: limits.Limit) -> None:
+def require_few(column: Column, names: pl.Series, limit: limits.Limit, verdict: str) -> None:
     """Refuse too many distinct `names`, with the likelier cause first."""
     count = len(names) - names.null_count()
     if count > limit.most:
-        require_not_numbers(column, names)
+        require_not_numbers(column, names, verdict)
     limit.check(count, f"feature {column.label!r}")
 
 
-def require_not_numbers(column: Column, names: pl.Series) -> None:
-    """Refuse a String feature whose distinct values are mostly numbers."""
+def require_not_numbers(column: Column, names: pl.Series, verdict: str) -> None:
+    """Refuse a String feature if this `verdict` of `text.census` holds for its distinct values."""
     if column.dtype != pl.String:
         return
-    values = names.filter(~names.str.contains(_NO_VALUE))
-    # A unit that they share, as in "12 kg", does not make them levels; "1st" and "2nd" are.
-    units = values.str.extract(_UNIT).drop_nulls().mode().sort()
-    bare = values.str.strip_suffix(units[0]) if len(units) else values
-    numbers = values.filter(bare.str.contains(_NUMBER))
-    if 2 * len(numbers) > len(values):
-        problem = (
-            f"feature {column.label!r} is String, but most of its values are numbers,"
-            f" such as {numbers[0]!r}"
-        )
-        hint = (
-            "cast it to Float64 to use it as a number (for a CSV, see `null_values` and"
-            " `decimal_comma`), or to Categorical to use it as levels"
-        )
-        raise DataError(hinted(problem, hint))
+    names = names.head(FIRST_ROWS).alias("c")
+    found = text.census(names.to_frame().lazy()).filter(verdict).collect()
+    if found.is_empty():
+        return
+    numbers = text.split(names)[0]
+    shown = " beside ".join(map(repr, dict.fromkeys([numbers[0], *found["odd"].drop_nulls()])))
+    problem = f"feature {column.label!r} is String, but most of its values are numbers: {shown}"
+    hint = (
+        f"to use it as a number, pass `{column.code}{text.conversion(numbers)}`;"
+        f" as levels, `{column.code}{hints.TO_LEVELS}`"
+    )
+    raise DataError(hinted(problem, hint))

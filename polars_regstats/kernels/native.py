@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_regstats.columns import Column, present
-from polars_regstats.errors import missing_values, negative_weights
+from polars_regstats.errors import missing_values, negative_weights, never
 from polars_regstats.job import Job
 from polars_regstats.state.linalg import LARGEST_SQUARES, SMALLEST_SQUARES
 
@@ -19,11 +19,6 @@ def as_number(column: Column) -> pl.Expr:
     if column.dtype == pl.Boolean:
         return column.expr.cast(pl.UInt8)
     return column.expr.cast(pl.Float64) if column.dtype.is_float() else column.expr
-
-
-def never(condition: pl.Expr, message: str) -> pl.Expr:
-    """True, or else an error with this message: a failing cast is all that a native plan has."""
-    return pl.when(condition).then(pl.lit(message)).cast(pl.Int8).is_null()
 
 
 def in_range(variance: pl.Expr) -> pl.Expr:
@@ -117,7 +112,7 @@ class Rows:
             else rows.select(**aggregates)
         )
         for i, message in enumerate(checks):
-            groups = groups.filter(never(pl.col(f"bad{i}"), message))
+            groups = groups.filter(never(pl.col(f"bad{i}"), pl.lit(message)))
         return groups
 
     def _prepared(self) -> pl.LazyFrame:

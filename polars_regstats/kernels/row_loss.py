@@ -1,11 +1,12 @@
-"""The warning for a fit that silently loses many rows to sparse default features."""
+"""The warning for a job that loses many rows to missing values without being told to."""
 
 from __future__ import annotations
 
 import inspect
 import threading
 import warnings
-from collections.abc import Sequence
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,39 +14,42 @@ from polars_regstats.errors import RowLossWarning, hinted
 from polars_regstats.job import Job
 from polars_regstats.state.stack import Stack
 
+_counting = threading.Lock()
 
+
+@dataclass
 class RowLoss:
-    """Counts, among the rows that have a target, the gaps in each feature."""
+    """Among the rows that have a target: how many were lost, and the gaps in each column."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._lock = threading.Lock()
-        self._lost = 0
-        self._gaps = np.zeros(len(job.columns), int)
+    lost: int = 0
+    gaps: Counter[str] = field(default_factory=Counter)
 
-    def count(self, stack: Stack) -> None:
-        """Add the rows of one block."""
+    def add(self, other: RowLoss) -> None:
+        """Count other rows too."""
+        with _counting:
+            self.lost += other.lost
+            self.gaps += other.gaps
+
+    def count(self, job: Job, stack: Stack) -> None:
+        """Count the rows of one block."""
         if stack.missing is None:
             return
-        gaps = stack.missing[:-1] & ~stack.missing[-1] if self._job.targets else stack.missing
-        with self._lock:
-            self._lost += int(np.count_nonzero(gaps.any(axis=0)))
-            self._gaps += [np.count_nonzero(column) for column in gaps]
+        gaps, targets = np.split(stack.missing, [len(job.columns)])
+        gaps = gaps & ~targets.any(axis=0)
+        labels = (column.label for column in job.columns)
+        by_column = Counter(dict(zip(labels, map(np.count_nonzero, gaps), strict=True)))
+        self.add(RowLoss(int(np.count_nonzero(gaps.any(axis=0))), by_column))
 
     def warn(self, used: int) -> None:
-        """Warn if the loss was heavy."""
-        warn_of_loss(self._job, used + self._lost, used, self._gaps.tolist())
-
-
-def warn_of_loss(job: Job, offered: int, used: int, gaps: Sequence[int]) -> None:
-    """Warn if under nine tenths of the `offered` rows were used, naming the worst features."""
-    if 10 * (offered - used) <= offered:
-        return
-    worst = sorted(zip(job.columns, gaps, strict=True), key=lambda pair: -pair[1])[:5]
-    named = ", ".join(f"{column.label!r} ({count:,})" for column, count in worst if count)
-    problem = f"the fit uses only {used:,} of {offered:,} rows; most are missing in {named}"
-    hint = "fill those columns or leave them out; naming the `features` also ends this warning"
-    warnings.warn(hinted(problem, hint), RowLossWarning, stacklevel=_user_level())
+        """Warn if over a tenth of the rows were lost, naming the worst columns."""
+        offered = used + self.lost
+        if 10 * self.lost <= offered:
+            return
+        worst = sorted((+self.gaps).items(), key=lambda pair: (-pair[1], pair[0]))[:5]
+        named = ", ".join(f"{label!r} ({count:,})" for label, count in worst)
+        problem = f"the result uses only {used:,} of {offered:,} rows; most are missing in {named}"
+        hint = "fill those columns or leave them out; to accept the loss, pass nulls='listwise'"
+        warnings.warn(hinted(problem, hint), RowLossWarning, stacklevel=_user_level())
 
 
 def _user_level() -> int:

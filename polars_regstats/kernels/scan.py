@@ -38,7 +38,7 @@ class Reduction(Generic[State]):
     size: Callable[[], int]  # of one group's state
     shortcut: Callable[[Numbers], State | None] = lambda _: None  # for a batch without keys
     levels: Levels = field(default_factory=Levels)
-    check_keys: Callable[[pl.DataFrame], None] | None = None
+    gives_up: Callable[[pl.DataFrame], bool] = lambda _: False  # at these keys; its state is None
 
 
 def scan(
@@ -82,6 +82,7 @@ class _Pass:
         self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
         wanted = [column for r in reductions for column in (*r.columns, *r.keys)]
         self._inputs = list(dict.fromkeys([*wanted, *filter(None, [job.weights])]))
+        self._given_up: set[tuple[Column, ...]] = set()
         self._waiting: list[pl.Series] = []
         self._roominess = 4 if isinstance(job.frame, pl.DataFrame) else 1
 
@@ -123,7 +124,7 @@ class _Pass:
         for reduction, table in self._tables:
             keys, order = ordered[reduction.keys]
             table.cover(reduction.summarise, len(reduction.columns))
-            out.append((keys, table.state(order)))
+            out.append((keys, None if reduction.keys in self._given_up else table.state(order)))
         return out
 
     def _batch_rows(self) -> tuple[int, int]:
@@ -150,12 +151,13 @@ class _Pass:
         runs = {
             keys: Runs.of(index.ids([batch[key] for key in keys]))
             for keys, index in self._indexes.items()
-            if keys
+            if keys and keys not in self._given_up
         }
         for reduction, table in self._tables:
             index = self._indexes[reduction.keys]
-            if reduction.check_keys:
-                reduction.check_keys(index.keys)
+            if reduction.keys in self._given_up or reduction.gives_up(index.keys):
+                self._given_up.add(reduction.keys)
+                continue
             columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
             limits.STATE.check(len(index) * reduction.size())
             if reduction.keys:

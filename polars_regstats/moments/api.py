@@ -14,7 +14,14 @@ from polars_regstats.moments import arrow, parallel, parquet, storage
 from polars_regstats.moments.merging import merged
 from polars_regstats.moments.selection import Selection
 from polars_regstats.moments.summary import Summary
-from polars_regstats.options import Criterion, IntoColumn, IntoColumns, Search, check_choice
+from polars_regstats.options import (
+    Criterion,
+    FitNulls,
+    IntoColumn,
+    IntoColumns,
+    Search,
+    check_choice,
+)
 from polars_regstats.stats import correlation, fit, importance, partial, screen, subsets, vif
 
 
@@ -108,6 +115,7 @@ class Moments:
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
+        nulls: FitNulls | None = None,
     ) -> Moments:
         """Read a Polars frame; the same as `frame.regstats.moments()`.
 
@@ -116,7 +124,7 @@ class Moments:
         >>> Moments.from_polars(df.lazy(), ["price", "sales"])
         Moments(n=8, columns=['price', 'sales'])
         """
-        return cls(Summary.of(Request(frame, group_by, weights).joint(columns)))
+        return cls(Summary.of(Request(frame, group_by, weights, nulls).joint(columns)))
 
     @classmethod
     def from_arrow(
@@ -126,6 +134,7 @@ class Moments:
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
+        nulls: FitNulls | None = None,
     ) -> Moments:
         """Read Arrow data once, a batch at a time. Expressions must be row-wise.
 
@@ -139,7 +148,7 @@ class Moments:
         >>> Moments.from_arrow(df.to_arrow().to_reader(), ["price", "sales"])
         Moments(n=8, columns=['price', 'sales'])
         """
-        return cls(arrow.read(source, Selection(columns, group_by, weights)))
+        return cls(arrow.read(source, Selection(columns, group_by, weights, nulls)))
 
     @classmethod
     def from_parquet(
@@ -149,6 +158,7 @@ class Moments:
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
+        nulls: FitNulls | None = None,
         query: parquet.Query | None = None,
         executor: Any = None,
         progress: bool | None = None,
@@ -182,7 +192,7 @@ class Moments:
         Moments(n=8, columns=['price', 'sales'], group_by=['shop'], groups=2)
         """
         parts = parquet.parts(source, storage_options, hive_partitioning)
-        selection = Selection(columns, group_by, weights)
+        selection = Selection(columns, group_by, weights, nulls)
         return cls(parallel.summarise(parts, selection, query, executor, progress))
 
     @classmethod
@@ -440,7 +450,7 @@ class Moments:
         │ ads     ┆ 0.19259  │
         └─────────┴──────────┘
         """
-        job = self._summary.request(min_samples).screen(target, features)
+        job = self._summary.request(min_samples).screen(target, features, levels=False)
         return queries.answer(job, self._summary.read_alone, screen.screen(job))
 
     def vif(self, features: IntoColumns | None = None, *, min_samples: int = 2) -> pl.DataFrame:

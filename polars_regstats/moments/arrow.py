@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from polars_regstats.errors import hinted
+from polars_regstats.first_rows import FIRST_ROWS
 from polars_regstats.moments.selection import Selection
 from polars_regstats.moments.summary import Summary
 
@@ -19,7 +20,7 @@ def read(source: Any, selection: Selection) -> Summary:
     import pyarrow.dataset
 
     if isinstance(source, pa.Table | pa.RecordBatch):
-        source = chain([source.slice(0, 0)], pa.table(source).to_reader(max_chunksize=2**17))
+        source = pa.table(source).to_batches(max_chunksize=2**17) or [source]
     elif isinstance(source, pyarrow.dataset.Dataset):
         source = _scan(source, selection)
     elif isinstance(source, pyarrow.dataset.Scanner):
@@ -31,21 +32,34 @@ def read(source: Any, selection: Selection) -> Summary:
         )
 
     frames = map(pl.DataFrame, source)
-    first = next(frames, None)
-    if first is None:
+    first = _first_rows(frames)
+    if not first:
         problem = "the source has no batches"
         raise ValueError(hinted(problem, "a reader or a generator can be read only once"))
-    return Summary.of(selection.job(first.clear()), _alike(chain([first], frames), first.schema))
+    job = selection.job(pl.concat(_alike(first, first[0].schema)))
+    return Summary.of(job, _alike(chain(first, frames), first[0].schema))
+
+
+def _first_rows(frames: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
+    """Enough batches to judge the columns by."""
+    first, height = [], 0
+    while height < FIRST_ROWS and (frame := next(frames, None)) is not None:
+        first.append(frame)
+        height += frame.height
+    return first
 
 
 def _scan(dataset: Any, selection: Selection) -> Iterator[Any]:
     """Read only the columns that are wanted, and little ahead."""
-    inputs = selection.job(pl.DataFrame(dataset.schema.empty_table())).inputs
-    plain = sorted({c.source for c in inputs if isinstance(c.source, int)})
-    computed = any(isinstance(column.source, pl.Expr) for column in inputs)
+    little = {"batch_readahead": 1, "fragment_readahead": 1}
+    job = selection.job(pl.DataFrame(dataset.schema.empty_table()))
+    if job.defaulted:
+        selection.job(pl.DataFrame(dataset.head(FIRST_ROWS, **little)))
+    plain = sorted({c.source for c in job.inputs if isinstance(c.source, int)})
+    computed = any(isinstance(column.source, pl.Expr) for column in job.inputs)
     names = dataset.schema.names if computed else [dataset.schema.names[i] for i in plain]
     yield dataset.schema.empty_table().select(names)
-    yield from dataset.to_batches(columns=names, batch_readahead=1, fragment_readahead=1)
+    yield from dataset.to_batches(columns=names, **little)
 
 
 def _alike(frames: Iterable[pl.DataFrame], schema: pl.Schema) -> Iterator[pl.DataFrame]:

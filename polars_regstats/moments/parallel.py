@@ -15,6 +15,7 @@ import polars as pl
 
 from polars_regstats.errors import hinted
 from polars_regstats.job import Job
+from polars_regstats.kernels.row_loss import RowLoss
 from polars_regstats.moments.merging import Merger
 from polars_regstats.moments.parquet import Part, Query
 from polars_regstats.moments.selection import Selection
@@ -24,7 +25,8 @@ from polars_regstats.moments.summary import Summary
 _IN_FLIGHT = 1024
 _SECONDS_BEFORE_BAR = 2
 
-Arrivals = Generator[tuple[Part, Callable[[], Summary]], None, None]
+Outcome = tuple[Summary, RowLoss]
+Arrivals = Generator[tuple[Part, Callable[[], Outcome]], None, None]
 
 
 def summarise(
@@ -41,7 +43,10 @@ def summarise(
     with files[0].blamed():
         first = files[0].scan()
         first.collect_schema()
-    merger = Merger(Summary.of(_job(first, selection, query), frames=[]))
+    job, loss = _job(first, selection, query, checks_rows=True), RowLoss()
+    with files[0].blamed():
+        job.frame.lazy().head(1).collect()
+    merger = Merger(Summary.of(job, frames=[]))
     parts = list(_pieces(files)) if pool and len(files) < _IN_FLIGHT else files
     task = partial(_summarise_part, selection=selection, query=query)
     arrivals = _on(pool, task, parts) if pool else ((part, partial(task, part)) for part in parts)
@@ -54,20 +59,27 @@ def summarise(
     ):
         for part, result in arrivals:
             with part.blamed():
-                merger.add(result())
+                summary, lost = result()
+                merger.add(summary)
+            loss.add(lost)
             bar.update()
-    return merger.total()
+    total = merger.total()
+    loss.warn(int(total.factor.n.sum()))
+    return total
 
 
-def _job(frame: pl.LazyFrame, selection: Selection, query: Query | None) -> Job:
+def _job(
+    frame: pl.LazyFrame, selection: Selection, query: Query | None, *, checks_rows: bool
+) -> Job:
     frame = query(frame) if query else frame
     if not isinstance(frame, pl.LazyFrame):
         raise TypeError(f"`query` must return a LazyFrame, not {type(frame)}")
-    return selection.job(frame)
+    return selection.job(frame, checks_rows=checks_rows)
 
 
-def _summarise_part(part: Part, selection: Selection, query: Query | None) -> Summary:
-    return Summary.of(_job(part.scan(), selection, query))
+def _summarise_part(part: Part, selection: Selection, query: Query | None) -> Outcome:
+    loss = RowLoss()
+    return Summary.of(_job(part.scan(), selection, query, checks_rows=False), tally=loss), loss
 
 
 def _pieces(files: Sequence[Part]) -> Iterator[Part]:
@@ -77,10 +89,10 @@ def _pieces(files: Sequence[Part]) -> Iterator[Part]:
         yield from pieces
 
 
-def _on(pool: Executor, task: Callable[[Part], Summary], parts: Sequence[Part]) -> Arrivals:
+def _on(pool: Executor, task: Callable[[Part], Outcome], parts: Sequence[Part]) -> Arrivals:
     waiting = iter(parts)
-    running: dict[Future[Summary], Part] = {}
-    finished: SimpleQueue[Future[Summary]] = SimpleQueue()
+    running: dict[Future[Outcome], Part] = {}
+    finished: SimpleQueue[Future[Outcome]] = SimpleQueue()
     try:
         while True:
             for part in islice(waiting, _IN_FLIGHT - len(running)):

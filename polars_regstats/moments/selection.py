@@ -7,25 +7,29 @@ import polars as pl
 from polars_regstats.columns import listed
 from polars_regstats.errors import hinted
 from polars_regstats.job import Job, Request
-from polars_regstats.options import IntoColumn, IntoColumns
+from polars_regstats.options import FitNulls, IntoColumn, IntoColumns
 
 
 class Selection:
     """Columns, keys and weights, to be resolved against each part."""
 
     def __init__(
-        self, columns: IntoColumns | None, group_by: IntoColumns | None, weights: IntoColumn | None
+        self,
+        columns: IntoColumns | None,
+        group_by: IntoColumns | None,
+        weights: IntoColumn | None,
+        nulls: FitNulls | None,
     ) -> None:
         self._columns = None if columns is None else listed("columns", columns)
         self._keys = None if group_by is None else listed("group_by", group_by)
-        self._weights = weights
+        self._weights, self._nulls = weights, nulls
 
-    def job(self, frame: pl.DataFrame | pl.LazyFrame) -> Job:
+    def job(self, frame: pl.DataFrame | pl.LazyFrame, *, checks_rows: bool = True) -> Job:
         """Resolve them, refusing an expression whose values depend on where the parts are cut."""
-        job = Request(frame, self._keys, self._weights).joint(self._columns)
+        request = Request(frame, self._keys, self._weights, self._nulls, checks_rows=checks_rows)
+        job, schema = request.joint(self._columns), frame.collect_schema()
         for column in job.inputs:
-            source = column.source
-            if isinstance(source, pl.Expr) and not source.meta.is_row_separable():
+            if not column.is_row_wise(schema):
                 problem = f"the expression for {column.label!r} looks at other rows than its own"
                 hint = "compute it in a Polars frame, and call `frame.regstats.moments()`"
                 raise ValueError(hinted(problem, hint))

@@ -11,6 +11,7 @@ from polars_regstats.columns import Column
 from polars_regstats.errors import hinted
 from polars_regstats.job import Job, Request
 from polars_regstats.kernels import blas
+from polars_regstats.kernels.row_loss import RowLoss
 from polars_regstats.state.arrays import padded
 from polars_regstats.state.cells import Cells
 from polars_regstats.state.factor import Factor
@@ -31,13 +32,15 @@ class Summary:
     factor: Factor
 
     @classmethod
-    def of(cls, job: Job, frames: Iterable[pl.DataFrame] | None = None) -> Summary:
+    def of(
+        cls, job: Job, frames: Iterable[pl.DataFrame] | None = None, tally: RowLoss | None = None
+    ) -> Summary:
         """Read the job's frame, or `frames` in its place."""
         for key in job.keys:
             if key.label in {column.label for column in job.columns}:
                 problem = f"{key.label!r} is both a column and a key"
                 raise pl.exceptions.DuplicateError(hinted(problem, "`.alias()` one of them"))
-        groups, factor, _ = blas.factor(job, frames)
+        groups, factor, _ = blas.factor(job, frames, tally)
         anchor = padded(factor.anchor, *factor.anchor.shape[:2], MOST_LIMBS)
         columns, keys = (
             tuple(Column(c.label, c.dtype) for c in role) for role in (job.columns, job.keys)
@@ -50,7 +53,7 @@ class Summary:
         # A stored time was asked for, so it is among the default columns like any other number.
         schema = {c.label: c.dtype if c.is_number else pl.Int64() for c in self.columns}
         frame = pl.DataFrame(schema=schema | {key.label: key.dtype for key in self.keys})
-        return Request(frame, [key.label for key in self.keys], min_samples=min_samples)
+        return Request(frame, [key.label for key in self.keys], None, "listwise", min_samples)
 
     def read_factor(self, job: Job) -> tuple[pl.DataFrame, Factor]:
         """The factor of a job's variables."""
@@ -78,6 +81,6 @@ class Summary:
         """Pearson's r of each pair."""
         return self.groups, self.read_pairs(job)[1].pearson(job.min_samples)
 
-    def read_alone(self, job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells]]]:
+    def read_alone(self, job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells | None]]]:
         """What `screen` needs; no stored column has levels."""
         return self.groups, (self.read_pairs(job)[1], [])

@@ -43,7 +43,9 @@ class Plot:
         --------
         >>> df.regstats.plot.heatmap(cluster=True).save(folder / "heatmap.html")
         """
-        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(columns, target)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(
+            columns, target, ranks=method != "pearson"
+        )
         return heatmap(job, method, cluster=cluster)
 
     def scatter(
@@ -73,7 +75,9 @@ class Plot:
         --------
         >>> df.regstats.plot.scatter("sales").save(folder / "scatter.html")
         """
-        job = Request(self._frame, group_by, weights, nulls, min_samples).screen(target, features)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).screen(
+            target, features, levels=False
+        )
         return scatter(job, max_points, seed)
 
     def importance(
@@ -84,10 +88,10 @@ class Plot:
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls = "listwise",
+        nulls: FitNulls | None = None,
         min_samples: int = 2,
     ) -> Chart:
-        """A bar for each feature's share of R², with marks for what it explains first and last.
+        """A bar for each feature's `adj_shapley`, with marks for the R² it adds first and last.
 
         Examples
         --------

@@ -32,7 +32,7 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     names = group_names(job, keys)
     scores = screen(job).compute((pairs, cells)).sort("group")
     sample = _sample(job.with_listwise_targets(), max_points, seed)
-    lines, levels = _lines(job, pairs), iter(cells)
+    lines, levels = _lines(job, pairs), filter(None, cells)
 
     panels = []
     for position, feature in enumerate(job.columns):

@@ -18,17 +18,21 @@ from polars_regstats.stats.fit import with_p_value
 from polars_regstats.stats.ranking import by_falling
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
+_FEW_LEVELS = 20
 
-def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells]]]:
+
+def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells | None]]]:
     """Rank the features, from the numbers' pairs and the cells of each feature that has levels."""
     of = Formulas(True, job.min_samples)
     floats = ("r", "r2", "adj_r2", "p_value", "q_value")
     coded = np.array([column.has_levels for column in job.columns])
 
-    def compute(source: tuple[Pairs, Sequence[Cells]]) -> pl.DataFrame:
+    def compute(source: tuple[Pairs, Sequence[Cells | None]]) -> pl.DataFrame:
         pairs, cells = source
         fits = _of_numbers(pairs, job.min_samples, int((~coded).sum()))
-        by_level = [_of_levels(feature) for feature in cells]
+        blank = {name: np.zeros(len(values), values.dtype) for name, values in fits.items()}
+        blank |= {"n": np.full(len(fits["n"]), np.nan), "r": np.full(len(fits["n"]), np.nan)}
+        by_level = [_of_levels(feature, job.defaulted) if feature else blank for feature in cells]
         place = np.argsort(np.argsort(coded, kind="stable"))
         columns = {
             name: np.column_stack([values, *(fit[name] for fit in by_level)])[:, place]
@@ -64,22 +68,25 @@ def _of_numbers(pairs: Pairs, min_samples: int, count: int) -> dict[str, Array]:
     return {name: values[:, :count, 0] for name, values in fits.items()}
 
 
-def _of_levels(cells: Cells) -> dict[str, Array]:
+def _of_levels(cells: Cells, blanks_ids: bool) -> dict[str, Array]:
     """The one-way analysis of variance, (groups,), from the target's factor at each level."""
     whole, level, group = cells.totals(), cells.factor, cells.group
     (spread, mean), (level_spread, level_mean) = whole.centred(), level.centred()
     norm = norms(spread, axis=1)[:, 0]
     gap = (difference(level.anchor, whole.anchor[group]) + level_mean - mean[group])[:, 0]
     parts = {"ssr": gap * np.sqrt(level.weight), "sse": norms(level_spread, axis=1)[:, 0]}
+    levels = np.bincount(group[level.n > 0], minlength=len(whole))
+    # With under two rows a level, adjusted R² is mostly chance, and would often top the list.
+    is_id = blanks_ids & (levels > np.maximum(whole.n / 2, np.minimum(whole.n - 1, _FEW_LEVELS)))
     return {
         **{
             name: np.bincount(group, ratio(part, norm[group]) ** 2, len(whole))
             for name, part in parts.items()
         },
         "n": whole.n,
-        "rank": np.maximum(np.bincount(group[level.n > 0], minlength=len(whole)) - 1, 0),
+        "rank": np.maximum(levels - 1, 0),
         "norm": norm,
-        "finite": ~whole.infinite[:, 0] & np.isfinite(norm),
+        "finite": ~whole.infinite[:, 0] & np.isfinite(norm) & ~is_id,
         "r": np.full(len(whole), np.nan),
     }
 
