@@ -36,11 +36,14 @@ class Column:
     @property
     def code(self) -> str:
         """How a hint writes it. Polars cannot print an expression as code, but for a mere cast."""
-        source = self.source
-        if not isinstance(source, pl.Expr) or source.meta.is_column_selection():
+        if not isinstance(self.source, pl.Expr) or self.source.meta.is_column_selection():
             return hints.reference(self.label)
-        if source.meta.eq(pl.col(self.label).cast(pl.String)):
-            return f"{hints.reference(self.label)}.cast(pl.String)"
+        bare = self.source.meta.undo_aliases().meta
+        for name in bare.root_names():
+            if bare.is_column():
+                return hints.reference(name)
+            if bare.eq(pl.col(name).cast(pl.String)):
+                return f"{hints.reference(name)}.cast(pl.String)"
         return "your_expression"
 
     @property
@@ -88,9 +91,7 @@ class Column:
     def within(self, keys: Sequence[Column], schema: pl.Schema) -> Column:
         """Keep an expression that looks at other rows to those of its own group."""
         source = self.source
-        if not keys or not isinstance(source, pl.Expr) or self.is_row_wise(schema):
-            return self
-        if source.meta.is_literal(allow_aliasing=True):  # a Series, with a value for each row
+        if not keys or not isinstance(source, pl.Expr) or not _mixes_rows(source, schema):
             return self
         return replace(self, source=source.over([key.expr for key in keys]))
 
@@ -98,6 +99,14 @@ class Column:
         """Whether each value depends on its own row alone."""
         source = self.source
         return not isinstance(source, pl.Expr) or source.meta.is_row_separable(schema=schema)
+
+
+def _mixes_rows(expr: pl.Expr, schema: pl.Schema) -> bool:
+    """Whether it looks at other rows. A Series cannot be cut into batches, but does not."""
+    if expr.meta.is_row_separable(schema=schema) or expr.meta.is_literal():
+        return False
+    inputs = [e for e in expr.meta.pop(schema=schema) if not e.meta.is_row_separable(schema=schema)]
+    return not inputs or any(_mixes_rows(e, schema) for e in inputs)
 
 
 def present(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -156,9 +165,13 @@ class Resolver:
         """Claim an argument that must be exactly one column."""
         return require_one(argument, self.claim(argument, wanted))
 
-    def unclaimed(self) -> list[Column]:
-        """The columns that have no role."""
-        return [self._named("", name) for name in self.schema if name not in self._taken]
+    def unclaimed(self, kind: type[pl.DataType] = pl.DataType) -> list[Column]:
+        """The columns of some kind that have no role."""
+        return [
+            Column(name, dtype, position)
+            for position, (name, dtype) in enumerate(self.schema.items())
+            if isinstance(dtype, kind) and name not in self._taken
+        ]
 
     def rest(self, argument: str, wanted: IntoColumns) -> tuple[Column, ...]:
         """Resolve the columns or features, whose selectors leave out those with another role."""
@@ -187,6 +200,7 @@ class Resolver:
     def _computed(self, argument: str, expr: pl.Expr, leave_out: Set[str]) -> list[Column]:
         if expr.meta.is_column():
             return [self._named(argument, expr.meta.output_name())]
+        self._require_castable(expr)
         outputs = self._outputs(expr)
         if expr.meta.is_column_selection():
             return [self._named(argument, name) for name in outputs if name not in leave_out]
@@ -200,6 +214,15 @@ class Resolver:
             )
             if origin not in leave_out
         ]
+
+    def _require_castable(self, expr: pl.Expr) -> None:
+        """Polars' own advice on casting an integer to Categorical does not make it levels."""
+        for name in expr.meta.root_names():
+            as_levels = expr.meta.undo_aliases().meta.eq(pl.col(name).cast(pl.Categorical))
+            if as_levels and self.schema.get(name, pl.String()).is_numeric():
+                code = f"{hints.reference(name)}.cast(pl.String){hints.TO_LEVELS}"
+                problem = f"column {name!r} is {self.schema[name]}, which cannot be cast to levels"
+                raise ColumnTypeError(hinted(problem, f"go by way of its text: `{code}`"))
 
     def _outputs(self, expr: pl.Expr) -> pl.Schema:
         return pl.LazyFrame(schema=self.schema).select(expr).collect_schema()

@@ -44,16 +44,23 @@ def _from_text(column: str, dtype: pl.DataType, values: pl.Series | None) -> str
     if isinstance(dtype, pl.Enum):
         values = dtype.categories
     numbers, others = ([], []) if values is None else text.split(values.cast(pl.String))
-    if len(numbers) > len(others) or (numbers and _mostly_numbers(numbers + others)):
-        return f"to use it as a number, pass `{string}{text.conversion(numbers)}`"
+    if numbers and _mostly_numbers(numbers + others):
+        return as_number(string, numbers)
     if isinstance(dtype, pl.Enum):
         return f"for the order of its levels, pass `{column}.to_physical()`; {as_levels}"
-    if others:
-        return f"for one of its levels, pass `{column} == {others[0]!r}`; {as_levels}"
+    if levels := others + numbers:
+        return f"for one of its levels, pass `{column} == {levels[0]!r}`; {as_levels}"
     return (
         f"if it holds plain numbers, pass `{string}{text.conversion([])}`, which makes the rest"
         f" null; for the first of its levels, `{string} == {string}.min()`; {as_levels}"
     )
+
+
+def as_number(column: str, numbers: list[str]) -> str:
+    """How to convert the expression `column`, which holds such numbers as text."""
+    if units := text.mixed_units(numbers):
+        return f"to use it as a number, first bring its units ({', '.join(units)}) to one scale"
+    return f"to use it as a number, pass `{column}{text.conversion(numbers)}`"
 
 
 def _mostly_numbers(values: list[str]) -> bool:
@@ -63,6 +70,9 @@ def _mostly_numbers(values: list[str]) -> bool:
 def misread_numbers(columns: Mapping[str, pl.Series]) -> str:
     """How to mend some columns, by their expressions, whose numbers were read as text."""
     found = {column: text.split(values) for column, values in columns.items()}
+    for column, (numbers, _) in found.items():
+        if units := text.mixed_units(numbers):
+            return f"first bring the units of {column} ({', '.join(units)}) to one scale"
     code = ", ".join(column + text.conversion(numbers) for column, (numbers, _) in found.items())
     markers = list(dict.fromkeys(value for _, others in found.values() for value in others))
     parsed = all(

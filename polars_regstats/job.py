@@ -10,7 +10,7 @@ from numbers import Integral
 import polars as pl
 
 from polars_regstats import first_rows, hints, limits
-from polars_regstats.columns import Column, Resolver, present
+from polars_regstats.columns import Column, Resolver, present, require_distinct
 from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.folds import random_folds
 from polars_regstats.options import (
@@ -91,7 +91,6 @@ class Request:
     nulls: Nulls | None = None
     min_samples: int = 2
     kernel: Kernel = "auto"
-    checks_rows: bool = True  # False for one part of a source that was checked as a whole
 
     def matrix(
         self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
@@ -172,8 +171,8 @@ class Request:
         for feature in job.columns:
             feature.require_number("feature", or_levels=True)
             for target in job.targets:
-                if feature.label == target.label and feature.expr.meta.eq(target.expr):
-                    raise ValueError(target_as_feature(target.label))
+                if feature.label == target.label:
+                    _require_lag(feature, target)
         return job
 
     def _job(
@@ -195,14 +194,15 @@ class Request:
             weights = (resolver.claim_one("weights", self.weights),)
         self._require_numbers("weights", weights)
         if wanted is None:
-            free = resolver.unclaimed()
             # Text without a name is what a trailing separator or row labels leave in a CSV.
+            free = resolver.unclaimed()
             columns = tuple(c for c in free if c.is_number or (levels and c.has_levels and c.label))
-            texts = [column for column in free if column.dtype == pl.String]
         else:
-            columns, texts = resolver.rest(argument, wanted), []
-        frame = self._checked(texts, [*columns, *targets]) if self.checks_rows else self.frame
+            columns = resolver.rest(argument, wanted)
+        frame = self._checked(resolver, [*columns, *targets], defaults=wanted is None)
         if not columns:
+            if frame is not self.frame and first_rows.has_cheap_head(self.frame.lazy()):
+                frame.lazy().head(1).collect()  # numbers read as text are the likelier cause
             raise _nothing_usable(argument, wanted, resolver.schema)
         columns, targets, weights = (
             tuple(column.within(keys, resolver.schema) for column in role)
@@ -215,14 +215,24 @@ class Request:
         )
 
     def _checked(
-        self, texts: Sequence[Column], variables: Sequence[Column]
+        self, resolver: Resolver, variables: Sequence[Column], *, defaults: bool
     ) -> pl.DataFrame | pl.LazyFrame:
+        texts = resolver.unclaimed(pl.String)
         numbers = [c for c in variables if c.dtype.is_numeric() and isinstance(c.source, int)]
-        return first_rows.checked(self.frame, texts, numbers, native=self.kernel == "expr")
+        native = self.kernel == "expr"
+        return first_rows.checked(self.frame, texts, numbers, defaults=defaults, native=native)
 
     def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:
         for column in columns:
             column.require_number(role, peek=partial(first_rows.peek, self.frame))
+
+
+def _require_lag(feature: Column, target: Column) -> None:
+    """A feature with the target's label is likely the target itself, unless one is shifted."""
+    if feature.expr.meta.eq(target.expr):
+        raise ValueError(target_as_feature(target.label))
+    if str(feature.expr).count(".shift") == str(target.expr).count(".shift"):
+        require_distinct([feature, target])
 
 
 def _ordinal(column: Column) -> Column:

@@ -7,59 +7,87 @@ import re
 import polars as pl
 
 # A number as a spreadsheet may write it: signs, currency, grouping, either decimal mark, a unit.
+_CURRENCY = r"USD|EUR|GBP|CHF|JPY|CNY|INR|[A-Z]{1,2}\$"
 _DIGITS = (
-    r"(\d+([.,]\d*)?|[.,]\d+"
-    r"|\d{1,3}(,\d{2,3})*,\d{3}(\.\d*)?|\d{1,3}(\.\d{3})+(,\d*)?|\d{1,3}([\s'’_]\d{3})+([.,]\d*)?"
-    r")([eE][-+]?\d+)?"
+    r"(?:\d+(?:[.,]\d*)?|[.,]\d+|\d{1,3}(?:,\d{2,3})*,\d{3}(?:\.\d*)?"
+    r"|\d{1,3}(?:\.\d{3})+(?:,\d*)?|\d{1,3}(?:[\s'’_]\d{3})+(?:[.,]\d*)?)(?:[eE][-+]?\d+)?"
 )
-# "12 kg", "12kg" and "12 GB" have a unit, while "12A" and "2Story" are names.
-_UNIT = r"(\s*[a-zµ°][a-zA-Z/²³]{0,11}|\s+[A-Z][a-zA-Z]{0,3})"
-_NUMBER = rf"^[-+−–(<>~'=\"\s\p{{Sc}}]*{_DIGITS}{_UNIT}?[-)%\"\s\p{{Sc}}]*$"
-_ORDINAL_OR_DATE = r"\d(st|nd|rd|th| (Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\w*)\s*$"
+_UNIT = r"(?:sq )?[a-zA-Zµ°][a-zA-Z/]{0,11}[²³23]?\.?"
+_NUMBER = rf"^(?:[-+−–(<>~'=\"\s\p{{Sc}}]|{_CURRENCY})*{_DIGITS}\s*({_UNIT})?[-+)%\"\s\p{{Sc}}]*$"
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_ORDINAL_TIME_OR_PHONE = rf"(?i)\d\s*(st|nd|rd|th|am|pm|{_MONTHS})$|^\+\d{{8,}}$"
 _BOOLEAN = r"(?i)^\s*(true|false)\s*$"
 _NO_VALUE = r"(?i)^\s*(|na|n/a|n\.a\.|nan|null|none|nil|missing|[-+]?inf|#\D.*|[-–—.?]+|\\N)\s*$"
 
 # A reader would have parsed these, so a column of nothing else is text on purpose: codes.
 PLAIN = r"^([0-9]+|true|false)$"
+_INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
 _VALUE = pl.col("value")
-_IS_NUMBER = (
-    _VALUE.str.contains(_NUMBER) & ~_VALUE.str.contains(_ORDINAL_OR_DATE)
+_LIKE_A_NUMBER = (
+    _VALUE.str.contains(_NUMBER) & ~_VALUE.str.contains(_ORDINAL_TIME_OR_PHONE)
 ) | _VALUE.str.contains(_BOOLEAN)
+_ITS_UNIT = _VALUE.str.extract(_NUMBER).str.to_lowercase().str.replace(r"\Bs?\.?$|\.$", "")
 
 
 def census(values: pl.LazyFrame) -> pl.LazyFrame:
-    """Judge String columns by their distinct values; a row for each `column` that has any.
+    """Judge String columns by their distinct values; a row for each `column`.
 
-    - `mostly_numbers`: markers such as "NA" aside, most values are numbers
-    - `plain`: all of them are plain digits
-    - `misread`: mostly numbers, but neither plain nor with many words, as ticket numbers have
+    - `words`: how many are neither numbers nor markers such as "NA"
+    - `mostly_numbers`: more are numbers than words
+    - `misread`: that, and they are neither codes nor among many words, as ticket numbers are
     - `odd`: a value that kept a reader from parsing the column
     """
-    distinct = values.unpivot(variable_name="column").drop_nulls().unique(maintain_order=True)
-    number, plain = pl.col("number"), pl.col("plain")
-    parses = plain | _VALUE.cast(pl.Float64, strict=False).is_not_null()
-    kinds = distinct.with_columns(
-        number=_IS_NUMBER, plain=_VALUE.str.contains(PLAIN), gap=_VALUE.str.contains(_NO_VALUE)
+    rows = values.with_row_index("row").unpivot(index="row", variable_name="column").drop_nulls()
+    kinds = rows.unique(["column", "value"], keep="first", maintain_order=True).with_columns(
+        number=_LIKE_A_NUMBER,
+        unit=pl.when(_LIKE_A_NUMBER).then(_ITS_UNIT),
+        plain=_VALUE.str.contains(PLAIN),
+        gap=_VALUE.str.contains(_NO_VALUE),
     )
+    number, plain, unit = pl.col("number"), pl.col("plain"), pl.col("unit")
+    parses = plain | _VALUE.cast(pl.Float64, strict=False).is_not_null()
+    width = _VALUE.filter(number).str.len_bytes()
     counts = kinds.group_by("column", maintain_order=True).agg(
         plain.all(),
         numbers=number.sum(),
         words=(~number & ~pl.col("gap")).sum(),
-        odd=pl.coalesce(_VALUE.filter(~fine).first() for fine in (number, parses, plain)),
+        measures=unit.count(),
+        units=unit.drop_nulls().n_unique(),
+        abbreviated=unit.str.len_chars().max() <= 3,
+        spaced=(unit.is_not_null() & _VALUE.str.contains(r"\d[\s.,]|\p{Sc}")).any(),
+        padded=_VALUE.str.contains(r"^0\d{3,}$").any() & (width.min() == width.max()),
+        late=pl.col("row").min() >= _INFERENCE_ROWS,
+        odd=pl.coalesce(
+            _VALUE.filter(~fine).first() for fine in (number, parses, plain, _VALUE.is_null())
+        ),
     )
+    # "1 kg", "2 kg" and "3 kg" are measures, while "3G" and "4G" or "1a", "2b" and "3c" are names.
+    measures, units = pl.col("measures"), pl.col("units")
+    alike = (units == 1) | (pl.col("abbreviated") & (units < measures.clip(0, 4)))
+    measured = alike & (measures >= pl.when("spaced").then(3).otherwise(5))
+    names = pl.when(measured).then(0).otherwise(measures)
     numbers, words = pl.col("numbers"), pl.col("words")
-    few_words = words <= (numbers / 20).clip(3)
-    return counts.with_columns(
-        mostly_numbers=numbers > words, misread=(numbers > words) & ~plain & few_words
+    codes = (plain & ~pl.col("late")) | pl.col("padded")
+    return counts.with_columns(numbers - names, words + names).with_columns(
+        mostly_numbers=numbers > words,
+        misread=(numbers > words) & ~codes & (words <= (numbers / 20).clip(3)),
     )
 
 
 def split(values: pl.Series) -> tuple[list[str], list[str]]:
-    """The distinct values that are numbers, and the others."""
+    """The distinct values that look like numbers, and the others."""
     distinct = values.alias("value").drop_nulls().unique(maintain_order=True).to_frame()
-    numbers, others = distinct.filter(_IS_NUMBER), distinct.filter(~_IS_NUMBER)
+    numbers, others = distinct.filter(_LIKE_A_NUMBER), distinct.filter(~_LIKE_A_NUMBER)
     return numbers["value"].to_list(), others["value"].to_list()
+
+
+def mixed_units(numbers: list[str]) -> list[str]:
+    """The units, if dropping them would put these numbers on different scales."""
+    found = pl.DataFrame({"value": numbers}, {"value": pl.String}).select(_ITS_UNIT).to_series()
+    units = found.drop_nulls().unique(maintain_order=True).to_list()
+    multiplies = found.has_nulls() and units in (["k"], ["m"], ["b"], ["bn"])
+    return units if len(units) > 1 or multiplies else []
 
 
 def conversion(numbers: list[str]) -> str:
@@ -73,15 +101,19 @@ def conversion(numbers: list[str]) -> str:
     if any(re.match(_BOOLEAN, number) for number in numbers):
         to_number = ".replace({'true': '1', 'false': '0'})"
         return f".str.strip_chars().str.to_lowercase(){to_number}.cast(pl.Float64, strict=False)"
-    step(r"\d\s*[^\W\d][^\d\n]*$|°", r".str.replace(r'[\p{L}°/²³]+\s*$', '')")
+    step(rf"\d\s*{_UNIT}\W*$(?<![eE]\d)", rf".str.replace(r'(\d)\s*{_UNIT}(\W*)$', '$1$2')")
+    step(_CURRENCY, r".str.replace(r'[A-Z]+', '')")
     step(r"(?![0-9])\d", ".str.normalize('NFKC')")
     step(r"(?![-+.,()−–°/\n])[\W_]", r""".str.replace_all(r'[\s\p{Sc}%<>~=_’\x22\x27]', '')""")
+    step(r"\+ *$", ".str.strip_suffix('+')")
     step(r"[(−–]|- *$", r".str.replace(r'^[(−–](.*?)\)?$|^(.*)-$', '-$1$2')")
     # A comma before exactly three digits is taken to group them, unless another shows otherwise.
-    if re.search(r",(\d{1,2}|\d{4,})(?![\d,])|\.\d{3}[.,]|(?<![\d,])(0?|\d{4,}),", written):
-        step(r"\.\d{3}[.,]", ".str.replace_all('.', '', literal=True)")
+    decimal_comma = r",(\d{1,2}|\d{4,})(?![\d,])|\.\d{3}([.,]|\s*€)|(?<![\d,])(0?|\d{4,}),"
+    if re.search(decimal_comma, written) and not re.search(r"\.\d{1,2}(?!\d)", written):
+        step(r"\.", ".str.replace_all('.', '', literal=True)")
+        step(",", ".str.replace(',', '.')")
+    elif re.search(r",\d{1,2}(?![\d,])", written):
         step(",", ".str.replace(',', '.')")
     else:
         step(",", ".str.replace_all(',', '')")
-        step(r"\.\d{3}\.", ".str.replace_all('.', '', literal=True)")
     return "".join(steps) + ".cast(pl.Float64, strict=False)"

@@ -188,8 +188,10 @@ def test_keys_and_a_series_see_the_whole_frame(each_kernel):
     half, lag = (pl.col("x1") > pl.col("x1").median()).alias("half"), pl.col("x0").shift()
     moved = frame.with_columns(half).with_columns(lag.over("half"))
     assert_same(
-        each_kernel(frame, "r2", "y", [lag, pl.lit(frame["x2"])], group_by=half),
-        moved.regstats.r2("y", ["x0", "x2"], group_by="half"),
+        each_kernel(
+            frame, "r2", "y", [lag, pl.lit(frame["x2"]), pl.col("x3") * frame["x1"]], group_by=half
+        ),
+        moved.regstats.r2("y", ["x0", "x2", pl.col("x3") * pl.col("x1")], group_by="half"),
     )
 
 

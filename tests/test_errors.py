@@ -22,6 +22,7 @@ AT_THE_CALL = [
     (lambda f: f.pearson(["x0", "kind"]), ColumnTypeError, "'kind' is String"),
     (lambda f: f.r2("y", weights="kind"), ColumnTypeError, "weights 'kind'"),
     (lambda f: f.r2("y", ["x0", "y"]), ValueError, "target 'y' is also named as a feature"),
+    (lambda f: f.r2("y", pl.col("y", "x0").forward_fill()), DuplicateError, "labelled 'y'"),
     (lambda f: f.r2(["y", "x0"]), ValueError, "`target` must be one column"),
     (lambda f: f.r2("y", cs.boolean()), ValueError, "no usable column for `features`"),
     (lambda f: f.r2("y", []), ValueError, "no usable column for `features`"),

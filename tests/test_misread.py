@@ -67,7 +67,12 @@ WRITTEN = {
     "one unit": (["1", "3", "4 kg", "8"], [1, 3, 4, 8]),
     "units": (["1kg", "3.5kg", "NA", "8kg"], [1, 3.5, None, 8]),
     "a word": (["1 year", "3 years", "12 years", "8 years"], [1, 3, 12, 8]),
-    "symbols": (["1 °C", "3°", "4 m²", "8 km/h"], [1, 3, 4, 8]),
+    **{
+        unit: ([unit.format(x) for x in (1, 3.5, 4, 8)], [1, 3.5, 4, 8])
+        for unit in ("{} °C", "{}GB", "{} m2", "{} sq ft", "{} kg.", "USD {}", "R$ {}", "{}+")
+    },
+    "euros": (["1.200 €", "950 €", "2.500 €", "8 €"], [1200, 950, 2500, 8]),
+    "either mark": (["1,5", "2.5", "4", "8"], [1.5, 2.5, 4, 8]),
     "decimal commas": (["1,5", "3", "4,125", "1.208,5"], [1.5, 3, 4.125, 1208.5]),
     "three decimals": (["0,125", "3,500", "4,125", "1,000"], [0.125, 3.5, 4.125, 1]),
     "thousands": (["1,500", "3", "4,125.5", "1,208,000"], [1500, 3, 4125.5, 1208000]),
@@ -96,11 +101,37 @@ def test_the_hinted_conversion_gives_the_numbers(ask, kind):
         assert converted.to_series().to_list() == numbers
 
 
+@pytest.mark.parametrize("written", ["500 g|1.2 kg|750 g", "$1.2m|$500k|$3m", "1.2k|500|3.4k|7|8"])
+def test_numbers_on_several_scales_get_no_code_that_would_mix_them(ask, written):
+    values = written.split("|")
+    with pytest.raises(DataError, match=r"units of pl.col\('size'\) \([kmg, ]+\) to one") as error:
+        ask(linear(len(values), 1).with_columns(size=pl.Series(values)), "r2", "y")
+    assert not hinted_code(error, "frame.")
+
+
+@pytest.mark.parametrize("start", ["NA", "unknown", ""])
+def test_a_column_whose_numbers_start_late_is_found(each_kernel, start):
+    lines = [f"{start if i < 900 else i},{i % 7},{i}" for i in range(2000)]
+    frame = pl.read_csv("\n".join(["x,z,y", *lines]).encode())
+    with pytest.raises(InvalidOperationError, match="'x' holds"):
+        each_kernel(frame, "r2", "y")
+
+
+def test_numbers_as_text_are_named_where_no_other_column_is_left(ask):
+    with pytest.raises(DataError, match="'x' holds 'NA'"):
+        ask(MISREAD.drop("z"), "r2", "y")
+
+
 NOT_NUMBERS = {
     "postcodes": [f"0{2100 + i % 7}" for i in range(60)],
     "tickets": [f"PC {i}" if i % 5 == 0 else str(1000 + i) for i in range(60)],
     "ordinals": ["1st", "2nd", "3rd", "4th", "5th", "6th"] * 10,
-    "seats": [f"{i}A" for i in range(60)],
+    "seats": [f"{i // 6}{'ABCDEF'[i % 6]}" for i in range(60)],
+    "postcodes with gaps": ["02134", "10001", "", "N/A", "10001-1234", "94110"] * 10,
+    "mobiles": [f"+141555501{i:02}" for i in range(60)],
+    "hours": [f"{1 + i % 12}{'ap'[i % 2]}m" for i in range(60)],
+    "networks": ["3g", "4g", "5g"] * 20,
+    "terms": ["36 months", "60 months"] * 30,
     "styles": ["1Story", "2Story", "1.5Fin"] * 20,
     "dates": [f"{10 + i % 19}.01.2024" for i in range(60)],
     "days": [f"{1 + i % 28} Jan" for i in range(60)],
@@ -169,7 +200,8 @@ def test_a_row_of_totals_is_refused(ask, label):
     frame = pl.concat([rows, rows.sum().with_columns(kind=pl.lit(label))])
     with pytest.raises(DataError, match=f"last row, '{label}', holds the total of 'x0'") as error:
         ask(frame, "r2", "y")
-    mended = run(hinted_code(error, "frame.")[0], frame=frame)
+    mended = run(hinted_code(error, "frame.")[0], frame=frame.lazy()).collect()
+    assert ask(frame, "r2", "y", group_by="kind").height == 5
     assert_same(ask(mended, "r2", "y"), rows.regstats.r2("y"))
     rows[-1, "kind"] = label
     assert ask(rows, "summary", "y")["n"][0] == 30
@@ -228,8 +260,9 @@ def test_without_the_values_the_hint_covers_numbers_and_names():
     assert TYPED.select(indicator)["kind"].equals(TYPED["kind"] == "C")
 
 
-def test_an_integer_becomes_levels_after_one_hint(ask):
-    with pytest.raises(DataError) as error:
-        ask(TYPED, "coefficients", "y", pl.col("g").cast(pl.String))
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_an_integer_becomes_levels_after_one_hint(ask, dtype):
+    with pytest.raises((DataError, ColumnTypeError)) as error:
+        ask(TYPED, "coefficients", "y", pl.col("g").cast(dtype).alias("site"))
     terms = ask(TYPED, "coefficients", "y", run(hinted_code(error, "pl.")[-1]))["term"]
     assert terms.to_list() == ["(intercept)", "g[1]", "g[2]"]

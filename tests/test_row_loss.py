@@ -48,3 +48,8 @@ def test_a_tenth_of_the_rows_or_those_without_a_target_go_quietly(ask):
     assert ask(gappy(lost=20), "summary", "y")["n_dropped"][0] == 20
     assert ask(gappy(), "summary", "x1")["n_dropped"][0] == 50
     assert ask(gappy(), "r2", "x1").item() > 0
+
+
+def test_one_target_that_costs_another_its_rows_is_named(ask):
+    with pytest.warns(RowLossWarning, match=LOSS):
+        ask(gappy(3), "partial_corr", ["x0", "x2"], target=["y", "x1"])

@@ -83,7 +83,7 @@ def alone(job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells | None]]]
     cells: list[Cells | None] = []
     for column, (keys, state) in zip(coded, results[len(panels) :], strict=True):
         if not job.defaulted:  # the defaults were judged by their first rows
-            require_not_numbers(column, keys.to_series(-1).unique(maintain_order=True), "misread")
+            require_not_numbers(column, keys.to_series(-1).unique(maintain_order=True), codes=True)
         cells.append(None if state is None else Cells.of(keys, state))
     sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
     return results[0][0], (sums, cells)
@@ -121,7 +121,7 @@ def _by_level(job: Job, feature: Column) -> Reduction[Factor]:
             return False
         names = keys.to_series(-1).drop_nulls().unique(maintain_order=True)
         if not job.defaulted:
-            require_few(feature, names, limit, "misread")
+            require_few(feature, names, limit, codes=True)
         return len(names) > limit.most
 
     return Reduction(job.targets, (*job.keys, feature), Factor.of, lambda: 4, gives_up=too_many)

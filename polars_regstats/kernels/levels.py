@@ -31,7 +31,7 @@ class Levels:
         ids = index.ids([series])
         names = index.keys.to_series()
         if len(names) > len(indicators):
-            require_few(column, names, limits.LEVELS, "mostly_numbers")
+            require_few(column, names, limits.LEVELS)
             for missing in names[len(indicators) :].is_null():
                 indicators.append(-1 if missing else self.count)
                 self.count += not missing
@@ -44,32 +44,35 @@ class Levels:
         if column not in self._indexes:
             return []
         names, order = self._indexes[column].sorted()
-        require_not_numbers(column, names.to_series(), "mostly_numbers")
+        require_not_numbers(column, names.to_series())
         seen = zip(names.to_series(), order, strict=True)
         return [Level(name, self._indicators[column][i]) for name, i in seen if name is not None]
 
 
-def require_few(column: Column, names: pl.Series, limit: limits.Limit, verdict: str) -> None:
+def require_few(
+    column: Column, names: pl.Series, limit: limits.Limit, *, codes: bool = False
+) -> None:
     """Refuse too many distinct `names`, with the likelier cause first."""
     count = len(names) - names.null_count()
     if count > limit.most:
-        require_not_numbers(column, names, verdict)
+        require_not_numbers(column, names, codes=codes)
     limit.check(count, f"feature {column.label!r}")
 
 
-def require_not_numbers(column: Column, names: pl.Series, verdict: str) -> None:
-    """Refuse a String feature if this `verdict` of `text.census` holds for its distinct values."""
+def require_not_numbers(column: Column, names: pl.Series, *, codes: bool = False) -> None:
+    """Refuse a String feature whose distinct values are mostly numbers; `codes` may pass."""
     if column.dtype != pl.String:
         return
     names = names.head(FIRST_ROWS).alias("c")
-    found = text.census(names.to_frame().lazy()).filter(verdict).collect()
+    found = (
+        text.census(names.to_frame().lazy())
+        .filter("misread" if codes else "mostly_numbers")
+        .collect()
+    )
     if found.is_empty():
         return
     numbers = text.split(names)[0]
-    shown = " beside ".join(map(repr, dict.fromkeys([numbers[0], *found["odd"].drop_nulls()])))
+    shown = " beside ".join(map(repr, dict.fromkeys([numbers[0], found["odd"][0]])))
     problem = f"feature {column.label!r} is String, but most of its values are numbers: {shown}"
-    hint = (
-        f"to use it as a number, pass `{column.code}{text.conversion(numbers)}`;"
-        f" as levels, `{column.code}{hints.TO_LEVELS}`"
-    )
+    hint = f"{hints.as_number(column.code, numbers)}; as levels, `{column.code}{hints.TO_LEVELS}`"
     raise DataError(hinted(problem, hint))

@@ -34,10 +34,11 @@ class RowLoss:
         """Count the rows of one block."""
         if stack.missing is None:
             return
-        gaps, targets = np.split(stack.missing, [len(job.columns)])
-        gaps = gaps & ~targets.any(axis=0)
-        labels = (column.label for column in job.columns)
-        by_column = Counter(dict(zip(labels, map(np.count_nonzero, gaps), strict=True)))
+        targets = stack.missing[len(job.columns) :]
+        gaps = stack.missing & ~targets.all(axis=0) if job.targets else stack.missing
+        by_column: Counter[str] = Counter()
+        for column, missing in zip(job.variables, gaps, strict=True):
+            by_column[column.label] += int(np.count_nonzero(missing))
         self.add(RowLoss(int(np.count_nonzero(gaps.any(axis=0))), by_column))
 
     def warn(self, used: int) -> None:

@@ -43,9 +43,7 @@ def summarise(
     with files[0].blamed():
         first = files[0].scan()
         first.collect_schema()
-    job, loss = _job(first, selection, query, checks_rows=True), RowLoss()
-    with files[0].blamed():
-        job.frame.lazy().head(1).collect()
+    job, loss = _job(first, selection, query), RowLoss()
     merger = Merger(Summary.of(job, frames=[]))
     parts = list(_pieces(files)) if pool and len(files) < _IN_FLIGHT else files
     task = partial(_summarise_part, selection=selection, query=query)
@@ -68,18 +66,16 @@ def summarise(
     return total
 
 
-def _job(
-    frame: pl.LazyFrame, selection: Selection, query: Query | None, *, checks_rows: bool
-) -> Job:
+def _job(frame: pl.LazyFrame, selection: Selection, query: Query | None) -> Job:
     frame = query(frame) if query else frame
     if not isinstance(frame, pl.LazyFrame):
         raise TypeError(f"`query` must return a LazyFrame, not {type(frame)}")
-    return selection.job(frame, checks_rows=checks_rows)
+    return selection.job(frame)
 
 
 def _summarise_part(part: Part, selection: Selection, query: Query | None) -> Outcome:
     loss = RowLoss()
-    return Summary.of(_job(part.scan(), selection, query, checks_rows=False), tally=loss), loss
+    return Summary.of(_job(part.scan(), selection, query), tally=loss), loss
 
 
 def _pieces(files: Sequence[Part]) -> Iterator[Part]:

@@ -24,9 +24,9 @@ class Selection:
         self._keys = None if group_by is None else listed("group_by", group_by)
         self._weights, self._nulls = weights, nulls
 
-    def job(self, frame: pl.DataFrame | pl.LazyFrame, *, checks_rows: bool = True) -> Job:
+    def job(self, frame: pl.DataFrame | pl.LazyFrame) -> Job:
         """Resolve them, refusing an expression whose values depend on where the parts are cut."""
-        request = Request(frame, self._keys, self._weights, self._nulls, checks_rows=checks_rows)
+        request = Request(frame, self._keys, self._weights, self._nulls)
         job, schema = request.joint(self._columns), frame.collect_schema()
         for column in job.inputs:
             if not column.is_row_wise(schema):
