@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import dask
 import polars as pl
+import polars.selectors as cs
 import pyarrow.dataset
 import pytest
 from distributed import Client, LocalCluster
@@ -99,15 +100,42 @@ def positive(rows):
 
 
 @pytest.mark.parametrize("kind", ["threads", "processes"])
-def test_pools_read_files_by_row_group(folder, kind, monkeypatch):
+def test_pools_share_large_files(folder, kind, monkeypatch):
     monkeypatch.setattr(parquet, "PART_VALUES", 7 * 60)
-    assert len(list(parquet.parts(folder, None, None)[0].pieces())) == 2
+    assert len(parquet.Part.whole(folder, None, None).cut(for_workers=True)) == 24
     spawn = multiprocessing.get_context("spawn")
     with ThreadPoolExecutor(3) if kind == "threads" else ProcessPoolExecutor(2, spawn) as pool:
         state = Moments.from_parquet(folder, COLUMNS, query=positive, executor=pool, **OPTIONS)
     assert_whole(state, positive(ROWS))
 
 
+def test_a_worker_gets_a_run_of_small_files(tmp_path):
+    for number, part in enumerate(ROWS.iter_slices(4)):
+        part.write_parquet(tmp_path / f"{number}.parquet")
+    runs = []
+    with ThreadPoolExecutor(2) as pool:
+        for executor, parts in ((None, 2), (pool, 30)):
+            runs.clear()
+            options = {"query": lambda rows: runs.append(rows) or rows, "executor": executor}
+            assert_whole(Moments.from_parquet(tmp_path, COLUMNS, **options, **OPTIONS))
+            assert len(runs) == 1 + parts  # and one call for the schema
+
+
+def test_a_pattern_under_a_function_is_row_wise(folder):
+    columns = cs.starts_with("x", "y").abs().log()
+    wanted = ROWS.regstats.moments(columns).summary("y")
+    assert_same(Moments.from_parquet(folder, columns).summary("y"), wanted)
+    assert_same(Moments.from_arrow(ROWS.to_arrow(), columns).summary("y"), wanted)
+
+
+def test_a_filter_on_a_hive_key_leaves_other_files_unread(tmp_path):
+    ROWS.write_parquet(tmp_path / "run=7", partition_by="g")
+    next((tmp_path / "run=7" / "g=2").iterdir()).write_bytes(b"damaged")
+    state = Moments.from_parquet(tmp_path / "run=7", query=lambda r: r.filter(g=1), **OPTIONS)
+    assert_whole(state, ROWS.filter(g=1))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
 def test_a_forking_pool_is_refused(folder):
     with (
@@ -125,7 +153,7 @@ def test_a_part_that_fails_names_its_file(folder, name, spoil):
     spoil(folder / name)
     with ThreadPoolExecutor(2) as pool:
         for executor in (None, pool):
-            with pytest.raises(pl.exceptions.ComputeError, match=name):
+            with pytest.raises(pl.exceptions.ComputeError, match=f"{name}: "):
                 Moments.from_parquet(folder, executor=executor)
 
 
@@ -139,11 +167,12 @@ def test_no_file_is_an_error(tmp_path):
         Moments.from_parquet(tmp_path / "nothing*")
 
 
-def test_progress_is_shown_on_request_and_not_in_a_log(folder, capsys):
+def test_progress_is_shown_on_request_and_not_in_a_log(folder, capsys, monkeypatch):
+    monkeypatch.setattr(parquet, "PART_VALUES", 7 * 200)
     Moments.from_parquet(folder)
     assert not capsys.readouterr().err
     Moments.from_parquet(folder, progress=True)
-    assert "12/12" in capsys.readouterr().err
+    assert "6/6" in capsys.readouterr().err
 
 
 @pytest.fixture(scope="module")

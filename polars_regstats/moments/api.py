@@ -11,6 +11,7 @@ import polars as pl
 from polars_regstats import queries
 from polars_regstats.job import Request
 from polars_regstats.moments import arrow, parallel, parquet, storage
+from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
 from polars_regstats.moments.selection import Selection
 from polars_regstats.moments.summary import Summary
@@ -153,7 +154,7 @@ class Moments:
     @classmethod
     def from_parquet(
         cls,
-        source: parquet.Paths,
+        source: Paths,
         columns: IntoColumns | None = None,
         *,
         group_by: IntoColumns | None = None,
@@ -172,7 +173,8 @@ class Moments:
         Parameters
         ----------
         source
-            A file, a glob or a directory, or a list of them.
+            A file, a glob or a directory, or a list of them, as for `polars.scan_parquet`. Files
+            and folders below it whose names start with `_` or `.` are passed over.
         query
             A step to apply to each part, such as a filter. It must be row-wise, which cannot be
             checked: a mean or a shift would see only its own part.
@@ -191,9 +193,9 @@ class Moments:
         >>> Moments.from_parquet(folder / "sales", ["price", "sales"], group_by="shop")
         Moments(n=8, columns=['price', 'sales'], group_by=['shop'], groups=2)
         """
-        parts = parquet.parts(source, storage_options, hive_partitioning)
+        whole = parquet.Part.whole(source, storage_options, hive_partitioning)
         selection = Selection(columns, group_by, weights, nulls)
-        return cls(parallel.summarise(parts, selection, query, executor, progress))
+        return cls(parallel.summarise(whole, selection, query, executor, progress))
 
     @classmethod
     def read_parquet(cls, path: str | os.PathLike[str]) -> Moments:

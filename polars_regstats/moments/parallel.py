@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -21,16 +22,16 @@ from polars_regstats.moments.parquet import Part, Query
 from polars_regstats.moments.selection import Selection
 from polars_regstats.moments.summary import Summary
 
-# Enough parts for a large cluster; with this many files, none needs to be cut.
-_IN_FLIGHT = 1024
+_IN_FLIGHT = 1024  # enough parts for a large cluster
 _SECONDS_BEFORE_BAR = 2
+_IMPORTED_BY = os.getpid()
 
 Outcome = tuple[Summary, RowLoss]
 Arrivals = Generator[tuple[Part, Callable[[], Outcome]], None, None]
 
 
 def summarise(
-    files: Sequence[Part],
+    whole: Part,
     selection: Selection,
     query: Query | None,
     executor: Any,
@@ -40,12 +41,8 @@ def summarise(
     from tqdm import tqdm
 
     pool = None if executor is None else _as_executor(executor)
-    with files[0].blamed():
-        first = files[0].scan()
-        first.collect_schema()
-    job, loss = _job(first, selection, query), RowLoss()
-    merger = Merger(Summary.of(job, frames=[]))
-    parts = list(_pieces(files)) if pool and len(files) < _IN_FLIGHT else files
+    merger = Merger(Summary.of(_job(whole.scan(), selection, query), frames=[]))
+    parts, loss = whole.cut(for_workers=pool is not None), RowLoss()
     task = partial(_summarise_part, selection=selection, query=query)
     arrivals = _on(pool, task, parts) if pool else ((part, partial(task, part)) for part in parts)
 
@@ -56,8 +53,8 @@ def summarise(
         tqdm(total=len(parts), unit="part", disable=not shown, delay=delay) as bar,
     ):
         for part, result in arrivals:
+            summary, lost = result()
             with part.blamed():
-                summary, lost = result()
                 merger.add(summary)
             loss.add(lost)
             bar.update()
@@ -75,14 +72,14 @@ def _job(frame: pl.LazyFrame, selection: Selection, query: Query | None) -> Job:
 
 def _summarise_part(part: Part, selection: Selection, query: Query | None) -> Outcome:
     loss = RowLoss()
-    return Summary.of(_job(part.scan(), selection, query), tally=loss), loss
-
-
-def _pieces(files: Sequence[Part]) -> Iterator[Part]:
-    for file in files:
-        with file.blamed():
-            pieces = list(file.pieces())
-        yield from pieces
+    try:
+        with part.blamed():
+            return Summary.of(_job(part.scan(), selection, query), tally=loss), loss
+    except pl.exceptions.PolarsError:
+        # Polars does not say which file of a run is at fault, so try each alone.
+        for single in part.singly() if len(part.files) > 1 else ():
+            _summarise_part(single, selection, query)
+        raise
 
 
 def _on(pool: Executor, task: Callable[[Part], Outcome], parts: Sequence[Part]) -> Arrivals:
@@ -98,10 +95,19 @@ def _on(pool: Executor, task: Callable[[Part], Outcome], parts: Sequence[Part]) 
             if not running:
                 return
             future = finished.get()
-            yield running.pop(future), future.result
+            part = running.pop(future)
+            if not isinstance(future.exception(), pl.exceptions.PolarsError):
+                with part.blamed():  # such as for a worker that was lost
+                    future.result()
+            yield part, future.result
     finally:
         for future in running:
             future.cancel()
+
+
+def _importer() -> int:
+    """The process that imported this module, which a fork does not do again."""
+    return _IMPORTED_BY
 
 
 def _as_executor(executor: Any) -> Executor:
@@ -111,13 +117,8 @@ def _as_executor(executor: Any) -> Executor:
     if not isinstance(executor, Executor):
         problem = f"`executor` must be an Executor or a Dask client, not {type(executor)}"
         raise TypeError(hinted(problem, "leave it out to read in this process"))
-    if isinstance(executor, ProcessPoolExecutor):
-        context = executor._mp_context  # the pool has no public way to tell
-        if context and context.get_start_method() == "fork":
-            problem = (
-                "this process pool forks, and a fork hangs once Polars has started its threads"
-            )
-            raise ValueError(
-                hinted(problem, "pass mp_context=multiprocessing.get_context('spawn')")
-            )
+    is_pool = isinstance(executor, ProcessPoolExecutor)
+    if is_pool and executor.submit(_importer).result() == os.getpid():
+        problem = "this process pool forks, and a fork hangs once Polars has started its threads"
+        raise ValueError(hinted(problem, "pass mp_context=multiprocessing.get_context('spawn')"))
     return executor

@@ -2,132 +2,95 @@
 
 from __future__ import annotations
 
-import glob
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_regstats.errors import ColumnTypeError, DataError, LimitError, hinted
+from polars_regstats.errors import ColumnTypeError, DataError, LimitError
+from polars_regstats.moments.hive import Hive
+from polars_regstats.moments.listing import Listing, Paths
+from polars_regstats.state.blocks import even_cuts
 
-Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 
-# Large enough that opening a file and merging its state are lost in reading it.
+# Large enough that starting a query and merging its state are lost in reading it.
 PART_VALUES = 2**25
+_MOST_FILES = 256  # in a part
+_LEAST_PARTS = 32  # for workers, where there are so many files
+_MOST_TO_CUT = 1024  # with more files than this, even a large cluster has enough parts
 _OURS = (ColumnTypeError, DataError, LimitError)
 
 
 @dataclass(frozen=True)
 class Part:
-    """A file, or some of its rows."""
+    """A run of files, or some of the rows of one, to be read with the schema of the whole."""
 
-    path: str
+    files: list[str]
     storage_options: dict[str, Any] | None
-    hive: dict[str, pl.DataType]
+    schema: pl.Schema | None = None
+    hive: Hive | None = None
     rows: tuple[int, int] | None = None
 
+    @classmethod
+    def whole(
+        cls, source: Paths, storage_options: dict[str, Any] | None, hive_partitioning: bool | None
+    ) -> Part:
+        """All of a source; as in Polars, one folder is a hive layout by default."""
+        listing = Listing.of(source, storage_options)
+        first = cls(listing.files[:1], storage_options)
+        with first.blamed():
+            whole = cls(listing.files, storage_options, first.scan().collect_schema())
+        if listing.is_one_folder if hive_partitioning is None else hive_partitioning:
+            return replace(whole, hive=Hive.of(listing, whole.scan().collect_schema(), whole._scan))
+        return whole
+
     def scan(self) -> pl.LazyFrame:
-        """Its rows, with the hive keys in the types that the whole source gives them."""
-        # Polars wants a type for every `key=value` in the path, even those above the source.
-        above = [key for key in _hive_keys(self.path) if key not in self.hive] if self.hive else []
-        frame = pl.scan_parquet(
-            self.path,
-            glob=False,
-            storage_options=self.storage_options,
-            hive_partitioning=bool(self.hive),
-            hive_schema=dict.fromkeys(above, pl.String()) | self.hive if self.hive else None,
-        ).drop(above)
+        """Its rows."""
+        frame = self.hive.scan(self.files, self._scan) if self.hive else self._scan(self.files)
         return frame.slice(*self.rows) if self.rows else frame
 
-    def pieces(self) -> Iterator[Part]:
-        """Cut a large file: at its row groups if it is local, and else evenly."""
-        if _is_url(self.path):
-            frame = self.scan()
-            rows, width = frame.select(pl.len()).collect().item(), len(frame.collect_schema())
-            step = max(1, PART_VALUES // width)
-            lengths = [min(step, rows - start) for start in range(0, rows, step)]
-        else:
-            from pyarrow.parquet import read_metadata
+    def cut(self, *, for_workers: bool) -> list[Part]:
+        """Parts of about `PART_VALUES`, going by the first file; workers also share large files."""
+        count = min(PART_VALUES // max(1, self._of(self.files[:1])._size()[1]), _MOST_FILES)
+        count = max(1, min(count, -(-len(self.files) // _LEAST_PARTS)) if for_workers else count)
+        runs = [self._of(self.files[at : at + count]) for at in range(0, len(self.files), count)]
+        if for_workers and count == 1 and len(runs) < _MOST_TO_CUT:
+            return [piece for run in runs for piece in run._pieces()]
+        return runs
 
-            metadata = read_metadata(self.path)
-            lengths = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
-            step = PART_VALUES // metadata.num_columns
-        start = stop = 0
-        for length in lengths:
-            if stop > start and stop + length - start > step:
-                yield replace(self, rows=(start, stop - start))
-                start = stop
-            stop += length
-        yield replace(self, rows=(start, stop - start))
+    def singly(self) -> list[Part]:
+        """A part for each file."""
+        return [self._of([file]) for file in self.files]
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Name the file in any error."""
+        """Name the files in any error."""
         try:
             yield
         except (Exception, pl.exceptions.PanicException) as error:
             kind = type(error) if isinstance(error, _OURS) else pl.exceptions.ComputeError
-            raise kind(f"could not summarise {self.path}: {error}") from error
+            more = f" and the {len(self.files) - 1} files after it" if self.files[1:] else ""
+            raise kind(f"could not summarise {self.files[0]}{more}: {error}") from error
 
+    def _scan(self, files: list[str], **options: Any) -> pl.LazyFrame:
+        options = {"hive_partitioning": False, "storage_options": self.storage_options} | options
+        return pl.scan_parquet(files, glob=False, schema=self.schema, **options)
 
-def parts(
-    source: Paths, storage_options: dict[str, Any] | None, hive_partitioning: bool | None
-) -> list[Part]:
-    """A part for each file; one that is listed twice counts twice."""
-    entries = [source] if isinstance(source, str | os.PathLike) else list(source)
-    names = [os.path.expanduser(entry) for entry in entries]
-    found = {name: _files(name, storage_options) for name in dict.fromkeys(names)}
-    files = [Part(file, storage_options, {}) for name in names for file in found[name]]
-    if not files:
-        raise ValueError(hinted("`source` is empty", "pass a file, a glob or a directory"))
-    # As in Polars, a lone directory is a hive layout by default, of the keys below it.
-    root, first = (Path(path).absolute() for path in (names[0], files[0].path))
-    lone = len(names) == 1 and root in first.parents
-    keys = _hive_keys(first.relative_to(root) if lone else first)
-    if not keys or not (lone if hive_partitioning is None else hive_partitioning):
-        return files
-    with files[0].blamed():
-        own = files[0].scan().collect_schema()
-    paths = [file.path for file in files]
-    whole = pl.scan_parquet(
-        paths, glob=False, storage_options=storage_options, hive_partitioning=True
-    ).collect_schema()
-    hive = {key: whole[key] for key in keys if key in whole and key not in own}
-    return [replace(file, hive=hive) for file in files]
+    def _of(self, files: list[str]) -> Part:
+        return replace(self, files=files, hive=self.hive and self.hive.only(files))
 
+    def _size(self) -> tuple[int, int]:
+        """Its rows and its values, from the footers."""
+        with self.blamed():
+            rows = self._scan(self.files).select(pl.len()).collect().item()
+        return rows, rows * len(self.schema or ())
 
-def _files(name: str, storage_options: dict[str, Any] | None) -> list[str]:
-    if _is_url(name):
-        listing = pl.scan_parquet(name, storage_options=storage_options, include_file_paths="\0")
-        return sorted(listing.select("\0").unique().collect().to_series())
-    # Listed here, not by Polars, so that a corrupt file fails as a part, under its own name.
-    files = []
-    matches = [name] if os.path.exists(name) else filter(_is_data, glob.glob(name, recursive=True))
-    for match in sorted(matches):
-        path = Path(match).absolute()
-        below = (
-            p for p in sorted(path.rglob("*")) if all(map(_is_data, p.relative_to(path).parts))
-        )
-        files += [p for p in below if p.is_file()] if path.is_dir() else [path]
-    if not files:
-        raise FileNotFoundError(hinted(f"no file is found at {name!r}", "check the path"))
-    return list(dict.fromkeys(map(str, files)))
-
-
-def _is_data(path: str) -> bool:
-    """Markers, checksums and unfinished output go by names such as `_SUCCESS` and `.a.crc`."""
-    name = Path(path).name
-    return "=" in name or not name.startswith(("_", "."))
-
-
-def _hive_keys(path: str | Path) -> list[str]:
-    return [folder.split("=")[0] for folder in Path(path).parent.parts if "=" in folder]
-
-
-def _is_url(name: str) -> bool:
-    return "://" in name
+    def _pieces(self) -> list[Part]:
+        rows, values = self._size()
+        if values <= PART_VALUES:
+            return [self]
+        cuts = even_cuts(0, rows, max(1, PART_VALUES * rows // values))
+        return [replace(self, rows=(start, stop - start)) for start, stop in cuts]
