@@ -1,7 +1,12 @@
 """`Moments` answers as the rows would, merges, and is stored."""
 
+import errno
 import json
+import os
 import pickle
+import random
+import stat
+import sys
 from datetime import datetime
 from pathlib import Path
 
@@ -63,6 +68,28 @@ def test_unlike_states_do_not_merge(other, message):
         STATE + other()
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "common"),
+    [(pl.Int32, pl.Int64, pl.Int64), (pl.Int64, pl.Int8, pl.Int64), (pl.UInt8, pl.Int8, pl.Int16)],
+)
+def test_integer_keys_of_any_width_merge(first, second, common):
+    parts = ROWS[:300].cast({"g": first}), ROWS[300:].cast({"g": second})
+    merged = Moments.merge(part.regstats.moments(COLUMNS, **OPTIONS) for part in parts)
+    assert_same(merged.summary("y"), STATE.summary("y").cast({"g": common}))
+
+
+def test_times_merge_across_zones_but_not_with_naive_ones():
+    utc, at = typed_rows().select("at", "y"), pl.col("at").dt
+    paris, naive = (
+        utc.with_columns(at.convert_time_zone("Europe/Paris")),
+        utc.with_columns(at.replace_time_zone(None)),
+    )
+    state = utc.regstats.moments(pl.all())
+    assert_same((state + paris.regstats.moments(pl.all())).cov(), (state + state).cov())
+    with pytest.raises(ValueError, match="types: 'at'"):
+        state + naive.regstats.moments(pl.all())
+
+
 def test_only_stored_numbers_can_be_asked_for():
     with pytest.raises(ColumnTypeError, match="'kind' is String"):
         ROWS.regstats.moments(["y", "kind"])
@@ -122,16 +149,50 @@ def test_any_keys_and_no_rows_are_stored(tmp_path, keys, rows):
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
-    def fail(_, file, **__):
-        file.write(b"half")
-        raise OSError("disk full")
+    def fail(_):
+        raise OSError(errno.ENOSPC, "disk full")
 
     STATE.write_parquet(tmp_path / "state")
-    monkeypatch.setattr(pl.DataFrame, "write_parquet", fail)
-    with pytest.raises(OSError, match="disk full"):
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match=r"disk full: .*state"):
         (STATE + STATE).write_parquet(tmp_path / "state")
     assert [path.name for path in tmp_path.iterdir()] == ["state"]
     assert Moments.read_parquet(tmp_path / "state").n == STATE.n
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no such modes")
+@pytest.mark.parametrize("mode", [0o600, 0o666])
+def test_a_file_keeps_its_mode(tmp_path, mode):
+    (tmp_path / "state").touch()
+    (tmp_path / "state").chmod(mode)
+    STATE.write_parquet(tmp_path / "state")
+    assert stat.S_IMODE((tmp_path / "state").stat().st_mode) == mode
+
+
+def test_a_missing_folder_is_named_as_it_was_given(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(FileNotFoundError, match=r": 'missing/state'$"):
+        STATE.write_parquet("missing/state")
+
+
+def test_a_flipped_bit_is_refused_or_harmless(tmp_path):
+    state, path = typed_rows().regstats.moments(["y", "x"], group_by="shop"), tmp_path / "state"
+    state.write_parquet(path)
+    content, wanted = path.read_bytes(), state.summary("y")
+    seal = content.rindex(b"polars_regstats-sha256:")
+    bits = range(8 * len(content))
+    if not os.environ.get("REGSTATS_EVERY_BIT"):
+        bits = random.Random(0).sample(bits, 1500) + list(range(8 * seal, 8 * (seal + 30), 3))
+    refused = 0
+    for bit in bits:
+        damaged = bytearray(content)
+        damaged[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(damaged)
+        try:
+            assert_same(Moments.read_parquet(path).summary("y"), wanted, 1e-13)
+        except DataError:
+            refused += 1
+    assert refused > 0.9 * len(bits)
 
 
 def rewrite(path, change=lambda table: table, **header):

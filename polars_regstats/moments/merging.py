@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from polars_regstats import limits
 from polars_regstats.columns import Column
@@ -34,12 +35,17 @@ class Merger:
         keys = _positions("keys", layout.keys, part.keys)
         if part.weights != layout.weights:
             raise _differ("weights", f"{layout.weights!r} and {part.weights!r}")
-        for key, position in zip(layout.keys, keys, strict=True):
-            _require_same_type(key, part.keys[position])
-        common = (_common(c, part.columns[i]) for c, i in zip(layout.columns, columns, strict=True))
-        self._layout = replace(layout, columns=tuple(common))
-
-        ids = self._index.ids([part.groups.to_series(i) for i in keys]) if keys else np.arange(1)
+        self._layout = layout = replace(
+            layout,
+            columns=tuple(map(_common, layout.columns, (part.columns[i] for i in columns))),
+            keys=tuple(map(_common_key, layout.keys, (part.keys[i] for i in keys))),
+        )
+        types = dict(zip(self._index.keys.columns, (key.dtype for key in layout.keys), strict=True))
+        self._index.keys = self._index.keys.cast(pl.Schema(types))
+        values = [
+            part.groups.to_series(i).cast(t) for i, t in zip(keys, types.values(), strict=True)
+        ]
+        ids = self._index.ids(values) if keys else np.arange(1)
         size = part.factor.width**2
         limits.STATE.check(len(self._index) * size)
         for chunk in chunks(len(ids), size):
@@ -80,9 +86,23 @@ def _common(mine: Column, theirs: Column) -> Column:
     return max(mine, theirs, key=lambda column: column.rounding)
 
 
+def _common_key(mine: Column, theirs: Column) -> Column:
+    """Integers of any width mix, in a type that holds both; other keys must agree."""
+    if mine.dtype != theirs.dtype and mine.dtype.is_integer() and theirs.dtype.is_integer():
+        both = (pl.DataFrame(schema={"key": key.dtype}) for key in (mine, theirs))
+        wider = pl.concat(both, how="vertical_relaxed").schema["key"]
+        if wider.is_integer():
+            return replace(mine, dtype=wider)
+    _require_same_type(mine, theirs)
+    return mine
+
+
 def _unit(column: Column) -> object:
+    """What its physical values count. Zoned times are all UTC, while naive ones are in no zone."""
     dtype = column.dtype
-    return (type(dtype), getattr(dtype, "time_unit", None)) if dtype.is_temporal() else column.unit
+    if not dtype.is_temporal():
+        return column.unit
+    return type(dtype), getattr(dtype, "time_unit", None), bool(getattr(dtype, "time_zone", None))
 
 
 def _require_same_type(mine: Column, theirs: Column) -> None:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
+import stat
 import uuid
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +23,9 @@ from polars_regstats.state.numbers import MOST_LIMBS
 
 VERSION = 1
 _KEY = "polars_regstats.moments"
+# The file's SHA-256, taken with zeros in its place. It is checked before a parser sees the bytes.
+_SEAL_KEY, _SEAL = "polars_regstats.checksum", b"polars_regstats-sha256:"
+_BLANK = b"0" * 64
 _TYPES = {
     kind.__name__: kind
     for kind in (
@@ -32,7 +39,7 @@ _PARAMETERS = ("precision", "scale", "time_unit", "time_zone")
 
 
 def write(summary: Summary, path: str | os.PathLike[str]) -> None:
-    """Write beside the target and then rename, so that a failure leaves the old file whole."""
+    """Store a summary, with a checksum."""
     header = {
         "version": VERSION,
         "columns": [_describe(column) for column in summary.columns],
@@ -45,22 +52,49 @@ def write(summary: Summary, path: str | os.PathLike[str]) -> None:
         if shape:
             values = values.reshape((len(summary.factor), int(np.prod(shape)))).arr.to_list()
         series.append(values)
-    target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    content = io.BytesIO()
+    metadata = {_KEY: json.dumps(header), _SEAL_KEY: (_SEAL + _BLANK).decode()}
+    pl.DataFrame(series).write_parquet(content, metadata=metadata)
     try:
-        with draft.open("xb") as file:
-            pl.DataFrame(series).write_parquet(file, metadata={_KEY: json.dumps(header)})
+        _replace(Path(path).expanduser().resolve(), _sealed(content.getvalue()))
+    except OSError as error:
+        error.filename = os.fspath(path)  # and not the temporary file's
+        del error.filename2
+        raise
+
+
+def _replace(target: Path, content: bytes) -> None:
+    """Write beside the target and then rename, so that a failure leaves the old file whole."""
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+    opener = partial(os.open, mode=0o666 if mode is None else mode)
+    try:
+        with open(draft, "xb", opener=opener) as file:
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        if mode is not None:
+            draft.chmod(mode)  # the umask may have narrowed it
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _sealed(content: bytes) -> bytes:
+    """The bytes with their right checksum; those of 0.1.0 have no place for one."""
+    before, seal, rest = content.rpartition(_SEAL)
+    if not seal:
+        return content
+    after = rest[len(_BLANK) :]
+    return before + seal + sha256(before + seal + _BLANK + after).hexdigest().encode() + after
 
 
 def read(path: str | os.PathLike[str]) -> Summary:
     """Load a file, or say why it is not one of ours."""
     content = Path(path).expanduser().read_bytes()
     try:
+        if _sealed(content) != content:
+            raise ValueError("its checksum is wrong")
         metadata = pl.read_parquet_metadata(content)
         if _KEY not in metadata:
             problem = f"{path} is Parquet, but not a Moments file"
