@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, Generic, TypeAlias
@@ -16,7 +16,7 @@ from polars_regstats.columns import Column
 from polars_regstats.errors import DataError, missing_values
 from polars_regstats.job import Job
 from polars_regstats.kernels.levels import Levels
-from polars_regstats.kernels.workers import Workers, quietly
+from polars_regstats.kernels.workers import Threads, Workers, quietly
 from polars_regstats.state.arrays import BLOCK_VALUES
 from polars_regstats.state.blocks import Block, Runs, block_rows, even_cuts
 from polars_regstats.state.numbers import Numbers, unnamed
@@ -66,10 +66,12 @@ def _stream(query: pl.LazyFrame, feed: Callable[[list[pl.Series]], None]) -> Non
     """
 
     def fold(batch: pl.DataFrame) -> pl.DataFrame:
-        feeder.submit(feed, batch.get_columns()).result()
+        with turn:
+            feeder.submit(feed, batch.get_columns()).result()
         return pl.DataFrame()
 
-    with ThreadPoolExecutor(1, "regstats-feed") as feeder:
+    turn = threading.Lock()
+    with Threads(1, "regstats-feed") as feeder:
         query.map_batches(fold, schema={}, streamable=True).collect(engine="streaming")
 
 

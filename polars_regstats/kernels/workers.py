@@ -23,12 +23,27 @@ _THREADS = min(pl.thread_pool_size(), 16)
 quietly = np.errstate(all="ignore")
 
 
+class Threads(ThreadPoolExecutor):
+    """A pool that runs its tasks on the calling thread once the main thread has ended."""
+
+    def submit(self, task: Callable[..., Outcome], /, *args: Any, **kwargs: Any) -> Future[Outcome]:
+        """Python starts no task from then on, though other threads and `atexit` still call us."""
+        try:
+            return super().submit(task, *args, **kwargs)
+        except RuntimeError as error:
+            if "shutdown" not in str(error):
+                raise
+        done: Future[Outcome] = Future()
+        done.set_result(task(*args, **kwargs))
+        return done
+
+
 class Workers:
     """A bounded pipeline. A lone task runs on the calling thread, with BLAS's own threads."""
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool: Threads | None = None
         self._first: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
         self._running: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
 
@@ -52,7 +67,7 @@ class Workers:
                 self._first = task, consume
                 return
             self._cleanup.enter_context(_blas.single_threaded())
-            self._pool = ThreadPoolExecutor(_THREADS, "regstats")
+            self._pool = Threads(_THREADS, "regstats", _blas.limit)
             self._cleanup.callback(self._pool.shutdown, cancel_futures=True)
             first, self._first = self._first, None
             self.submit(*first)
@@ -66,7 +81,7 @@ class Workers:
 
 
 class _BlasThreads:
-    """The BLAS thread count is global, so overlapping passes must share one change to it."""
+    """Most builds have one BLAS thread count, so overlapping passes share one change to it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -83,7 +98,7 @@ class _BlasThreads:
     def single_threaded(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit()
+                self._hold()
             self._users += 1
         try:
             yield
@@ -93,13 +108,15 @@ class _BlasThreads:
                 if not self._users:
                     self._restore.close()
 
-    def _limit(self) -> None:
+    def limit(self) -> Any:
+        """Set the count to 1. Each worker does, as OpenMP builds have a count for each thread."""
+        return self._controller.limit(limits=1, user_api="blas")
+
+    def _hold(self) -> None:
         # Only the thread that set a limit may lift it, and the last pass to end may be on any.
-        keeper, limit = self._restore.enter_context(ThreadPoolExecutor(1)), ExitStack()
+        keeper, limit = self._restore.enter_context(Threads(1)), ExitStack()
         self._restore.callback(lambda: keeper.submit(limit.close).result())
-        keeper.submit(
-            lambda: limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
-        ).result()
+        keeper.submit(lambda: limit.enter_context(self.limit())).result()
 
 
 _blas = _BlasThreads()
