@@ -157,7 +157,12 @@ RESIDUALS = {
 @cache
 def _folds(rows):
     """The folds that `cv_r2` deals, so that the answers can be compared."""
-    return pl.DataFrame({"row": np.arange(rows)}).select(random_folds(5, 0)).to_series().to_numpy()
+    return (
+        pl.DataFrame({"row": np.arange(rows)})
+        .select(random_folds(5, 0, pl.col("row")))
+        .to_series()
+        .to_numpy()
+    )
 
 
 def cross_validated(x, y):

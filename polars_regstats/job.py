@@ -12,7 +12,7 @@ import polars as pl
 from polars_regstats import first_rows, hints, limits
 from polars_regstats.columns import Column, Resolver, present, require_distinct
 from polars_regstats.errors import hinted, target_as_feature
-from polars_regstats.folds import random_folds
+from polars_regstats.folds import random_folds, row_number
 from polars_regstats.options import (
     FitNulls,
     IntoColumn,
@@ -135,8 +135,9 @@ class Request:
         resolver = Resolver(self.frame.collect_schema())
         if isinstance(folds, Integral | float):
             check_count("folds", folds, 2)
-            fold = Column("folds", pl.UInt64(), random_folds(int(folds), int(seed)))
-            return replace(self._fit(resolver, features, target), folds=fold)
+            job = self._fit(resolver, features, target)
+            dealt = random_folds(int(folds), int(seed), row_number(job.targets[0].expr))
+            return replace(job, folds=Column("folds", pl.UInt64(), dealt))
         fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]
         fold.require_key("folds")
         job = self._fit(resolver, features, target)

@@ -38,9 +38,7 @@ def score(job: Job, kernel: Kernel, name: str) -> queries.Result:
 
     def inspect(groups: pl.DataFrame) -> None:
         if warns:
-            offered, used, *counts = (
-                groups.select("offered", "n", *gaps).cast(pl.Int64).sum().row(0)
-            )
+            offered, used, *counts = groups.select("offered", "n", *gaps).sum().row(0)
             by_column = Counter(
                 {c.label: count for c, count in zip(job.columns, counts, strict=True)}
             )
@@ -106,24 +104,32 @@ def _finish(
         result = labelled(groups.lazy().filter("trusted")).collect(engine="in-memory")
         if doubtful.is_empty():
             return result
-        result = pl.concat([result, _recompute(job, doubtful, read, statistic)])
+        redone, rows = _read_again(job, doubtful, read, statistic)
+        if rows != doubtful["rows"].sum():
+            # A query may give other rows each time, and an answer must come from one set of them.
+            redone, rows = _read_again(job, None, read, statistic) if keys else (redone, rows)
+            if not rows:
+                problem = "this data needs a second read to be right, but the source is spent"
+                raise DataError(hinted(problem, "pass kernel='blas', which reads it once"))
+            return redone
+        result = pl.concat([result, redone])
         return result.sort(keys, nulls_last=True, maintain_order=True) if keys else result
 
     plan = labelled(groups) if kernel == "expr" else groups.map_batches(vouch, schema=schema)
     return plan.collect() if isinstance(job.frame, pl.DataFrame) else plan
 
 
-def _recompute(
-    job: Job, doubtful: pl.DataFrame, read: queries.Read[Source], statistic: Statistic[Source]
-) -> pl.DataFrame:
-    """Read the rows of some groups again, with the BLAS kernel."""
+def _read_again(
+    job: Job, groups: pl.DataFrame | None, read: queries.Read[Source], statistic: Statistic[Source]
+) -> tuple[pl.DataFrame, int]:
+    """The result for some groups or for all, by the BLAS kernel; and how many rows they had."""
     inputs = job.inputs
     names = [*job.key_names, *(f"c{i}" for i in range(len(inputs) - len(job.keys)))]
     rows = job.frame.lazy().select(
         c.expr.alias(name) for c, name in zip(inputs, names, strict=True)
     )
-    if job.keys:
-        wanted = doubtful.lazy().select(job.key_names)
+    if job.keys and groups is not None:
+        wanted = groups.lazy().select(job.key_names)
         rows = rows.join(wanted, on=job.key_names, how="semi", nulls_equal=True)
     heights: list[int] = []
 
@@ -132,8 +138,4 @@ def _recompute(
         return batch
 
     again = replace(job.reading(rows.map_batches(count, streamable=True)), warns_of_row_loss=False)
-    result = queries.answer(again, read, statistic)
-    if sum(heights) != doubtful["rows"].sum():
-        problem = "this data needs a second read to be right, but the source gave other rows then"
-        raise DataError(hinted(problem, "pass kernel='blas', which reads a one-shot source once"))
-    return result
+    return queries.answer(again, read, statistic), sum(heights)

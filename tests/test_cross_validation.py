@@ -12,13 +12,15 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from polars_regstats.folds import random_folds
+from polars_regstats.folds import random_folds, row_number
 
 FOLDS = [1, 2, 3, 4, 0, 1, 2, 3, 4, 0, 4, 0, 1, 2, 3]
 
 
 def dealt(rows, count, seed=0):
-    return pl.DataFrame({"i": range(rows)}).select(fold=random_folds(count, seed))["fold"]
+    return pl.DataFrame({"i": range(rows)}).select(fold=random_folds(count, seed, pl.col("i")))[
+        "fold"
+    ]
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -57,6 +59,13 @@ def test_folds_are_of_equal_size_and_follow_no_period(count):
 def test_the_seed_alone_picks_the_folds():
     assert dealt(15, 5).to_list() == FOLDS  # the same on every version of Polars
     assert dealt(15, 5, seed=1).to_list() != FOLDS
+
+
+def test_folds_go_on_past_two_to_the_32_rows():
+    rows = pl.select(row=pl.int_range(2**33, 2**33 + 4000, dtype=pl.UInt64))
+    assert rows.select(row_number(pl.col("row")) + 2**33).equals(rows)
+    folds = rows.select(random_folds(4, 0, pl.col("row")))["row"]
+    assert folds.value_counts()["count"].to_list() == [1000] * 4
 
 
 def test_a_weekly_pattern_is_learned(ask):

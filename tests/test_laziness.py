@@ -1,10 +1,11 @@
 """What a lazy call promises: no early read, an open plan, and a plan that can travel."""
 
+import itertools
+import re
 import subprocess
 import sys
 
 import polars as pl
-import pyarrow as pa
 import pytest
 from exact import assert_same, near
 from samples import CALLS, linear, mixed
@@ -86,20 +87,46 @@ def test_a_native_plan_runs_without_this_package(parquet, call, tmp_path):
     assert_same(pl.read_parquet(tmp_path / "out.parquet"), query.collect())
 
 
-def test_a_one_shot_stream_is_right_or_refused():
-    easy = linear()
-    hard = easy.with_columns(pl.col("x0") + 1e9)
+def test_a_one_shot_stream_is_read_once():
+    hard = linear().with_columns(pl.col("x0") + 1e9)
+    for rows in (200, 50):
+        stream = pl.scan_arrow_c_stream(hard.to_arrow().to_reader(max_chunksize=10))
+        assert_same(stream.head(rows).regstats.r2("y").collect(), hard.head(rows).regstats.r2("y"))
 
-    def once(frame):
-        table = frame.to_arrow()
-        return pl.scan_arrow_c_stream(
-            pa.RecordBatchReader.from_batches(table.schema, table.to_batches())
-        )
 
-    assert_same(once(easy).regstats.r2("y").collect(), easy.regstats.r2("y"))
-    assert_same(once(hard).regstats.r2("y", kernel="blas").collect(), hard.regstats.r2("y"))
-    with pytest.raises(DataError, match="kernel='blas'"):
-        once(hard).regstats.r2("y").collect()
+def changing(*frames):
+    """A query that gives each frame in turn, and then the last again."""
+    turns = itertools.chain(frames, itertools.repeat(frames[-1]))
+    return frames[0].lazy().map_batches(lambda _: next(turns), projection_pushdown=False)
+
+
+@pytest.mark.parametrize("call", [("r2", "y", "x0"), ("pearson", ["x0", "y"])])
+@pytest.mark.parametrize("keys", [None, "g"])
+def test_a_query_that_gives_other_rows_each_time_is_answered_from_one_read(call, keys):
+    first = mixed(gaps=0).with_columns(pl.col("x0") + 1.8e9 * (pl.col("g") > (0 if keys else -1)))
+    later = first.head(200).with_columns(pl.col("g") * 5, pl.col("y").reverse())
+    method, *arguments = call
+    found = getattr(changing(first, later).regstats, method)(*arguments, group_by=keys).collect()
+    assert_same(found, getattr(later.regstats, method)(*arguments, group_by=keys))
+    spent = getattr(changing(first, first.clear()).regstats, method)(*arguments, group_by=keys)
+    with pytest.raises(DataError, match=r"(?s)spent.*kernel='blas'"):
+        spent.collect()
+
+
+def test_epoch_seconds_after_a_join_to_any_three_keys():
+    rows = linear(5000, 1).with_columns(pl.col("x0") + 1.8e9, g=pl.row_index().sqrt().floor())
+    some = rows.lazy().join(rows.lazy().select("g").unique().head(3), on="g")
+    every = rows.regstats.r2("y", group_by="g")
+    found = some.regstats.r2("y", group_by="g").collect()
+    assert found.height == 3
+    assert_same(found, every.join(found, on="g", how="semi", maintain_order="left"))
+
+
+@pytest.mark.parametrize("call", [("r2", "y"), ("pearson",)])
+def test_a_native_plan_counts_in_64_bits(call):
+    query = getattr(linear().lazy().regstats, call[0])(*call[1:], kernel="expr")
+    assert ".sum()" in (plan := query.explain())
+    assert not re.search(r"len\(\)|count\(\)|(?<!UInt8\))\.sum\(\)", plan)
 
 
 @pytest.mark.parametrize("kernel", ["expr", "blas"])

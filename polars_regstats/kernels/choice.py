@@ -24,5 +24,6 @@ def runs_natively(job: Job, kernel: Kernel, *, fit: bool) -> bool:
     if len(job.variables) > _NARROW or any(column.has_levels for column in job.columns):
         return False
     if isinstance(job.frame, pl.LazyFrame):
-        return True
+        # A Python source may give its rows only once, and a native plan may need them twice.
+        return "PYTHON SCAN" not in job.frame.explain(optimized=False)
     return fit and bool(job.keys) and not job.weights and job.frame.height >= _MANY_ROWS

@@ -21,6 +21,11 @@ def as_number(column: Column) -> pl.Expr:
     return column.expr.cast(pl.Float64) if column.dtype.is_float() else column.expr
 
 
+def count(condition: pl.Expr) -> pl.Expr:
+    """The rows where it holds, as Int64: Polars' own counts stop at 2³²."""
+    return condition.cast(pl.UInt8).sum()
+
+
 def in_range(variance: pl.Expr) -> pl.Expr:
     """Whether a variance has neither overflowed nor underflowed."""
     return variance.is_between(SMALLEST_SQUARES, LARGEST_SQUARES)
@@ -89,7 +94,7 @@ class Rows:
     def aggregate(self, aggregates: dict[str, pl.Expr]) -> pl.LazyFrame:
         """A row for each group: the aggregates, each `Extent`, and the number of `rows` read."""
         job = self.job
-        aggregates = aggregates | {"rows": pl.len()}
+        aggregates = aggregates | {"rows": count(pl.col("has0").is_not_null())}
         for i in range(len(job.variables)):
             aggregates |= {
                 f"low{i}": pl.col(f"used{i}").min(),
@@ -100,7 +105,7 @@ class Rows:
             for i, column in enumerate(job.variables):
                 checks[missing_values(column.label)] = ~pl.col(f"has{i}").all()
             if job.weights:
-                checks[missing_values(job.weights.label)] = pl.col("given").null_count() > 0
+                checks[missing_values(job.weights.label)] = pl.col("given").is_null().any()
         if job.weights:
             checks[negative_weights(job.weights.label)] = pl.col("given").min() < 0
         aggregates |= {f"bad{i}": check for i, check in enumerate(checks.values())}

@@ -9,7 +9,7 @@ import polars as pl
 from polars_regstats import limits
 from polars_regstats.errors import ColumnTypeError, hinted
 from polars_regstats.job import Job
-from polars_regstats.kernels.native import Extent, Rows, in_range, tame
+from polars_regstats.kernels.native import Extent, Rows, count, in_range, tame
 from polars_regstats.state.elimination import EPSILON, Values, eliminate
 
 
@@ -22,14 +22,14 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
     sums = {
         f"cov{i}_{j}": rows.covariance(rows.value(i), rows.value(j), rows.weight) for i, j in cells
     }
-    sums["n"] = rows.value(last).count().cast(pl.Int64)
+    sums["n"] = count(rows.value(last).is_not_null())
     if not job.intercept:
         sums |= {f"mean{i}": rows.mean(rows.value(i), rows.weight) for i in variables}
     if job.weights:
         sums |= {"tame": tame(pl.col("w")), "heaviest": pl.col("w").max()}
     if count_gaps:
-        sums["offered"] = rows.present(last).sum()
-        sums |= {f"gaps{i}": (rows.present(last) & ~rows.present(i)).sum() for i in range(last)}
+        sums["offered"] = count(rows.present(last))
+        sums |= {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
     frame = rows.aggregate(sums)
 
     def stage(values: Values) -> Values:

@@ -7,7 +7,7 @@ import polars as pl
 from polars_regstats import limits
 from polars_regstats.formulas import covariance_divisor
 from polars_regstats.job import Job
-from polars_regstats.kernels.native import Extent, Rows, in_range, tame
+from polars_regstats.kernels.native import Extent, Rows, count, in_range, tame
 from polars_regstats.state.elimination import EPSILON, TOLERANCE
 
 
@@ -32,7 +32,7 @@ def _matrix(job: Job, ddof: int | None) -> pl.LazyFrame:
     rows, down = Rows(job), range(len(job.columns))
     across = range(len(job.columns), len(job.variables)) or down
     pairs = {(i, j): _Pair(rows, i, j, ddof) for i in down for j in across if job.targets or i <= j}
-    sums = {f"count{i}": rows.value(i).count() for i in range(len(job.variables))}
+    sums = {f"count{i}": count(rows.value(i).is_not_null()) for i in range(len(job.variables))}
     for pair in pairs.values():
         sums |= pair.sums()
     frame = rows.aggregate(sums).with_columns(
@@ -63,7 +63,7 @@ class _Pair:
         rows, weight = self._rows, self._rows.weight
         x, y = rows.value(self._i), rows.value(self._j)
         both = x.is_not_null() & y.is_not_null()
-        sums = {"n": both.sum()}
+        sums = {"n": count(both)}
         if weight is not None:
             if rows.job.nulls == "pairwise":
                 x, y, weight = (pl.when(both).then(value) for value in (x, y, weight))
@@ -83,7 +83,7 @@ class _Pair:
     def trusted(self) -> pl.Expr:
         n, cov = self._sum("n").cast(pl.Float64), self._sum("cov")
         (x_size, y_size), (x_range, y_range) = self._both("size"), self._both("range")
-        whole = pl.all_horizontal(self._sum("n") == count for count in self._both("count"))
+        whole = pl.all_horizontal(self._sum("n") == own for own in self._both("count"))
         settled = ~self._enough() | pl.when(self._finite()).then(self._flat()).otherwise(whole)
         weighted = self._rows.weight is not None
         if self._i == self._j and self._ddof is None and not weighted:
