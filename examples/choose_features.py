@@ -1,10 +1,14 @@
 """From a messy table, the flights and their weather, to the few features that are worth keeping."""
 
+import sys
+
 import new_york
 import polars as pl
 import polars.selectors as cs
 
 import polars_regstats  # noqa: F401
+
+sys.stdout.reconfigure(errors="replace")  # a legacy encoding lacks the borders of a table
 
 pl.Config(
     tbl_rows=30,

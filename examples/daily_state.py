@@ -1,11 +1,14 @@
 """Fold each new day into a stored state, so that no row is ever read twice."""
 
+import sys
 import tempfile
 from pathlib import Path
 
 import new_york
 
 from polars_regstats import Moments
+
+sys.stdout.reconfigure(errors="replace")  # a legacy encoding lacks the borders of a table
 
 COLUMNS = ["arr_delay", "dep_delay", "distance", "air_time"]
 

@@ -1,11 +1,14 @@
 """Summarise a hive layout on a Dask cluster: only paths go out, and only states come back."""
 
+import sys
 import tempfile
 
 import new_york
 from distributed import Client, LocalCluster
 
 from polars_regstats import Moments
+
+sys.stdout.reconfigure(errors="replace")  # a legacy encoding lacks the borders of a table
 
 if __name__ == "__main__":
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}

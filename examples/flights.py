@@ -1,6 +1,7 @@
 """Find what explains the delays of flights, or a target in your own Parquet data."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import new_york
 import polars as pl
 
 import polars_regstats  # noqa: F401
+
+sys.stdout.reconfigure(errors="replace")  # a legacy encoding lacks the borders of a table
 
 
 def report(rows, target, features, group_by):

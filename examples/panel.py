@@ -1,11 +1,14 @@
 """A simulated panel of returns, with gaps: ranks by date, rolling fits by asset, and residuals."""
 
+import sys
 from datetime import date
 
 import numpy as np
 import polars as pl
 
 import polars_regstats  # noqa: F401
+
+sys.stdout.reconfigure(errors="replace")  # a legacy encoding lacks the borders of a table
 
 random = np.random.default_rng(0)
 days = pl.date_range(date(2025, 1, 1), date(2025, 12, 31), eager=True)

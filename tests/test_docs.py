@@ -2,6 +2,7 @@
 
 import doctest
 import inspect
+import os
 import re
 import runpy
 import subprocess
@@ -67,24 +68,19 @@ def test_every_limit_is_stated():
 
 
 def run_example(name, folder, *arguments):
-    command = [
-        sys.executable,
-        "-X",
-        "utf8",
-        "-W",
-        "error",
-        ROOT / "examples" / f"{name}.py",
-        *arguments,
-    ]
-    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", timeout=300)
+    """With the encoding that Windows gives redirected output."""
+    command = [sys.executable, "-W", "error", ROOT / "examples" / f"{name}.py", *arguments]
+    env = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    options = {"cwd": folder, "env": env, "encoding": "cp1252", "timeout": 300}
+    return subprocess.run(command, capture_output=True, **options)
 
 
 SHOWN = {
     "five_rows": "r²          = 0.884183040052\nR²          = 0.884183040052",
-    "flights": "│ 327346 ┆ 0.8773 ┆ 0.8773 ┆ ok",
+    "flights": "327346 ? 0.8773 ? 0.8773 ? ok",
     "choose_features": "28 columns reduced to ['arr_delay', 'dep_delay', ",
     "plot_correlations": "wrote correlations.html",
-    "panel": "true_beta ┆ beta",
+    "panel": "true_beta ? beta",
     "dask_cluster": "Moments(n=327346",
     "daily_state": "6043 flights",
     "new_york": "wrote flights.parquet",
@@ -99,7 +95,7 @@ def test_each_example_runs(name, tmp_path):
 
 
 def test_the_flights_example_takes_other_data(tmp_path):
-    mixed().write_parquet(tmp_path / "own.parquet")
+    mixed(gaps=0.01).write_parquet(tmp_path / "own.parquet")
     assert (
         "A fit for each kind"
         in run_example("flights", tmp_path, "own.parquet", "y", "--group-by", "kind").stdout

@@ -1,6 +1,7 @@
 """The charts hold the right numbers, and render."""
 
 import html
+import re
 import sys
 from functools import cache
 from itertools import permutations, product
@@ -182,6 +183,19 @@ def test_the_seed_fixes_the_sampled_points():
 def test_names_show_as_typed(chart):
     drawn = svg(getattr(ODD.regstats.plot, chart)(*CHARTS[chart]))
     assert all(f">{name}<" in drawn for name in ODD_NAMES)
+
+
+@pytest.mark.parametrize("name", ["Sales\n(USD)", "C:\\users", "constructor", "__proto__"])
+@pytest.mark.parametrize("role", ["y", "x0"])
+@pytest.mark.parametrize("chart", ["scatter", "importance"])
+def test_a_name_that_is_code_to_vega_draws_the_same_marks(name, role, chart):
+    def marks(frame, target):
+        drawn = svg(getattr(frame.regstats.plot, chart)(target))
+        return drawn, re.findall(r'<path[^>]* d="([^"]*)"', drawn)
+
+    drawn, found = marks(linear(30).rename({role: name}), name if role == "y" else "y")
+    assert name.splitlines()[0] in drawn
+    assert found == marks(linear(30), "y")[1]
 
 
 @pytest.mark.parametrize("chart", CHARTS)

@@ -29,10 +29,15 @@ def importance_bars(job: Job, seed: int) -> Chart:
         bar = {"Shapley share": "shapley"}  # a saturated fit has no adjusted R²
     measures = bar | {"alone": "r2_alone", "unique": "r2_unique"}
     colours = alt.Scale(domain=list(measures), range=_COLOURS)
-    marks = (base.mark_bar(), base.mark_tick(thickness=2), base.mark_point(filled=True, opacity=1))
+    # Vega splices a title into the code of a mark's description, and stacks by name in an object.
+    marks = (
+        base.mark_bar(aria=False),
+        base.mark_tick(thickness=2, aria=False),
+        base.mark_point(filled=True, opacity=1, aria=False),
+    )
     layers = [
         mark.transform_calculate(measure=repr(measure)).encode(
-            x=alt.X(f"{field}:Q", title=title).axis(labelSeparation=6),
+            x=alt.X(f"{field}:Q", title=title, stack=None).axis(labelSeparation=6),
             color=alt.Color("measure:N", scale=colours, title=None),
             tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, TypeAlias
 
 import altair as alt
@@ -12,10 +13,19 @@ from polars_regstats.job import Job
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart | alt.ConcatChart
 
+_OBJECT_MEMBERS = re.compile(
+    r"constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to(Locale)?String|valueOf|__\w+__"
+)
+
 
 def inline(frame: pl.DataFrame) -> Any:
     """A chart's data, whose size our own limits bound in place of Altair's."""
     return {"values": frame.to_dicts()}
+
+
+def as_title(name: str) -> str:
+    """Vega looks a title up in a JavaScript object, and fails on that object's own members."""
+    return f"{name} " if _OBJECT_MEMBERS.fullmatch(name) else name
 
 
 def group_names(job: Job, keys: pl.DataFrame) -> list[str]:

@@ -15,7 +15,7 @@ from polars_regstats.job import Job
 from polars_regstats.kernels.native import as_number
 from polars_regstats.kernels.workers import quietly
 from polars_regstats.options import check_count
-from polars_regstats.plot.common import Chart, caption, group_names, inline
+from polars_regstats.plot.common import Chart, as_title, caption, group_names, inline
 from polars_regstats.state.arrays import Array
 from polars_regstats.state.cells import Cells
 from polars_regstats.state.pairs import Pairs
@@ -32,7 +32,7 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     names = group_names(job, keys)
     scores = screen(job).compute((pairs, cells)).sort("group")
     sample = _sample(job.with_listwise_targets(), max_points, seed)
-    lines, levels = _lines(job, pairs), filter(None, cells)
+    fits, levels = _lines(job, pairs), filter(None, cells)
 
     panels = []
     for position, feature in enumerate(job.columns):
@@ -40,7 +40,7 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
         if feature.has_levels:
             fitted = _level_means(job, feature, next(levels), names)
         else:
-            fitted = _segments(points, names, *next(lines))
+            fitted = _segments(points, names, *next(fits))
         score = scores.filter(pl.col("feature") == feature.label)
         notes = [
             _note(name, *row)
@@ -84,14 +84,14 @@ def _lines(job: Job, pairs: Pairs) -> Iterator[tuple[Array, Array, Array]]:
 def _segments(
     points: pl.DataFrame, names: list[str], x: Array, y: Array, slope: Array
 ) -> pl.DataFrame:
-    lines = pl.DataFrame(
+    fits = pl.DataFrame(
         {"group": pl.Series(names, dtype=pl.String), "x0": x, "y0": y, "slope": slope}
     )
     ends = points.group_by("group", maintain_order=True).agg(
         x=pl.col("x").min().append(pl.col("x").max())
     )
     ends = ends.explode("x", empty_as_null=False).join(
-        lines.drop_nans(), on="group", maintain_order="left"
+        fits.drop_nans(), on="group", maintain_order="left"
     )
     return ends.select(
         "group", "x", y=pl.col("y0") + pl.col("slope") * (pl.col("x") - pl.col("x0"))
@@ -120,8 +120,8 @@ def _panel(
     free = alt.Scale(zero=False)
     x = alt.X("x:N") if feature.has_levels else alt.X("x:Q", scale=free).axis(labelSeparation=6)
     shared: dict[str, Any] = {
-        "x": x.title(feature.label),
-        "y": alt.Y("y:Q", scale=free, title=job.targets[0].label),
+        "x": x.title(as_title(feature.label)),
+        "y": alt.Y("y:Q", scale=free, title=as_title(job.targets[0].label)),
     }
     if job.keys:
         shared["color"] = alt.Color("group:N", title=None)
