@@ -26,3 +26,18 @@ jobs:
         env:
           # The reference data is not in the repository.
           REGSTATS_REQUIRE_DATA: ""
+
+  platforms:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install -e ".[test]"
+      - run: python examples/flights.py
+      - run: python -m pytest
