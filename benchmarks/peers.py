@@ -20,7 +20,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 from benchmarks.timing import SelfTimed
-from polars_regstats.folds import random_folds
+from polars_regstats.request.folds import random_folds
 
 Y = pl.col("y")
 

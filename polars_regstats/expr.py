@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_regstats.options import IntoColumn, IntoColumns
+from polars_regstats.request.options import IntoColumn, IntoColumns
 
 
 class ExprRegStats:
@@ -59,7 +59,7 @@ class ExprRegStats:
         │ b    ┆ -0.771559 │
         └──────┴───────────┘
         """
-        from polars_regstats.expressions import aggregates
+        from polars_regstats.columnwise import aggregates
 
         return aggregates.aggregate("pearson", self._expr, [other], weights, min_samples)
 
@@ -81,7 +81,7 @@ class ExprRegStats:
         │ b    ┆ 0.999971 │
         └──────┴──────────┘
         """
-        from polars_regstats.expressions import aggregates
+        from polars_regstats.columnwise import aggregates
 
         return aggregates.aggregate("r2", self._expr, features, weights, min_samples)
 
@@ -102,7 +102,7 @@ class ExprRegStats:
         │ 0.869839 │
         └──────────┘
         """
-        from polars_regstats.expressions import aggregates
+        from polars_regstats.columnwise import aggregates
 
         return aggregates.aggregate("adj_r2", self._expr, features, weights, min_samples)
 
@@ -124,7 +124,7 @@ class ExprRegStats:
         │ b    ┆ -3.739726 │
         └──────┴───────────┘
         """
-        from polars_regstats.expressions import aggregates
+        from polars_regstats.columnwise import aggregates
 
         return aggregates.aggregate("slope", self._expr, [x], weights, min_samples)
 
@@ -145,7 +145,7 @@ class ExprRegStats:
         │ 0.424609 │
         └──────────┘
         """
-        from polars_regstats.expressions import aggregates
+        from polars_regstats.columnwise import aggregates
 
         return aggregates.aggregate("r2_score", self._expr, [prediction], weights, min_samples)
 
@@ -166,7 +166,7 @@ class ExprRegStats:
         │ -6.603053 │
         └───────────┘
         """
-        from polars_regstats.expressions import residuals
+        from polars_regstats.columnwise import residuals
 
         return residuals.residuals(self._expr, features, weights)
 
@@ -191,7 +191,7 @@ class ExprRegStats:
         │ -0.859185 │
         └───────────┘
         """
-        from polars_regstats.expressions import windows
+        from polars_regstats.columnwise import windows
 
         return windows.rolling("pearson", self._expr, [other], window_size, min_samples)
 
@@ -216,7 +216,7 @@ class ExprRegStats:
         │ -5.195122 │
         └───────────┘
         """
-        from polars_regstats.expressions import windows
+        from polars_regstats.columnwise import windows
 
         return windows.rolling("slope", self._expr, [x], window_size, min_samples)
 
@@ -241,6 +241,6 @@ class ExprRegStats:
         │ 0.958063 │
         └──────────┘
         """
-        from polars_regstats.expressions import windows
+        from polars_regstats.columnwise import windows
 
         return windows.rolling("r2", self._expr, features, window_size, min_samples)

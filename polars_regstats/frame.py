@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Generic
 
 import polars as pl
 
-from polars_regstats.job import Request
-from polars_regstats.options import (
+from polars_regstats.request.job import Request
+from polars_regstats.request.options import (
     Correlation,
     Criterion,
     FitNulls,
@@ -125,7 +125,7 @@ class RegStats(Generic[Frame]):
         │ b    ┆ ads    ┆ 0.451754  │
         └──────┴────────┴───────────┘
         """
-        from polars_regstats import plans
+        from polars_regstats.native import plans
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
             columns, target
@@ -171,7 +171,7 @@ class RegStats(Generic[Frame]):
         │ sales  ┆ -13.0625 ┆ 90.125   │
         └────────┴──────────┴──────────┘
         """
-        from polars_regstats import plans
+        from polars_regstats.native import plans
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
             columns, target
@@ -215,7 +215,7 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.578355  │
         └────────┴───────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import correlation
 
         job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
@@ -261,7 +261,7 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.44475 │
         └────────┴─────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import correlation
 
         job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
@@ -307,7 +307,7 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.903066  │
         └────────┴───────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import partial
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).joint(columns, target)
@@ -357,7 +357,7 @@ class RegStats(Generic[Frame]):
         │ ads   ┆ sales ┆ 0.43885   ┆ 0.276699 │
         └───────┴───────┴───────────┴──────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import correlation
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(
@@ -394,7 +394,7 @@ class RegStats(Generic[Frame]):
         │ b    ┆ 0.595303 │
         └──────┴──────────┘
         """
-        from polars_regstats import plans
+        from polars_regstats.native import plans
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
             target, features, intercept=intercept
@@ -427,7 +427,7 @@ class RegStats(Generic[Frame]):
         │ 0.997518 │
         └──────────┘
         """
-        from polars_regstats import plans
+        from polars_regstats.native import plans
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
             target, features, intercept=intercept
@@ -468,7 +468,7 @@ class RegStats(Generic[Frame]):
         │ 0.829162 │
         └──────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import cv
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).folded_fit(
@@ -505,7 +505,7 @@ class RegStats(Generic[Frame]):
         │ 8   ┆ 0.907028 ┆ 24.389848 ┆ 0.002636 ┆ ok     │
         └─────┴──────────┴───────────┴──────────┴────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import fit
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
@@ -548,7 +548,7 @@ class RegStats(Generic[Frame]):
         │ shop[b]     ┆ 5.086879  ┆ 0.979723  │
         └─────────────┴───────────┴───────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import fit
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
@@ -586,7 +586,7 @@ class RegStats(Generic[Frame]):
         │ shop    ┆ null      ┆ 0.044581 ┆ -0.114656 ┆ 0.615718 │
         └─────────┴───────────┴──────────┴───────────┴──────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import screen
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).screen(
@@ -622,7 +622,7 @@ class RegStats(Generic[Frame]):
         │ shop    ┆ 1.011397 ┆ 1   ┆ false   │
         └─────────┴──────────┴─────┴─────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import vif
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).features(features)
@@ -664,7 +664,7 @@ class RegStats(Generic[Frame]):
         │ ads     ┆ 0.19259  ┆ 0.411019  ┆ 0.301805 ┆ 0.257925    │
         └─────────┴──────────┴───────────┴──────────┴─────────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import importance
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
@@ -711,7 +711,7 @@ class RegStats(Generic[Frame]):
         │ ["price", "ads"] ┆ 0.907028 ┆ 46.958448 ┆ true   │
         └──────────────────┴──────────┴───────────┴────────┘
         """
-        from polars_regstats import queries
+        from polars_regstats import execute as queries
         from polars_regstats.stats import subsets
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)

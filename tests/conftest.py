@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from reference import DATA
 
-from polars_regstats.kernels import scan
-from polars_regstats.state import blocks
+from polars_regstats.scan import accumulator as scan
+from polars_regstats.scan import blocks
 
 settings.register_profile(
     "seeded",

@@ -13,8 +13,9 @@ import polars as pl
 import pytest
 from samples import mixed
 
-from polars_regstats import ExprRegStats, Moments, RegStats, limits
+from polars_regstats import ExprRegStats, Moments, RegStats
 from polars_regstats.plot import Plot
+from polars_regstats.request import limits
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)

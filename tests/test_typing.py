@@ -10,7 +10,9 @@ PACKAGE = Path(__file__).parents[1] / "polars_regstats"
 PROGRAM = """
 from typing import assert_type
 import polars as pl
-from polars_regstats import ExprRegStats, Moments, RegStats
+from polars_regstats import ExprRegStats
+from polars_regstats import Moments
+from polars_regstats import RegStats
 
 eager, lazy = RegStats(pl.DataFrame()), RegStats(pl.LazyFrame())
 assert_type(eager.r2("y"), pl.DataFrame)
@@ -32,21 +34,16 @@ def test_the_typed_route_keeps_the_kind_of_frame(tmp_path, monkeypatch):
 
 LAYERS = [
     "errors",
-    "options",
-    "limits",
-    "text",
-    "hints",
-    "columns",
-    "first_rows",
+    "request",
     "formulas",
-    "folds",
-    "job",
+    "numeric",
     "state",
-    "kernels",
+    "solve",
+    "scan",
     "stats",
-    "queries",
-    "plans",
-    "expressions",
+    "native",
+    "execute",
+    "columnwise",
     "moments",
     "plot",
     "expr",

@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polars_regstats import queries
-from polars_regstats.job import Request
+from polars_regstats import execute as queries
 from polars_regstats.moments import arrow, parallel, parquet, storage
 from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
 from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.summary import Summary
-from polars_regstats.options import (
+from polars_regstats.moments.stored import Summary
+from polars_regstats.request.job import Request
+from polars_regstats.request.options import (
     Criterion,
     FitNulls,
     IntoColumn,

@@ -9,9 +9,9 @@ from typing import Any
 import polars as pl
 
 from polars_regstats.errors import hinted
-from polars_regstats.first_rows import FIRST_ROWS
 from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.summary import Summary
+from polars_regstats.moments.stored import Summary
+from polars_regstats.request.first_rows import FIRST_ROWS
 
 
 def read(source: Any, selection: Selection) -> Summary:

@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_regstats import limits
-from polars_regstats.columns import Column
 from polars_regstats.errors import hinted
-from polars_regstats.kernels.workers import quietly
-from polars_regstats.moments.summary import Summary
-from polars_regstats.state.arrays import chunks
+from polars_regstats.moments.stored import Summary
+from polars_regstats.numeric.arrays import chunks
+from polars_regstats.request import limits
+from polars_regstats.request.columns import Column
+from polars_regstats.scan.table import Index, Table
+from polars_regstats.scan.workers import quietly
 from polars_regstats.state.factor import Factor
-from polars_regstats.state.table import Index, Table
 
 
 class Merger:

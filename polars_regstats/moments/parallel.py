@@ -15,12 +15,12 @@ from typing import Any
 import polars as pl
 
 from polars_regstats.errors import hinted
-from polars_regstats.job import Job
-from polars_regstats.kernels.row_loss import RowLoss
 from polars_regstats.moments.merging import Merger
 from polars_regstats.moments.parquet import Part, Query
 from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.summary import Summary
+from polars_regstats.moments.stored import Summary
+from polars_regstats.request.job import Job
+from polars_regstats.scan.row_loss import RowLoss
 
 _IN_FLIGHT = 1024  # enough parts for a large cluster
 _SECONDS_BEFORE_BAR = 2

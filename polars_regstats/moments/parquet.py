@@ -12,7 +12,7 @@ import polars as pl
 from polars_regstats.errors import ColumnTypeError, DataError, LimitError
 from polars_regstats.moments.hive import Hive
 from polars_regstats.moments.listing import Listing, Paths
-from polars_regstats.state.blocks import even_cuts
+from polars_regstats.scan.blocks import even_cuts
 
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
 

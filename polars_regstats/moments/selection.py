@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_regstats.columns import listed
 from polars_regstats.errors import hinted
-from polars_regstats.job import Job, Request
-from polars_regstats.options import FitNulls, IntoColumn, IntoColumns
+from polars_regstats.request.columns import listed
+from polars_regstats.request.job import Job, Request
+from polars_regstats.request.options import FitNulls, IntoColumn, IntoColumns
 
 
 class Selection:

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regstats.columns import Column
 from polars_regstats.errors import DataError, hinted
-from polars_regstats.moments.summary import Summary
+from polars_regstats.moments.stored import Summary
+from polars_regstats.request.columns import Column
+from polars_regstats.scan.numbers import MOST_LIMBS
 from polars_regstats.state.factor import Factor
-from polars_regstats.state.numbers import MOST_LIMBS
 
 VERSION = 1
 _KEY = "polars_regstats.moments"

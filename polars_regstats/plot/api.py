@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_regstats.job import Request
-from polars_regstats.options import Correlation, FitNulls, IntoColumn, IntoColumns, Nulls
 from polars_regstats.plot.bars import importance_bars
 from polars_regstats.plot.common import Chart
 from polars_regstats.plot.heatmap import heatmap
 from polars_regstats.plot.scatter import scatter
+from polars_regstats.request.job import Request
+from polars_regstats.request.options import Correlation, FitNulls, IntoColumn, IntoColumns, Nulls
 
 
 class Plot:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import altair as alt
 import polars as pl
 
-from polars_regstats import queries
-from polars_regstats.job import Job
-from polars_regstats.kernels.workers import quietly
+from polars_regstats import execute as queries
 from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
+from polars_regstats.request.job import Job
+from polars_regstats.scan.workers import quietly
 from polars_regstats.stats.importance import importance
 
 _COLOURS = ["#4c78a8", "#e45756", "#222222"]

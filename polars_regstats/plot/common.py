@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import altair as alt
 import polars as pl
 
-from polars_regstats import limits
-from polars_regstats.job import Job
+from polars_regstats.request import limits
+from polars_regstats.request.job import Job
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart | alt.ConcatChart
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import altair as alt
 import numpy as np
 
-from polars_regstats import limits, queries
-from polars_regstats.job import Job
-from polars_regstats.kernels.workers import quietly
-from polars_regstats.options import Correlation, check_type
+from polars_regstats import execute as queries
+from polars_regstats.numeric.arrays import Array
 from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
-from polars_regstats.state.arrays import Array
+from polars_regstats.request import limits
+from polars_regstats.request.job import Job
+from polars_regstats.request.options import Correlation, check_type
+from polars_regstats.scan.workers import quietly
 from polars_regstats.stats.report import tidy
 
 _MOST_WITH_VALUES = 20

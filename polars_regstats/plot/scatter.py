@@ -9,16 +9,17 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_regstats import limits, queries
-from polars_regstats.columns import Column
-from polars_regstats.job import Job
-from polars_regstats.kernels.native import as_number
-from polars_regstats.kernels.workers import quietly
-from polars_regstats.options import check_count
+from polars_regstats import execute as queries
+from polars_regstats.native.rows import as_number
+from polars_regstats.numeric.arrays import Array
 from polars_regstats.plot.common import Chart, as_title, caption, group_names, inline
-from polars_regstats.state.arrays import Array
-from polars_regstats.state.cells import Cells
-from polars_regstats.state.pairs import Pairs
+from polars_regstats.request import limits
+from polars_regstats.request.columns import Column
+from polars_regstats.request.job import Job
+from polars_regstats.request.options import check_count
+from polars_regstats.scan.workers import quietly
+from polars_regstats.solve.cells import Cells
+from polars_regstats.solve.pairs import Pairs
 from polars_regstats.stats.screen import screen
 
 

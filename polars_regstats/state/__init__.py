@@ -1,1 +1,1 @@
-"""The small states that a pass over the rows leaves, and how to merge and solve them."""
+"""The two mergeable summaries of a set of rows: `Factor` for fits, `PairSums` for pairs."""

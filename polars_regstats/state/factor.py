@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_regstats.formulas import merged_freedom
-from polars_regstats.state.arrays import Array, Batched, chunks, padded, ratio
-from polars_regstats.state.blocks import Block
-from polars_regstats.state.indicators import condense_with_levels
-from polars_regstats.state.linalg import affordable_float, cholesky, condense, householder, norms
-from polars_regstats.state.numbers import Numbers, difference
-from polars_regstats.state.products import plain_products
-from polars_regstats.state.stack import Stack
+from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
+from polars_regstats.numeric.linalg import affordable_float, cholesky, condense, householder, norms
+from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.indicators import condense_with_levels
+from polars_regstats.scan.numbers import Numbers, difference
+from polars_regstats.scan.prepared import Stack
+from polars_regstats.scan.products import plain_products
 
 # Leaves Float64 the headroom for the norm of a column, and for a reflection of it.
 _LARGEST = 1e304

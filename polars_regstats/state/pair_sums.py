@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats import limits
 from polars_regstats.formulas import covariance_divisor, merged_freedom
-from polars_regstats.state.aliasing import ARITHMETIC_NOISE
-from polars_regstats.state.arrays import Array, Batched, chunks, ratio
-from polars_regstats.state.blocks import Block
+from polars_regstats.numeric.arrays import Array, Batched, chunks, ratio
+from polars_regstats.numeric.linalg import norms, out_of_range, products, sums_of_squares
+from polars_regstats.request import limits
+from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.numbers import Numbers, difference
+from polars_regstats.scan.prepared import Stack
+from polars_regstats.scan.products import Products, plain_products
+from polars_regstats.solve.aliasing import ARITHMETIC_NOISE
 from polars_regstats.state.factor import Factor
-from polars_regstats.state.linalg import norms, out_of_range, products, sums_of_squares
-from polars_regstats.state.numbers import Numbers, difference
-from polars_regstats.state.products import Products, plain_products
-from polars_regstats.state.stack import Stack
 
 # Removing a mean may cancel this much of a sum of squares, and still leave 11 digits.
 _MOST_CANCELLED = 1e-4

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from polars_regstats.job import Job
-from polars_regstats.options import Correlation, check_count, check_share, check_type
-from polars_regstats.state.arrays import Array
-from polars_regstats.state.pairs import Correlations, Pairs
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.request.job import Job
+from polars_regstats.request.options import Correlation, check_count, check_share, check_type
+from polars_regstats.solve.pairs import Correlations, Pairs
+from polars_regstats.solve.ranking import TIE, falling
 from polars_regstats.stats import tails
-from polars_regstats.stats.ranking import TIE, falling
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Source, Statistic, tidy
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from polars_regstats.state.arrays import ratio
-from polars_regstats.state.cells import Cells
-from polars_regstats.state.effects import predictive_slopes
-from polars_regstats.state.model import Model, Spec
+from polars_regstats.numeric.arrays import ratio
+from polars_regstats.solve.cells import Cells
+from polars_regstats.solve.effects import predictive_slopes
+from polars_regstats.solve.model import Model, Spec
 from polars_regstats.stats.report import FLOAT, Statistic, tidy
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from polars_regstats.options import check_share
-from polars_regstats.state.arrays import Array, ratio
-from polars_regstats.state.design import Fit
-from polars_regstats.state.linalg import norms
-from polars_regstats.state.model import Model
+from polars_regstats.numeric.arrays import Array, ratio
+from polars_regstats.numeric.linalg import norms
+from polars_regstats.request.options import check_share
+from polars_regstats.solve.design import Fit
+from polars_regstats.solve.model import Model
 from polars_regstats.stats import tails
 from polars_regstats.stats.report import COUNT, FLOAT, NAMES, TEXT, Statistic, name_lists, tidy
 

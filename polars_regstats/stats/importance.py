@@ -8,18 +8,18 @@ from math import comb
 import numpy as np
 import polars as pl
 
-from polars_regstats import limits
-from polars_regstats.job import Job
-from polars_regstats.options import check_count
-from polars_regstats.state.aliasing import Sweep
-from polars_regstats.state.arrays import BLOCK_VALUES, Array, chunks
-from polars_regstats.state.dependence import Dependence
-from polars_regstats.state.design import Design
-from polars_regstats.state.linalg import triangle
-from polars_regstats.state.model import Model
-from polars_regstats.stats.ranking import by_falling
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
+from polars_regstats.numeric.linalg import triangle
+from polars_regstats.request import limits
+from polars_regstats.request.job import Job
+from polars_regstats.request.options import check_count
+from polars_regstats.solve.aliasing import Sweep
+from polars_regstats.solve.dependence import Dependence
+from polars_regstats.solve.design import Design
+from polars_regstats.solve.model import Model
+from polars_regstats.solve.ranking import by_falling
+from polars_regstats.solve.search import additions
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, tidy
-from polars_regstats.stats.search import additions
 
 MOST_EXACT = 20
 _ORDERS = 256  # each is also run backwards

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from polars_regstats.formulas import Formulas
-from polars_regstats.job import Job
-from polars_regstats.state.arrays import Array, ratio
-from polars_regstats.state.dependence import Dependence
+from polars_regstats.numeric.arrays import Array, ratio
+from polars_regstats.numeric.linalg import norms
+from polars_regstats.request.job import Job
+from polars_regstats.solve.dependence import Dependence
+from polars_regstats.solve.model import Model, Spec
 from polars_regstats.state.factor import Factor
-from polars_regstats.state.linalg import norms
-from polars_regstats.state.model import Model, Spec
 from polars_regstats.stats.correlation import matrix
 from polars_regstats.stats.report import Statistic
 

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import hinted
-from polars_regstats.job import Job
-from polars_regstats.state.arrays import Array
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.request.job import Job
 
 Source = TypeVar("Source")
 

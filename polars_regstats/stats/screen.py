@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.formulas import Formulas, sums_from_r
-from polars_regstats.job import Job
-from polars_regstats.state.arrays import Array, ratio
-from polars_regstats.state.cells import Cells
-from polars_regstats.state.linalg import norms
-from polars_regstats.state.numbers import difference
-from polars_regstats.state.pairs import Pairs
+from polars_regstats.numeric.arrays import Array, ratio
+from polars_regstats.numeric.linalg import norms
+from polars_regstats.request.job import Job
+from polars_regstats.scan.numbers import difference
+from polars_regstats.solve.cells import Cells
+from polars_regstats.solve.pairs import Pairs
+from polars_regstats.solve.ranking import by_falling
 from polars_regstats.stats.fit import with_p_value
-from polars_regstats.stats.ranking import by_falling
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
 _FEW_LEVELS = 20

@@ -5,14 +5,14 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from polars_regstats import limits
-from polars_regstats.job import Job
-from polars_regstats.options import Criterion, Search, check_choice, check_count
-from polars_regstats.state.model import Model
-from polars_regstats.stats.criterion import Penalty
-from polars_regstats.stats.exhaustive import exhaustive
+from polars_regstats.request import limits
+from polars_regstats.request.job import Job
+from polars_regstats.request.options import Criterion, Search, check_choice, check_count
+from polars_regstats.solve.criterion import Penalty
+from polars_regstats.solve.exhaustive import exhaustive
+from polars_regstats.solve.model import Model
+from polars_regstats.solve.search import backward, fits_by_size, forward
 from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists, tidy
-from polars_regstats.stats.search import backward, fits_by_size, forward
 
 _SEARCHES = {"forward": forward, "backward": backward, "exhaustive": exhaustive}
 

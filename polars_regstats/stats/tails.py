@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_regstats.state.arrays import Array
+from polars_regstats.numeric.arrays import Array
 
 
 def t_two_sided(t: Array, df: Array) -> Array:

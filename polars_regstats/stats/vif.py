@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from polars_regstats.state.arrays import Array
-from polars_regstats.state.dependence import Dependence, by_width
-from polars_regstats.state.linalg import triangle
-from polars_regstats.state.model import Model
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.linalg import triangle
+from polars_regstats.solve.dependence import Dependence, by_width
+from polars_regstats.solve.model import Model
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
 

@@ -1,0 +1,1 @@
+"""What the expression namespace runs: aggregates, residuals and windows."""

@@ -1,0 +1,173 @@
+"""Hand the rows of all an expression's groups to NumPy in one call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from polars_regstats.errors import hinted, target_as_feature
+from polars_regstats.formulas import Formulas
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.request import limits
+from polars_regstats.request.columns import Column, is_pattern, listed, require_one
+from polars_regstats.request.options import IntoColumn, IntoColumns
+from polars_regstats.scan.blocks import Runs
+from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.table import Table
+from polars_regstats.scan.workers import Workers, quietly
+from polars_regstats.solve.model import Spec
+from polars_regstats.state.factor import Factor
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The features and then the target, with the rows of each group together."""
+
+    numbers: Numbers
+    runs: Runs
+    features: list[Column]
+    target: Column
+
+    def factor(self) -> Factor:
+        """The factor of each group."""
+        table: Table[Factor] = Table()
+        count, width = len(self.runs.ids), len(self.numbers.columns)
+        with Workers() as workers:
+            for ids, block in self.runs.blocks(self.numbers, (width + 1) ** 2):
+                workers.submit(partial(Factor.of, block), partial(table.absorb, ids, groups=count))
+        table.cover(Factor.of, width)
+        return table.state(np.arange(count))
+
+    def spec(self, min_samples: int) -> Spec:
+        """The fit, under a rule for its rows."""
+        return Spec(self.features, self.target, Formulas(True, min_samples), {})
+
+
+def literal(column: IntoColumn) -> pl.Expr:
+    """An expression, or the column with exactly this name."""
+    return cs.by_name(column).as_expr() if isinstance(column, str) else column
+
+
+def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:
+    """The features, whether they were given one by one or in lists."""
+    items = [item for feature in features for item in listed("features", feature)]
+    if not items:
+        raise ValueError(hinted("no feature is given", "pass at least one name or expression"))
+    return items
+
+
+def typed(role: str, expr: pl.Expr, dtype: pl.DataType) -> Column:
+    """A single expression whose type is known, which must be a number."""
+    label = expr.meta.output_name(raise_if_undetermined=False) or ""
+    column = Column(label, dtype, expr)
+    column.require_number(role)
+    return column
+
+
+def for_each_target(
+    target: pl.Expr, features: list[IntoColumn], plan: Callable[[Column], pl.Expr], *, fit: bool
+) -> pl.Expr:
+    """Plan for each target once its type is known; in a `fit`, it cannot be its own feature."""
+
+    def checked(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        y = typed("target", expr, dtype)
+        if fit and any(expr.meta.eq(pl.col(f) if isinstance(f, str) else f) for f in features):
+            raise ValueError(target_as_feature(y.label))
+        return plan(y)
+
+    return target.pipe_with_dtype(checked)
+
+
+def on_groups(
+    target: Column,
+    features: list[IntoColumn],
+    weights: IntoColumn | None,
+    compute: Callable[[Groups], pl.Series],
+    *,
+    per_row: bool = False,
+    single: bool = False,
+) -> pl.Expr:
+    """Compute a value for each group, or for each row; `single` allows only one feature."""
+    weighing = [] if weights is None else listed("weights", weights)
+    given = [*features, target.expr, *weighing]
+    origins = [literal(part).meta.undo_aliases() for part in given]
+
+    def plan(_: pl.Expr, probed: pl.DataType) -> pl.Expr:
+        fields = [_fields(part.dtype)[:-1] for part in _fields(probed)]
+        outputs, sources = fields[: len(given)], fields[len(given) :]
+        columns = [Column(field.name, field.dtype) for part in outputs for field in part]
+        end = sum(map(len, outputs[: len(features)]))
+        if weights is not None:
+            require_one("weights", columns[end + 1 :]).require_number("weights")
+        # As on a frame, a selector leaves out what the target and the weights read.
+        taken = {
+            name for part in given[len(features) :] for name in literal(part).meta.root_names()
+        }
+        taken |= {field.name for part in sources[len(features) + 1 :] for field in part}
+        wanted = [
+            not is_pattern(item) or field.name not in taken
+            for item, part in zip(features, sources, strict=False)
+            for field in part
+        ]
+        kept = list(compress(columns, wanted))
+        _require_features(kept, single=single)
+        run = partial(_run, kept, target, wanted, compute, per_row)
+        rows = _packed([literal(part)] for part in compress(given, outputs))
+        # Each group's rows become one list, so an elementwise call sees many groups at once.
+        out = pl.List(pl.Float64) if per_row else pl.Float64
+        values = rows.implode().map_batches(run, out, is_elementwise=True)
+        return values.explode(empty_as_null=False) if per_row else values
+
+    # Only its type is used. A struct cannot be empty, though a selection can.
+    probe = _packed([literal(part), pl.lit(0).alias("\0")] for part in given + origins)
+    return probe.pipe_with_dtype(plan).alias(target.label)
+
+
+def _packed(parts: Iterable[list[pl.Expr]]) -> pl.Expr:
+    """A struct of structs, in which names may repeat."""
+    return pl.struct(pl.struct(part).alias(str(i)) for i, part in enumerate(parts))
+
+
+def _fields(struct: object) -> list[Any]:
+    assert isinstance(struct, pl.Struct)
+    return struct.fields
+
+
+def _require_features(features: list[Column], *, single: bool) -> None:
+    for feature in features:
+        feature.require_number("feature")
+    limits.TERMS.check(len(features))
+    if not features or (single and len(features) > 1):
+        wanted = "one column" if single else "at least one column"
+        raise ValueError(f"expected {wanted} beside the target, not {len(features)}")
+
+
+@quietly
+def _run(
+    features: list[Column],
+    target: Column,
+    wanted: list[bool],
+    compute: Callable[[Groups], pl.Series],
+    per_row: bool,
+    lists: pl.Series,
+) -> pl.Series:
+    lengths: Array = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
+    parts = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
+    series = [column for part in parts for column in part.struct.unnest()]
+    y, *weights = series[len(wanted) :]
+    numbers = Numbers.of([*compress(series, wanted), y], *weights)
+    runs = Runs.consecutive(lengths)
+    values = compute(Groups(numbers, runs, features, target))
+    if not per_row:
+        return values
+    import pyarrow as pa
+
+    offsets = np.append(runs.starts, lengths.sum())
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))

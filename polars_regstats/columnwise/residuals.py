@@ -1,0 +1,43 @@
+"""What each group's fit leaves of each of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.columnwise.groups import Groups, flattened, for_each_target, on_groups
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.request.options import IntoColumn, IntoColumns
+from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.workers import Workers
+from polars_regstats.solve.model import Model
+
+
+def residuals(
+    target: pl.Expr, features: Iterable[IntoColumns], weights: IntoColumn | None
+) -> pl.Expr:
+    """The target less its fitted value; as in R, a row of weight 0 has one too."""
+    items = flattened(features)
+    plan = partial(on_groups, features=items, weights=weights, compute=_compute, per_row=True)
+    return for_each_target(target, items, plan, fit=True)
+
+
+def _compute(groups: Groups) -> pl.Series:
+    model = Model(groups.spec(2), groups.factor())
+    slopes, usable = model.design.fit().slopes(), model.usable
+    out = np.empty(groups.runs.lengths.sum())
+
+    def fill(ids: Array, block: Block) -> None:
+        values = model.residuals(slopes, block.measured_from(model.factor.anchor[ids]), ids)
+        # Padding repeats a group's last row, so writing it again does no harm.
+        out[block.rows] = np.where(usable[ids, None] & np.isfinite(values), values, np.nan)
+
+    with Workers() as workers:
+        for ids, block in groups.runs.blocks(groups.numbers, 0):
+            workers.submit(partial(fill, ids, block))
+    if groups.numbers.weights is not None:
+        out[np.isnan(groups.numbers.weights)] = np.nan
+    return pl.Series(out, nan_to_null=True)

@@ -1,0 +1,1 @@
+"""The expression kernel: the same reductions and their solution as Polars expressions."""

@@ -1,0 +1,90 @@
+"""The fit frame, as a plan of native Polars expressions."""
+
+from __future__ import annotations
+
+from itertools import combinations_with_replacement
+
+import polars as pl
+
+from polars_regstats.errors import ColumnTypeError, hinted
+from polars_regstats.native.rows import Extent, Rows, count, in_range, tame
+from polars_regstats.request import limits
+from polars_regstats.request.job import Job
+from polars_regstats.solve.elimination import EPSILON, Values, eliminate
+
+
+def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
+    """The fit frame and `trusted`; `count_gaps` adds what the row loss warning needs."""
+    _require_fitting(job)
+    rows, last = Rows(job), len(job.columns)
+    variables = range(last + 1)
+    cells = list(combinations_with_replacement(variables, 2))
+    sums = {
+        f"cov{i}_{j}": rows.covariance(rows.value(i), rows.value(j), rows.weight) for i, j in cells
+    }
+    sums["n"] = count(rows.value(last).is_not_null())
+    if not job.intercept:
+        sums |= {f"mean{i}": rows.mean(rows.value(i), rows.weight) for i in variables}
+    if job.weights:
+        sums |= {"tame": tame(pl.col("w")), "heaviest": pl.col("w").max()}
+    if count_gaps:
+        sums["offered"] = count(rows.present(last))
+        sums |= {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
+    frame = rows.aggregate(sums)
+
+    def stage(values: Values) -> Values:
+        nonlocal frame
+        frame = frame.with_columns(**values)
+        return {name: pl.col(name) for name in values}
+
+    extents = [Extent(i) for i in variables]
+    stage(
+        {f"size{i}": extents[i].size for i in variables}
+        | {
+            f"varies{i}": ~extents[i].constant if job.intercept else extents[i].size > 0
+            for i in variables
+        }
+    )
+    sizes, varies = ([pl.col(f"{name}{i}") for i in variables] for name in ("size", "varies"))
+    moments = {}
+    for i, j in cells:
+        moment = pl.col(f"cov{i}_{j}")
+        if not job.intercept:
+            moment += pl.col(f"mean{i}") * pl.col(f"mean{j}")
+        moments[f"cov{i}_{j}"] = pl.when(varies[i] & varies[j]).then(moment).otherwise(0.0)
+    stage(moments)
+    covariance = {(i, j): pl.col(f"cov{i}_{j}") for i, j in cells}
+
+    # A mean is rounded in proportion to the values, not to their spread. Weights can hide the
+    # spread that the plain covariances see, which the range then bounds.
+    slips = []
+    for i in variables:
+        variance = covariance[i, i]
+        reach = (
+            pl.max_horizontal(extents[i].range, variance.sqrt()) if job.weights else variance.sqrt()
+        )
+        slip = (
+            pl.when(in_range(variance)).then(sizes[i] * (reach / variance)).otherwise(float("inf"))
+        )
+        slips.append(pl.when(varies[i]).then(slip).otherwise(0.0))
+    n = pl.col("n")
+    error = EPSILON * (pl.sum_horizontal(slips) + n.sqrt())
+    finite = pl.all_horizontal(size.is_finite() for size in sizes)
+    if job.weights:
+        finite &= pl.col("heaviest").fill_null(1).is_finite()
+        error = pl.when("tame").then(error).otherwise(float("inf"))
+    bounds = stage({"error": error, "room": n - int(job.intercept), "finite": finite})
+
+    fit = eliminate(covariance, varies[:last], bounds["room"], bounds["error"], stage)
+    undefined = (n < job.min_samples) | ~pl.col("finite") | ~varies[last]
+    fit["trusted"] = undefined | (fit["trusted"] & pl.col("error").is_finite()).fill_null(False)
+    stage(fit | {"norm": (covariance[last, last] * n).sqrt()})
+    return frame
+
+
+def _require_fitting(job: Job) -> None:
+    limits.NATIVE_COLUMNS.check(len(job.variables))
+    for column in job.columns:
+        if column.has_levels:
+            problem = f"feature {column.label!r} is {column.dtype}, but kernel='expr' takes numbers"
+            raise ColumnTypeError(hinted(problem, limits.NATIVE_COLUMNS.hint))

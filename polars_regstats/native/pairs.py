@@ -1,0 +1,137 @@
+"""Correlation and covariance matrices, as plans of native Polars expressions."""
+
+from __future__ import annotations
+
+import polars as pl
+
+from polars_regstats.formulas import covariance_divisor
+from polars_regstats.native.rows import Extent, Rows, count, in_range, tame
+from polars_regstats.request import limits
+from polars_regstats.request.job import Job
+from polars_regstats.solve.elimination import EPSILON, TOLERANCE
+
+
+def correlations(job: Job) -> pl.LazyFrame:
+    """Each group's matrix of Pearson's r."""
+    return _matrix(job, None)
+
+
+def covariances(job: Job, ddof: int) -> pl.LazyFrame:
+    """Each group's matrix of covariances."""
+    return _matrix(job, int(ddof))
+
+
+def _matrix(job: Job, ddof: int | None) -> pl.LazyFrame:
+    """A row for each group, with `trusted` and a list `m{j}` for each column of its matrix.
+
+    The cells are covariances or, if `ddof` is None, correlations; null where not trusted.
+    """
+    if not job.targets:
+        limits.NATIVE_COLUMNS.check(len(job.columns))
+    limits.NATIVE_PAIRS.check(len(job.columns) * len(job.across))
+    rows, down = Rows(job), range(len(job.columns))
+    across = range(len(job.columns), len(job.variables)) or down
+    pairs = {(i, j): _Pair(rows, i, j, ddof) for i in down for j in across if job.targets or i <= j}
+    sums = {f"count{i}": count(rows.value(i).is_not_null()) for i in range(len(job.variables))}
+    for pair in pairs.values():
+        sums |= pair.sums()
+    frame = rows.aggregate(sums).with_columns(
+        **{f"size{i}": Extent(i).size for i in range(len(job.variables))},
+        **{f"range{i}": Extent(i).range for i in range(len(job.variables))},
+    )
+    frame = frame.with_columns(pair.trusted().alias(f"trusted{pair}") for pair in pairs.values())
+    frame = frame.with_columns(pair.value().alias(f"value{pair}") for pair in pairs.values())
+    return frame.with_columns(
+        *(
+            pl.concat_list(f"value{pairs[min(i, j), max(i, j)]}" for i in down).alias(f"m{place}")
+            for place, j in enumerate(across)
+        ),
+        trusted=pl.all_horizontal(f"trusted{pair}" for pair in pairs.values()),
+    )
+
+
+class _Pair:
+    """The expressions for one cell, over the rows that are complete for it."""
+
+    def __init__(self, rows: Rows, i: int, j: int, ddof: int | None) -> None:
+        self._rows, self._i, self._j, self._ddof = rows, i, j, ddof
+
+    def __str__(self) -> str:
+        return f"{self._i}_{self._j}"
+
+    def sums(self) -> dict[str, pl.Expr]:
+        rows, weight = self._rows, self._rows.weight
+        x, y = rows.value(self._i), rows.value(self._j)
+        both = x.is_not_null() & y.is_not_null()
+        sums = {"n": count(both)}
+        if weight is not None:
+            if rows.job.nulls == "pairwise":
+                x, y, weight = (pl.when(both).then(value) for value in (x, y, weight))
+            sums["cov"] = rows.covariance(x, y, weight)
+            spreads = [rows.covariance(value, value, weight).sqrt() for value in (x, y)]
+            sums["r"] = sums["cov"] / spreads[0] / spreads[1]
+            sums["weight"] = weight.sum()
+            sums["freedom"] = weight.sum() - (weight * weight).sum() / weight.sum()
+            sums["tame"] = tame(weight)
+        elif self._i != self._j:
+            # Their ratio is the spread over just these rows, for less than two masked variances.
+            sums |= {"cov": rows.covariance(x, y, None), "r": pl.corr(x, y)}
+        elif self._ddof is not None:
+            sums["cov"] = rows.covariance(x, y, None)
+        return {f"{name}{self}": value for name, value in sums.items()}
+
+    def trusted(self) -> pl.Expr:
+        n, cov = self._sum("n").cast(pl.Float64), self._sum("cov")
+        (x_size, y_size), (x_range, y_range) = self._both("size"), self._both("range")
+        whole = pl.all_horizontal(self._sum("n") == own for own in self._both("count"))
+        settled = ~self._enough() | pl.when(self._finite()).then(self._flat()).otherwise(whole)
+        weighted = self._rows.weight is not None
+        if self._i == self._j and self._ddof is None and not weighted:
+            return settled | self._finite()
+
+        spread = cov if self._i == self._j else cov / self._sum("r")
+        if not weighted:
+            # With r exactly 0 the ratio says nothing, but two extremes set a floor to the spread.
+            floor = pl.when(whole).then(x_range * y_range / (2 * n))
+            spread = pl.when(cov == 0).then(floor).otherwise(spread)
+        error = EPSILON * ((x_size * y_range + y_size * x_range) / spread + n.sqrt())
+        sound = in_range(spread) & pl.all_horizontal(
+            r.is_between(1e-70, 1e70) for r in (x_range, y_range)
+        )
+        if weighted:
+            sound &= self._sum("tame")
+            if self._ddof:
+                error += EPSILON * self._sum("weight") / self._sum("freedom").abs()
+            settled &= self._sum("tame") | ~self._enough()
+        return (settled | (sound & (8 * error < TOLERANCE))).fill_null(False)
+
+    def value(self) -> pl.Expr:
+        defined = pl.col(f"trusted{self}") & self._enough() & self._finite()
+        if self._ddof is None:
+            r = pl.lit(1.0) if self._i == self._j else self._sum("r").clip(-1, 1)
+            return pl.when(defined & ~self._flat()).then(r)
+        n = self._sum("n").cast(pl.Float64)
+        weight, freedom = n, n - 1
+        if self._rows.weight is not None:
+            weight, freedom = (
+                self._sum("weight"),
+                pl.when(n > 1).then(self._sum("freedom")).otherwise(0),
+            )
+        divisor = covariance_divisor(weight, freedom, self._ddof)
+        cov = pl.when(self._flat()).then(0.0).otherwise(self._sum("cov") * (weight / divisor))
+        return pl.when(defined & (divisor > 0)).then(cov)
+
+    def _sum(self, name: str) -> pl.Expr:
+        return pl.col(f"{name}{self}")
+
+    def _both(self, name: str) -> list[pl.Expr]:
+        return [pl.col(f"{name}{position}") for position in (self._i, self._j)]
+
+    def _enough(self) -> pl.Expr:
+        return self._sum("n") >= self._rows.job.min_samples
+
+    def _finite(self) -> pl.Expr:
+        return pl.all_horizontal(size.is_finite() for size in self._both("size"))
+
+    def _flat(self) -> pl.Expr:
+        return Extent(self._i).constant | Extent(self._j).constant | (self._sum("n") == 1)

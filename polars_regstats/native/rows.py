@@ -1,0 +1,144 @@
+"""What the native plans share: prepared rows, aggregates, and the bound on their rounding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from polars_regstats.errors import missing_values, negative_weights, never
+from polars_regstats.numeric.linalg import LARGEST_SQUARES, SMALLEST_SQUARES
+from polars_regstats.request.columns import Column, present
+from polars_regstats.request.job import Job
+
+
+def as_number(column: Column) -> pl.Expr:
+    """Float64 for a float, and a physical number for time; integers keep all their digits."""
+    if column.dtype.is_temporal():
+        return column.expr.to_physical()
+    if column.dtype == pl.Boolean:
+        return column.expr.cast(pl.UInt8)
+    return column.expr.cast(pl.Float64) if column.dtype.is_float() else column.expr
+
+
+def count(condition: pl.Expr) -> pl.Expr:
+    """The rows where it holds, as Int64: Polars' own counts stop at 2³²."""
+    return condition.cast(pl.UInt8).sum()
+
+
+def in_range(variance: pl.Expr) -> pl.Expr:
+    """Whether a variance has neither overflowed nor underflowed."""
+    return variance.is_between(SMALLEST_SQUARES, LARGEST_SQUARES)
+
+
+def tame(weight: pl.Expr) -> pl.Expr:
+    """Aggregate whether the weights are finite, and too mild to push a product out of range."""
+    return (weight.min() > 1e-20) & (weight.max() < 1e20)
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The least and greatest value of a variable, once aggregated; these are exact."""
+
+    position: int
+
+    @property
+    def constant(self) -> pl.Expr:
+        """Whether it has one value, or none."""
+        return pl.col(f"low{self.position}").eq_missing(pl.col(f"high{self.position}"))
+
+    @property
+    def size(self) -> pl.Expr:
+        """Its greatest magnitude."""
+        return pl.max_horizontal(*(end.abs() for end in self._ends())).fill_null(0)
+
+    @property
+    def range(self) -> pl.Expr:
+        """A bound on any of its standard deviations, whatever the rows and the weights."""
+        low, high = self._ends()
+        return high - low
+
+    def _ends(self) -> list[pl.Expr]:
+        return [pl.col(f"{end}{self.position}").cast(pl.Float64) for end in ("low", "high")]
+
+
+class Rows:
+    """A job's rows under positional names, with whatever does not count made null."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.weight = pl.col("w") if job.weights else None
+
+    def value(self, position: int) -> pl.Expr:
+        """A variable as Float64."""
+        exact = not self.job.variables[position].dtype.is_float()
+        return pl.col(f"{'float' if exact else 'used'}{position}")
+
+    def present(self, position: int) -> pl.Expr:
+        """Whether a variable has a value, in a row that has a weight."""
+        has = pl.col(f"has{position}")
+        return has & (pl.col("given") > 0) if self.job.weights else has
+
+    def covariance(self, x: pl.Expr, y: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
+        """The aggregate covariance at ddof=0, of values that are null in the same rows."""
+        if weight is None:
+            return x.var(ddof=0) if x.meta.eq(y) else pl.cov(x, y, ddof=0)
+        # Polars has no weighted covariance, but this needs only its stable plain one.
+        moment = pl.cov(weight * x, y, ddof=0) - self.mean(x, weight) * pl.cov(weight, y, ddof=0)
+        return moment / weight.mean()
+
+    def mean(self, x: pl.Expr, weight: pl.Expr | None) -> pl.Expr:
+        """The aggregate mean."""
+        return x.mean() if weight is None else (weight * x).mean() / weight.mean()
+
+    def aggregate(self, aggregates: dict[str, pl.Expr]) -> pl.LazyFrame:
+        """A row for each group: the aggregates, each `Extent`, and the number of `rows` read."""
+        job = self.job
+        aggregates = aggregates | {"rows": count(pl.col("has0").is_not_null())}
+        for i in range(len(job.variables)):
+            aggregates |= {
+                f"low{i}": pl.col(f"used{i}").min(),
+                f"high{i}": pl.col(f"used{i}").max(),
+            }
+        checks = {}
+        if job.nulls == "raise":
+            for i, column in enumerate(job.variables):
+                checks[missing_values(column.label)] = ~pl.col(f"has{i}").all()
+            if job.weights:
+                checks[missing_values(job.weights.label)] = pl.col("given").is_null().any()
+        if job.weights:
+            checks[negative_weights(job.weights.label)] = pl.col("given").min() < 0
+        aggregates |= {f"bad{i}": check for i, check in enumerate(checks.values())}
+
+        rows = self._prepared()
+        groups = (
+            rows.group_by(job.key_names).agg(**aggregates)
+            if job.keys
+            else rows.select(**aggregates)
+        )
+        for i, message in enumerate(checks):
+            groups = groups.filter(never(pl.col(f"bad{i}"), pl.lit(message)))
+        return groups
+
+    def _prepared(self) -> pl.LazyFrame:
+        """Each step is a stage of its own, so that Polars computes it once."""
+        job, variables = self.job, range(len(self.job.variables))
+        inputs = {name: key.expr for name, key in zip(job.key_names, job.keys, strict=True)}
+        has = {}
+        for i, column in enumerate(job.variables):
+            inputs[f"raw{i}"] = as_number(column)
+            has[f"has{i}"] = present(pl.col(f"raw{i}"), column.dtype)
+        shared = [] if job.nulls == "pairwise" else list(map(pl.col, has))
+        if job.weights:
+            inputs["given"] = as_number(job.weights).cast(pl.Float64).fill_nan(None)
+            shared.append(pl.col("given") > 0)
+        rows = job.frame.lazy().select(**inputs).with_columns(**has)
+        if shared:
+            rows = rows.with_columns(counts=pl.all_horizontal(shared))
+        used = {"w": pl.when("counts").then("given")} if job.weights else {}
+        for i in variables:
+            masks = [f"has{i}"] * (job.nulls == "pairwise") + ["counts"] * bool(shared)
+            used[f"used{i}"] = pl.when(*masks).then(f"raw{i}")
+        exact = [i for i in variables if not job.variables[i].dtype.is_float()]
+        floats = {f"float{i}": pl.col(f"used{i}").cast(pl.Float64) for i in exact}
+        return rows.with_columns(**used).with_columns(**floats)

@@ -1,0 +1,1 @@
+"""Arrays with a leading axis of groups, their linear algebra, and the bounds on its rounding."""

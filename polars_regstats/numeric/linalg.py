@@ -1,0 +1,162 @@
+"""Products and triangular factors of stacks of tall matrices.
+
+A stack has shape (groups, columns, rows), so that each column is contiguous.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from polars_regstats.numeric.arrays import Array, ratio
+
+# Sums of squares outside this range have overflowed, or lost digits to underflow.
+SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
+
+# NumPy holds the GIL through any product with under 500 results, however long its operands.
+# A stack of tiles has more, and OpenBLAS also has faster kernels for small matrices.
+_TILE_ROWS = 512
+_TILE_RESULTS = 1024
+_LEAST_FOR_SYRK = 9
+
+# Cross-products lose the digits of the largest variance inflation: here, four at most.
+_MOST_INFLATION = 1e4
+
+# On so few values, extended precision takes about a millisecond.
+_FEW_VALUES = 2**13
+
+
+def norms(array: Array, axis: int) -> Array:
+    """Euclidean norms that neither overflow nor underflow."""
+    array = np.moveaxis(array, axis, -1)
+    squares = np.einsum("...i,...i->...", array, array)
+    out: Array = np.sqrt(squares)
+    unsafe = out_of_range(squares)
+    if unsafe.any():
+        peak = np.abs(array[unsafe]).max(axis=-1, initial=0)
+        out[unsafe] = peak * np.linalg.norm(ratio(array[unsafe], peak[:, None]), axis=-1)
+    return out
+
+
+def out_of_range(squares: Array) -> Array:
+    """Which sums of squares cannot be taken at their word; a 0 may be an underflow."""
+    return ~((squares > SMALLEST_SQUARES) & (squares < LARGEST_SQUARES))
+
+
+def products(left: Array, right: Array) -> Array:
+    """The inner product of each column of one stack with each of another."""
+    return _by_tiles(lambda a, b: a @ b.mT, left, right, left.shape[1] * right.shape[1])
+
+
+def sums_of_squares(stack: Array) -> Array:
+    """The inner product of each column with itself."""
+    return _by_tiles(np.vecdot, stack, stack, stack.shape[1])
+
+
+def gram(stack: Array) -> Array:
+    """The inner products of a stack's columns with each other."""
+    groups, width, _ = stack.shape
+    if width >= _LEAST_FOR_SYRK:
+        return products(stack, stack)
+    # Operands of unequal shape keep NumPy from calling syrk, which is slow when narrow.
+    out = np.empty((groups, width, width))
+    out[:, 1:] = products(stack[:, 1:], stack)
+    out[:, 0, 1:] = out[:, 1:, 0]
+    out[:, 0, :1] = sums_of_squares(stack[:, :1])
+    return out
+
+
+def condense(stack: Array) -> Array:
+    """Matrices (groups, rows, columns) with the same inner products and no more rows than columns.
+
+    Cholesky's factor is the fast way, and Householder's the accurate one, so each group
+    takes the first only where it is well conditioned.
+    """
+    _, width, rows = stack.shape
+    if rows < 4 * width:
+        return householder(stack.mT)
+    cross = gram(stack)
+    unsafe = out_of_range(np.diagonal(cross, axis1=1, axis2=2))
+    unsafe[unsafe] = stack[unsafe].any(axis=-1)
+    cross[unsafe.any(axis=1)] = 0
+    out, hard = cholesky(cross)
+    hard |= unsafe.any(axis=1)
+    if hard.any():
+        out[hard] = householder((stack if hard.all() else stack[hard]).mT)
+    return out
+
+
+def cholesky(cross: Array) -> tuple[Array, Array]:
+    """Factor finite inner products; also say which groups are too ill conditioned for that."""
+    diagonal = np.arange(cross.shape[1])
+    scale = np.sqrt(cross[:, diagonal, diagonal])
+    inverse = ratio(1, scale)
+    unit = cross * inverse[:, :, None] * inverse[:, None, :]
+    unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
+    inflation = np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1)
+    hard = ~(inflation < _MOST_INFLATION)
+    unit[hard] = 0
+    unit[:, diagonal, diagonal] = 1
+    return np.linalg.cholesky(unit).mT * scale[:, None, :], hard
+
+
+def householder(matrices: Array) -> Array:
+    """Condense matrices (groups, rows, columns) by QR, in tiles that fit the cache."""
+    groups, rows, width = matrices.shape
+    if rows <= width:
+        return matrices.astype(float)
+    tile = max(2 * _TILE_ROWS, 16 * width)
+    if rows < 2 * tile:
+        return triangle(matrices)
+    tiles, rest = _tiles(matrices.mT, tile)
+    factors = triangle(tiles.mT).reshape(groups, -1, width)
+    return householder(np.concatenate([factors, rest.mT], axis=1))
+
+
+def triangle(matrices: Array) -> Array:
+    """The R of each matrix's QR decomposition."""
+    r = np.linalg.qr(np.asarray(matrices, float), mode="r")
+    if matrices.size and affordable_float(matrices) is np.longdouble:
+        pivots = np.abs(np.diagonal(r, axis1=-2, axis2=-1))
+        peaks = np.abs(r).max(axis=-2)[..., : pivots.shape[-1]]
+        # Nearly dependent columns magnify the rounding; exactly dependent ones are dropped.
+        if ((pivots < 1e-5 * peaks) & (pivots > 1e-12 * peaks)).any():
+            return _extended_triangle(matrices)
+    return np.asarray(r)
+
+
+def affordable_float(array: Array) -> type[np.floating[Any]]:
+    """The most precise type in which to work on an array of this size."""
+    return np.longdouble if array.size <= _FEW_VALUES else np.float64
+
+
+def _extended_triangle(matrices: Array) -> Array:
+    """Householder's QR in the platform's longest float, which LAPACK does not offer."""
+    peaks = np.abs(matrices).max(axis=-2, keepdims=True)
+    work = ratio(matrices.astype(np.longdouble), peaks)
+    steps = min(work.shape[-2:])
+    for step in range(steps):
+        rest = work[..., step:, step:]
+        mirror = rest[..., :1].copy()
+        mirror[..., :1, :] += np.copysign(np.sqrt(mirror.mT @ mirror), mirror[..., :1, :])
+        rest -= mirror * ratio(2 * mirror.mT @ rest, mirror.mT @ mirror)
+    return np.asarray(np.triu(work[..., :steps, :] * peaks), float)
+
+
+def _by_tiles(
+    multiply: Callable[[Array, Array], Array], left: Array, right: Array, results: int
+) -> Array:
+    if left.shape[-1] < 4 * _TILE_ROWS or len(left) * results > _TILE_RESULTS:
+        return multiply(left, right)
+    (left, left_rest), (right, right_rest) = _tiles(left, _TILE_ROWS), _tiles(right, _TILE_ROWS)
+    return np.asarray(multiply(left, right).sum(axis=1) + multiply(left_rest, right_rest))
+
+
+def _tiles(stack: Array, size: int) -> tuple[Array, Array]:
+    """View a stack as (groups, tiles, columns, size), and the rows left over."""
+    groups, width, rows = stack.shape
+    count = rows // size
+    whole = stack[..., : count * size].reshape(groups, width, count, size)
+    return whole.swapaxes(1, 2), stack[..., count * size :]

@@ -1,0 +1,1 @@
+"""What a call asks for: its columns, options and limits, checked before the work starts."""

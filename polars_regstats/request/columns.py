@@ -1,0 +1,248 @@
+"""Turn names, selectors and expressions into typed columns, from the schema alone."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import repeat
+from typing import Any
+
+import polars as pl
+
+from polars_regstats.errors import ColumnTypeError, hinted
+from polars_regstats.request import hints
+from polars_regstats.request.options import IntoColumn, IntoColumns
+
+# The unit roundoff of each float. Float64 has more: spreadsheets save it with only 15 digits.
+_ROUNDING: dict[type, float] = {pl.Float16: 2.0**-11, pl.Float32: 2.0**-24, pl.Float64: 2.0**-48}
+_LEVELS = (pl.String, pl.Categorical, pl.Enum)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One input of a job: its label, its type, and a position or an expression."""
+
+    label: str
+    dtype: pl.DataType
+    source: int | pl.Expr | None = None
+
+    @property
+    def expr(self) -> pl.Expr:
+        """Select by position, because `pl.col` reads some names as patterns."""
+        assert self.source is not None
+        return pl.nth(self.source) if isinstance(self.source, int) else self.source
+
+    @property
+    def code(self) -> str:
+        """How a hint writes it. Polars cannot print an expression as code, but for a mere cast."""
+        if not isinstance(self.source, pl.Expr) or self.source.meta.is_column_selection():
+            return hints.reference(self.label)
+        bare = self.source.meta.undo_aliases().meta
+        for name in bare.root_names():
+            if bare.is_column():
+                return hints.reference(name)
+            if bare.eq(pl.col(name).cast(pl.String)):
+                return f"{hints.reference(name)}.cast(pl.String)"
+        return "your_expression"
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a number without being asked for."""
+        return self.dtype.is_numeric() or isinstance(self.dtype, pl.Boolean)
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it is categorical."""
+        return isinstance(self.dtype, _LEVELS)
+
+    @property
+    def rounding(self) -> float:
+        """The relative error that storing its values may have caused; 0 for the exact types."""
+        return _ROUNDING.get(type(self.dtype), 0.0)
+
+    @property
+    def unit(self) -> float:
+        """What one step of its physical value is worth."""
+        return 10.0**-self.dtype.scale if isinstance(self.dtype, pl.Decimal) else 1.0
+
+    def require_number(
+        self,
+        role: str,
+        *,
+        or_levels: bool = False,
+        peek: Callable[[Column], pl.Series | None] = lambda _: None,
+    ) -> None:
+        """Refuse a type that cannot serve as a number, or as levels where those are allowed."""
+        if self.is_number or self.dtype.is_temporal() or (or_levels and self.has_levels):
+            return
+        expected = "a number or levels" if or_levels else "a number"
+        problem = f"{role} {self.label!r} is {self.dtype}, but {expected} is needed"
+        hint = hints.to_number(self.code, self.dtype, peek(self) if self.has_levels else None)
+        raise ColumnTypeError(hinted(problem, hint))
+
+    def require_key(self, role: str) -> None:
+        """Refuse the one type that Polars cannot sort."""
+        if isinstance(self.dtype, pl.Object):
+            problem = f"{role} {self.label!r} is Object, whose values cannot be compared"
+            hint = f"group by its text, `{self.code}.map_elements(str, pl.String)`"
+            raise ColumnTypeError(hinted(problem, hint))
+
+    def within(self, keys: Sequence[Column], schema: pl.Schema) -> Column:
+        """Keep an expression that looks at other rows to those of its own group."""
+        source = self.source
+        if not keys or not isinstance(source, pl.Expr) or not _mixes_rows(source, schema):
+            return self
+        return replace(self, source=source.over([key.expr for key in keys]))
+
+    def is_row_wise(self, schema: pl.Schema) -> bool:
+        """Whether each value depends on its own row alone."""
+        source = self.source
+        return not isinstance(source, pl.Expr) or source.meta.is_row_separable(schema=schema)
+
+
+def _mixes_rows(expr: pl.Expr, schema: pl.Schema) -> bool:
+    """Whether it looks at other rows. A Series cannot be cut into batches, but does not."""
+    if expr.meta.is_row_separable(schema=schema) or expr.meta.is_literal():
+        return False
+    inputs = [e for e in expr.meta.pop(schema=schema) if not e.meta.is_row_separable(schema=schema)]
+    return not inputs or any(_mixes_rows(e, schema) for e in inputs)
+
+
+def present(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Whether a value is neither null nor NaN."""
+    return value.is_not_nan().fill_null(False) if dtype.is_float() else value.is_not_null()
+
+
+def require_distinct(columns: Sequence[Column]) -> None:
+    """Refuse two columns with one label."""
+    for label, count in Counter(column.label for column in columns).items():
+        if count > 1:
+            problem = f"{count} columns are labelled {label!r}"
+            hint = "name each column once, and give each expression its own `.alias()`"
+            raise pl.exceptions.DuplicateError(hinted(problem, hint))
+
+
+def is_pattern(column: IntoColumn) -> bool:
+    """Whether it selects whatever columns fit, as `cs.float().log()` does, or names its own."""
+    if isinstance(column, str) or not column.meta.has_multiple_outputs():
+        return False
+    try:
+        return (
+            column.meta.is_column_selection() or not pl.LazyFrame().select(column).collect_schema()
+        )
+    except pl.exceptions.PolarsError:
+        return False
+
+
+def require_one(argument: str, columns: Sequence[Column]) -> Column:
+    """The only column of an argument."""
+    if len(columns) != 1:
+        problem = f"`{argument}` must be one column, but {len(columns)} were given"
+        raise ValueError(hinted(problem, "pass one name or one expression"))
+    return columns[0]
+
+
+class Resolver:
+    """Looks columns up in one schema, and remembers those that have a role already."""
+
+    def __init__(self, schema: pl.Schema) -> None:
+        self.schema = schema
+        self._positions = {name: position for position, name in enumerate(schema)}
+        self._taken: set[str] = set()
+
+    def claim(self, argument: str, wanted: IntoColumns | None) -> tuple[Column, ...]:
+        """Resolve an argument, and keep what it reads out of defaults and selectors."""
+        if wanted is None:
+            return ()
+        items = listed(argument, wanted)
+        columns = self._resolve(argument, items, leave_out=frozenset())
+        for item in items:
+            self._taken |= self._reads(item)
+        return columns
+
+    def claim_one(self, argument: str, wanted: IntoColumn) -> Column:
+        """Claim an argument that must be exactly one column."""
+        return require_one(argument, self.claim(argument, wanted))
+
+    def unclaimed(self, kind: type[pl.DataType] = pl.DataType) -> list[Column]:
+        """The columns of some kind that have no role."""
+        return [
+            Column(name, dtype, position)
+            for position, (name, dtype) in enumerate(self.schema.items())
+            if isinstance(dtype, kind) and name not in self._taken
+        ]
+
+    def rest(self, argument: str, wanted: IntoColumns) -> tuple[Column, ...]:
+        """Resolve the columns or features, whose selectors leave out those with another role."""
+        return self._resolve(argument, listed(argument, wanted), self._taken)
+
+    def _resolve(
+        self, argument: str, items: list[IntoColumn], leave_out: Set[str]
+    ) -> tuple[Column, ...]:
+        columns: list[Column] = []
+        for item in items:
+            if isinstance(item, str):
+                columns.append(self._named(argument, item))
+            else:
+                columns += self._computed(argument, item, leave_out)
+        require_distinct(columns)
+        return tuple(columns)
+
+    def _named(self, argument: str, name: str) -> Column:
+        if name not in self._positions:
+            problem = f"column {name!r} in `{argument}` is not found"
+            raise pl.exceptions.ColumnNotFoundError(
+                hinted(problem, hints.not_found(self.schema, name))
+            )
+        return Column(name, self.schema[name], self._positions[name])
+
+    def _computed(self, argument: str, expr: pl.Expr, leave_out: Set[str]) -> list[Column]:
+        if expr.meta.is_column():
+            return [self._named(argument, expr.meta.output_name())]
+        self._require_castable(expr)
+        outputs = self._outputs(expr)
+        if expr.meta.is_column_selection():
+            return [self._named(argument, name) for name in outputs if name not in leave_out]
+        if not expr.meta.has_multiple_outputs():
+            return [Column(label, dtype, expr) for label, dtype in outputs.items()]
+        origins = self._outputs(expr.meta.undo_aliases()) if is_pattern(expr) else repeat(None)
+        return [
+            Column(label, dtype, pl.struct(expr).struct[field])
+            for field, (origin, (label, dtype)) in enumerate(
+                zip(origins, outputs.items(), strict=False)
+            )
+            if origin not in leave_out
+        ]
+
+    def _require_castable(self, expr: pl.Expr) -> None:
+        """Polars' own advice on casting an integer to Categorical does not make it levels."""
+        for name in expr.meta.root_names():
+            as_levels = expr.meta.undo_aliases().meta.eq(pl.col(name).cast(pl.Categorical))
+            if as_levels and self.schema.get(name, pl.String()).is_numeric():
+                code = f"{hints.reference(name)}.cast(pl.String){hints.TO_LEVELS}"
+                problem = f"column {name!r} is {self.schema[name]}, which cannot be cast to levels"
+                raise ColumnTypeError(hinted(problem, f"go by way of its text: `{code}`"))
+
+    def _outputs(self, expr: pl.Expr) -> pl.Schema:
+        return pl.LazyFrame(schema=self.schema).select(expr).collect_schema()
+
+    def _reads(self, item: IntoColumn) -> set[str]:
+        if isinstance(item, str):
+            return {item}
+        if item.meta.is_column_selection():
+            return set(self._outputs(item))
+        if not item.meta.has_multiple_outputs():
+            return set(item.meta.root_names())
+        return set().union(*map(self._reads, item.meta.pop(schema=self.schema)))
+
+
+def listed(argument: str, wanted: object) -> list[IntoColumn]:
+    """One name or expression, or several, as a list."""
+    many = isinstance(wanted, Iterable) and not isinstance(wanted, str | pl.Expr)
+    items: list[Any] = list(wanted) if many else [wanted]  # type: ignore[call-overload]
+    for item in items:
+        if not isinstance(item, str | pl.Expr):
+            problem = f"`{argument}` takes names, selectors or expressions, not {item!r}"
+            raise TypeError(hinted(problem, "add the values to the frame and pass their name"))
+    return items

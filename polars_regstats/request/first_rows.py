@@ -1,0 +1,138 @@
+"""Refuse a table whose first rows show that it was misread: numbers as text, or a row of totals."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import polars as pl
+
+from polars_regstats.errors import DataError, hinted, never
+from polars_regstats.request import hints, text
+from polars_regstats.request.columns import Column
+
+FIRST_ROWS = 10_000
+
+_LEFT_OUT = "numbers were read as text, and the default columns would leave them out"
+_WAYS_ON = (
+    f"for levels, add `{hints.TO_LEVELS}`; to go on without them, pass `cs.numeric()`,"
+    " with `| cs.boolean()` for any flags"
+)
+_TOTAL = re.compile(
+    r"\W*((grand |sub)?totals?|totale|totaal|sum(me)?|gesamt|合計|合计|итого)\W*", re.I
+)
+# A Python source may give its rows only once, and these steps read all rows to give the first.
+_COSTLY_HEAD = re.compile("PYTHON|SORT|AGGREGATE|UNIQUE")
+
+
+def checked(
+    frame: pl.DataFrame | pl.LazyFrame,
+    texts: Sequence[Column],
+    numbers: Sequence[Column],
+    *,
+    defaults: bool,
+    native: bool,
+) -> pl.DataFrame | pl.LazyFrame:
+    """The frame, after a check on a job's `numbers` and the `texts` that have no role in it.
+
+    Only `defaults` can pass over a column unasked. A lazy frame is checked as it runs, and for a
+    `native` plan without Python.
+    """
+    if isinstance(frame, pl.DataFrame):
+        if defaults and texts:
+            _require_numbers_parsed(texts, frame.select(_by_position(texts)), frame.schema)
+        _require_no_total(frame, texts, numbers)
+        return frame
+    if not (defaults and texts):
+        return frame
+    rereads = has_cheap_head(frame)
+    rows = frame if rereads else frame.cache()
+    head = rows.select(_by_position([*texts, *numbers])).head(FIRST_ROWS)
+    check = partial(_check_head, texts, numbers, frame.collect_schema())
+    if native:
+        verdict = _native_verdict(texts, head)
+    elif rereads:
+        # Within the plan, Polars would share the scan, and so decode all of the text.
+        verdict = pl.LazyFrame({"ok": [True]}).map_batches(lambda _: check(head.collect()))
+    else:
+        verdict = head.map_batches(check, schema={"ok": pl.Boolean})
+    return rows.join(verdict.filter("ok").drop("ok"), how="cross", maintain_order="left")
+
+
+def peek(frame: pl.DataFrame | pl.LazyFrame, column: Column) -> pl.Series | None:
+    """The first values of a column, to word an error; None if they are not cheap to read."""
+    query = frame.lazy().select(column.expr.alias("c"))
+    return query.head(FIRST_ROWS).collect().to_series() if has_cheap_head(query) else None
+
+
+def _require_no_total(
+    frame: pl.DataFrame, labels: Sequence[Column], numbers: Sequence[Column]
+) -> None:
+    """Refuse a last row that is labelled as a total, and holds the sum of one of the `numbers`."""
+    for label in labels if frame.height > 2 else ():
+        word = _series(frame, label)[-1]
+        for column in numbers if word and _TOTAL.fullmatch(word) else ():
+            values = _series(frame, column).cast(pl.Float64)
+            if values[-1] and abs(values[:-1].sum() / values[-1] - 1) < 1e-3:
+                problem = f"the last row, {word!r}, holds the total of {column.label!r}"
+                hint = f"leave it out with `frame.filter({label.code}.ne_missing({word!r}))`"
+                raise DataError(hinted(problem, hint))
+
+
+def _series(frame: pl.DataFrame, column: Column) -> pl.Series:
+    assert isinstance(column.source, int)
+    return frame.to_series(column.source).alias("c")
+
+
+def _by_position(columns: Sequence[Column]) -> list[pl.Expr]:
+    return [column.expr.alias(f"c{i}") for i, column in enumerate(columns)]
+
+
+def has_cheap_head(frame: pl.LazyFrame) -> bool:
+    """Whether its first rows can be read apart, at little cost and no loss."""
+    return not _COSTLY_HEAD.search(frame.explain(optimized=False))
+
+
+def _check_head(
+    texts: Sequence[Column], numbers: Sequence[Column], schema: pl.Schema, head: pl.DataFrame
+) -> pl.DataFrame:
+    _require_numbers_parsed(texts, head[:, : len(texts)], schema)
+    if head.height < FIRST_ROWS:
+        moved = [Column(c.label, c.dtype, i) for i, c in enumerate([*texts, *numbers])]
+        _require_no_total(head, moved[: len(texts)], moved[len(texts) :])
+    return pl.DataFrame({"ok": [True]})
+
+
+def _require_numbers_parsed(texts: Sequence[Column], rows: pl.DataFrame, schema: pl.Schema) -> None:
+    """The first rows settle a column that has words; in any other, look for more in the rest."""
+    sample = rows.head(FIRST_ROWS)
+    found = text.census(sample.lazy()).collect()
+    settled = found.filter(pl.col("misread") | (pl.col("words") > 0))["column"]
+    if rows.height > FIRST_ROWS and len(settled) < rows.width:
+        rest = map(_variety, rows.drop(settled.to_list()).slice(FIRST_ROWS))
+        sample = pl.concat([sample, *rest], how="diagonal")
+        found = text.census(sample.lazy()).collect()
+    odd_values = dict(found.filter("misread").select("column", "odd").rows())
+    misread = {name: c for name, c in zip(rows.columns, texts, strict=True) if name in odd_values}
+    if misread:
+        named = ", ".join(f"{c.label!r} holds {odd_values[name]!r}" for name, c in misread.items())
+        mend = hints.misread_numbers({c.code: sample[name] for name, c in misread.items()})
+        cause = hints.misread_file(schema)
+        raise DataError(hinted(f"{_LEFT_OUT}: {named}", cause or f"{mend}; {_WAYS_ON}"))
+
+
+def _variety(values: pl.Series) -> pl.DataFrame:
+    """Some plain digits, and the first few other values."""
+    plain = values.str.contains(text.PLAIN)
+    others = values.filter(~plain).unique(maintain_order=True)
+    return pl.concat([values.filter(plain).head(500), others.head(500)]).to_frame()
+
+
+def _native_verdict(texts: Sequence[Column], head: pl.LazyFrame) -> pl.LazyFrame:
+    labels = {f"c{i}": repr(column.label) for i, column in enumerate(texts)}
+    misread = text.census(head.select(list(labels))).filter("misread")
+    named = pl.format("{} holds '{}'", pl.col("column").replace_strict(labels), "odd")
+    hint = f"read the file with `null_values=`, or convert them; {_WAYS_ON}"
+    message = pl.format(hinted(f"{_LEFT_OUT}: {{}}", hint), named.str.join(", "))
+    return misread.select(ok=never(pl.len() > 0, message))

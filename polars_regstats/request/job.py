@@ -1,0 +1,249 @@
+"""What one call asks for, resolved and checked before any row is read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+
+import polars as pl
+
+from polars_regstats.errors import hinted, target_as_feature
+from polars_regstats.request import first_rows, hints, limits
+from polars_regstats.request.columns import Column, Resolver, present, require_distinct
+from polars_regstats.request.folds import random_folds, row_number
+from polars_regstats.request.options import (
+    FitNulls,
+    IntoColumn,
+    IntoColumns,
+    Kernel,
+    Nulls,
+    check_choice,
+    check_count,
+    check_type,
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The frame, the role of each column, and the rules for the rows."""
+
+    frame: pl.DataFrame | pl.LazyFrame
+    columns: tuple[Column, ...]
+    targets: tuple[Column, ...] = ()
+    keys: tuple[Column, ...] = ()
+    weights: Column | None = None
+    folds: Column | None = None
+    nulls: Nulls = "listwise"
+    min_samples: int = 2
+    intercept: bool = True
+    warns_of_row_loss: bool = False
+    defaulted: bool = False  # the columns are the default ones
+
+    @property
+    def variables(self) -> tuple[Column, ...]:
+        """The columns, then the targets."""
+        return self.columns + self.targets
+
+    @property
+    def inputs(self) -> tuple[Column, ...]:
+        """The keys, the variables, then any weights."""
+        return (*self.keys, *self.variables, *filter(None, [self.weights]))
+
+    @property
+    def across(self) -> tuple[Column, ...]:
+        """What heads the columns of a matrix."""
+        return self.targets or self.columns
+
+    @property
+    def key_names(self) -> list[str]:
+        """The positional names that the keys go by until the result is labelled."""
+        return [f"k{position}" for position in range(len(self.keys))]
+
+    def reading(self, rows: pl.LazyFrame) -> Job:
+        """The same job on other rows, whose columns are its `inputs`, computed already."""
+        moved = (Column(c.label, c.dtype, position) for position, c in enumerate(self.inputs))
+        keys, columns, targets = (
+            tuple(next(moved) for _ in role) for role in (self.keys, self.columns, self.targets)
+        )
+        weights = next(moved, None)
+        return replace(
+            self, frame=rows, keys=keys, columns=columns, targets=targets, weights=weights
+        )
+
+    def with_listwise_targets(self) -> Job:
+        """Restate listwise deletion as pairwise, by blanking the targets of incomplete rows."""
+        if self.nulls != "listwise":
+            return self
+        complete = pl.all_horizontal(present(c.expr, c.dtype) for c in self.variables)
+        targets = (replace(t, source=pl.when(complete).then(t.expr)) for t in self.targets)
+        return replace(self, targets=tuple(targets), nulls="pairwise")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that every method shares, as the user gave them."""
+
+    frame: pl.DataFrame | pl.LazyFrame
+    group_by: IntoColumns | None = None
+    weights: IntoColumn | None = None
+    nulls: Nulls | None = None
+    min_samples: int = 2
+    kernel: Kernel = "auto"
+
+    def matrix(
+        self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
+    ) -> Job:
+        """Resolve a job on pairs of numbers; `ranks` also take an Enum, in its order."""
+        resolver = Resolver(self.frame.collect_schema())
+        targets = resolver.claim("target", target)
+        if target is not None and not targets:
+            raise ValueError(hinted("`target` selects no column", "name one, or leave it out"))
+        job = self._job(resolver, "columns", columns, targets)
+        if ranks:
+            down, across = (tuple(map(_ordinal, side)) for side in (job.columns, job.targets))
+            job = replace(job, columns=down, targets=across)
+        self._require_numbers("target", job.targets)
+        self._require_numbers("column", job.columns)
+        limits.MATRIX_COLUMNS.check(len(job.across))
+        limits.STATE.check(len(job.columns) * len(job.across))
+        return job
+
+    def joint(self, columns: IntoColumns | None, target: IntoColumns | None = None) -> Job:
+        """Resolve a job on numbers that needs the rows complete in all of them."""
+        return self._listwise(lambda request: request.matrix(columns, target))
+
+    def screen(self, target: IntoColumn, features: IntoColumns | None, *, levels: bool) -> Job:
+        """Resolve a job that takes each feature alone; `levels` are among its defaults, or not."""
+        resolver = Resolver(self.frame.collect_schema())
+        return self._with_features(resolver, features, [target], levels=levels)
+
+    def fit(
+        self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool = True
+    ) -> Job:
+        """Resolve a least-squares fit."""
+        check_type("intercept", intercept, bool)
+        job = self._fit(Resolver(self.frame.collect_schema()), features, target)
+        return replace(job, intercept=intercept)
+
+    def folded_fit(
+        self, target: IntoColumn, features: IntoColumns | None, folds: int | IntoColumn, seed: int
+    ) -> Job:
+        """Resolve a fit that is cross-validated."""
+        check_count("seed", seed, 0)
+        resolver = Resolver(self.frame.collect_schema())
+        if isinstance(folds, Integral | float):
+            check_count("folds", folds, 2)
+            job = self._fit(resolver, features, target)
+            dealt = random_folds(int(folds), int(seed), row_number(job.targets[0].expr))
+            return replace(job, folds=Column("folds", pl.UInt64(), dealt))
+        fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]
+        fold.require_key("folds")
+        job = self._fit(resolver, features, target)
+        return replace(job, folds=fold.within(job.keys, resolver.schema))
+
+    def features(self, features: IntoColumns | None) -> Job:
+        """Resolve fits of the features on each other."""
+        return self._fit(Resolver(self.frame.collect_schema()), features)
+
+    def _fit(self, resolver: Resolver, features: IntoColumns | None, *target: IntoColumn) -> Job:
+        return self._listwise(lambda request: request._with_features(resolver, features, target))
+
+    def _listwise(self, resolve: Callable[[Request], Job]) -> Job:
+        """Resolve a job on complete rows, which warns of their loss unless `nulls` was given."""
+        nulls = "listwise" if self.nulls is None else self.nulls
+        check_choice("nulls", nulls, FitNulls)
+        job = resolve(replace(self, nulls=nulls))
+        limits.TERMS.check(len(job.columns))
+        return replace(job, warns_of_row_loss=self.nulls is None)
+
+    def _with_features(
+        self,
+        resolver: Resolver,
+        features: IntoColumns | None,
+        wanted: Sequence[IntoColumn],
+        *,
+        levels: bool = False,
+    ) -> Job:
+        targets = tuple(resolver.claim_one("target", target) for target in wanted)
+        self._require_numbers("target", targets)
+        job = self._job(resolver, "features", features, targets, levels=levels)
+        for feature in job.columns:
+            feature.require_number("feature", or_levels=True)
+            for target in job.targets:
+                if feature.label == target.label:
+                    _require_lag(feature, target)
+        return job
+
+    def _job(
+        self,
+        resolver: Resolver,
+        argument: str,
+        wanted: IntoColumns | None,
+        targets: tuple[Column, ...],
+        *,
+        levels: bool = False,
+    ) -> Job:
+        check_choice("nulls", self.nulls, Nulls)
+        check_count("min_samples", self.min_samples, 1)
+        keys = resolver.claim("group_by", self.group_by)
+        for key in keys:
+            key.require_key("key")
+        weights: tuple[Column, ...] = ()
+        if self.weights is not None:
+            weights = (resolver.claim_one("weights", self.weights),)
+        self._require_numbers("weights", weights)
+        if wanted is None:
+            # Text without a name is what a trailing separator or row labels leave in a CSV.
+            free = resolver.unclaimed()
+            columns = tuple(c for c in free if c.is_number or (levels and c.has_levels and c.label))
+        else:
+            columns = resolver.rest(argument, wanted)
+        frame = self._checked(resolver, [*columns, *targets], defaults=wanted is None)
+        if not columns:
+            if frame is not self.frame and first_rows.has_cheap_head(self.frame.lazy()):
+                frame.lazy().head(1).collect()  # numbers read as text are the likelier cause
+            raise _nothing_usable(argument, wanted, resolver.schema)
+        columns, targets, weights = (
+            tuple(column.within(keys, resolver.schema) for column in role)
+            for role in (columns, targets, weights)
+        )
+        assert self.nulls
+        job = Job(frame, columns, targets, keys, weights[0] if weights else None)
+        return replace(
+            job, nulls=self.nulls, min_samples=self.min_samples, defaulted=wanted is None
+        )
+
+    def _checked(
+        self, resolver: Resolver, variables: Sequence[Column], *, defaults: bool
+    ) -> pl.DataFrame | pl.LazyFrame:
+        texts = resolver.unclaimed(pl.String)
+        numbers = [c for c in variables if c.dtype.is_numeric() and isinstance(c.source, int)]
+        native = self.kernel == "expr"
+        return first_rows.checked(self.frame, texts, numbers, defaults=defaults, native=native)
+
+    def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:
+        for column in columns:
+            column.require_number(role, peek=partial(first_rows.peek, self.frame))
+
+
+def _require_lag(feature: Column, target: Column) -> None:
+    """A feature with the target's label is likely the target itself, unless one is shifted."""
+    if feature.expr.meta.eq(target.expr):
+        raise ValueError(target_as_feature(target.label))
+    if str(feature.expr).count(".shift") == str(target.expr).count(".shift"):
+        require_distinct([feature, target])
+
+
+def _ordinal(column: Column) -> Column:
+    if not isinstance(column.dtype, pl.Enum):
+        return column
+    return Column(column.label, pl.UInt32(), column.expr.to_physical().cast(pl.UInt32))
+
+
+def _nothing_usable(argument: str, wanted: IntoColumns | None, schema: pl.Schema) -> ValueError:
+    cause = "none is numeric or Boolean" if wanted is None else "it selects none"
+    problem = f"no usable column for `{argument}`: {cause}, beside those with another role"
+    hint = hints.misread_file(schema) or f"name some in `{argument}`"
+    return ValueError(hinted(problem, f"{hint}; {hints.overview(schema)}"))

@@ -1,0 +1,86 @@
+"""Accumulate the states of blocks into one state for each group."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.numeric.arrays import Array, padded
+from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.numbers import Numbers
+from polars_regstats.state.factor import Factor
+from polars_regstats.state.pair_sums import PairSums
+
+State = TypeVar("State", Factor, PairSums)
+
+
+class Table(Generic[State]):
+    """A growing state, in which all zeros stands for no rows."""
+
+    def __init__(self) -> None:
+        self._state: State | None = None
+        self._seen = np.zeros(0, bool)
+
+    def cover(self, summarise: Callable[[Block], State], columns: int) -> None:
+        """Give the state its shape, if no row has."""
+        if self._state is None:
+            nothing = Numbers([np.zeros(1)] * columns, {}, 1)
+            block = Block(nothing, np.zeros((1, 1), int), np.zeros((1, 1), bool))
+            self._state = summarise(block).take(slice(0))
+
+    def absorb(self, ids: Array, part: State, groups: int) -> None:
+        """Merge a part into the groups `ids`, of `groups` in all so far."""
+        if self._state is None:
+            self._state = part.take(slice(0))
+        state = self._grown(groups)
+        if self._seen[ids].any():
+            part = state.take(ids).merge(part)
+        state.put(ids, part)
+        self._seen[ids] = True
+
+    def state(self, order: Array) -> State:
+        """The groups in the given order, which names each once."""
+        state = self._grown(len(order))
+        return state if (order == np.arange(len(order))).all() else state.take(order)
+
+    def _grown(self, groups: int) -> State:
+        assert self._state is not None
+        if groups > len(self._seen):
+            self._state = self._state.map(lambda field: padded(field, groups))
+            self._seen = padded(self._seen, groups)
+        return self._state
+
+
+class Index:
+    """Numbers the distinct rows of some key columns, in the order that they appear."""
+
+    def __init__(self, dtypes: Sequence[pl.DataType]) -> None:
+        self.keys = pl.DataFrame(schema={f"k{i}": dtype for i, dtype in enumerate(dtypes)})
+
+    def __len__(self) -> int:
+        return self.keys.height if self.keys.width else 1
+
+    def ids(self, columns: Sequence[pl.Series]) -> Array:
+        """The number of each row's key; null is a key like any other."""
+        rows = pl.DataFrame(dict(zip(self.keys.columns, columns, strict=True)))
+        ids = self._look_up(rows)
+        if ids.has_nulls():
+            fresh = rows.filter(ids.is_null()).unique(maintain_order=True)
+            self.keys = pl.concat([self.keys, fresh], rechunk=True)
+            ids = self._look_up(rows)
+        return ids.to_numpy()
+
+    def sorted(self) -> tuple[pl.DataFrame, Array]:
+        """The keys in the order of a result, and their numbers."""
+        if not self.keys.width:
+            return self.keys, np.arange(1)
+        ordered = self.keys.with_row_index("id").sort(self.keys.columns, nulls_last=True)
+        return ordered.drop("id"), ordered["id"].to_numpy()
+
+    def _look_up(self, rows: pl.DataFrame) -> pl.Series:
+        known = self.keys.with_row_index("id")
+        on = self.keys.columns
+        return rows.join(known, on=on, how="left", nulls_equal=True, maintain_order="left")["id"]

@@ -1,0 +1,1 @@
+"""From a state to numbers: least squares, aliasing, searches and exact tests."""

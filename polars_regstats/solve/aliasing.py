@@ -1,0 +1,111 @@
+"""The one rule for when earlier terms determine a term, and the elimination that applies it.
+
+Each column carries *noise*: how far rounding, of the input and of our arithmetic, may have moved
+it, as a share of its norm. A term is aliased when its residual on the terms kept before it is
+within its own noise plus theirs, each weighed by its coefficient, and is also small beside the
+term itself. No plain threshold would do: the last real residual of NIST's Filip is 6e-8, while
+that of a Float32 sum on its two parts is 3e-8.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_regstats.numeric.arrays import Array, padded, ratio
+
+# A residual above this share of the term's norm is never put down to rounding.
+CLEARLY_NEW = 1e-3
+
+# Thousands of merges, each good to one rounding, stay well inside this.
+ARITHMETIC_NOISE = 2.0**-44
+
+
+def noise(rounding: Array, uncentred_norm: Array, anchored_norm: Array) -> Array:
+    """Bound the rounding in a column, in its own units."""
+    return np.asarray(rounding * uncentred_norm + ARITHMETIC_NOISE * anchored_norm)
+
+
+def allowance(own: Array, inherited: Array, axis: int) -> Array:
+    """The noise in a residual: the column's own, and each term's times its coefficient.
+
+    A sum of m columns is rounded m - 1 times, so past four terms their part grows as √m/2.
+    Terms count by their size: √m = Σ|c| / √Σc².
+    """
+    total = np.abs(inherited).sum(axis=axis)
+    root_m = ratio(total, np.linalg.norm(inherited, axis=axis))
+    return np.asarray(own + total * np.maximum(1, root_m / 2))
+
+
+def is_new(residual: Array, allowance: Array) -> Array:
+    """Whether a residual is more than the noise that went into it."""
+    return np.asarray(residual > np.minimum(allowance, CLEARLY_NEW))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Columns, less what the terms entered so far explain: modified Gram-Schmidt on many models.
+
+    The models are the last axis of every field, which keeps NumPy's inner loops long.
+    """
+
+    residuals: Array  # (columns, rows, models)
+    noise: Array  # (columns, models)
+    inherited: Array  # (columns, entered, models): each entered term's noise times its coefficient
+    room: Array  # (models,): how many more terms the rows can support
+
+    @classmethod
+    def start(cls, matrices: Array, noise: Array, room: Array) -> Sweep:
+        """Begin with unit columns (models, rows, columns), none entered."""
+        inherited = np.zeros((matrices.shape[2], 0, len(matrices)))
+        return cls(np.ascontiguousarray(matrices.T), noise.T, inherited, room)
+
+    @property
+    def sse(self) -> Array:
+        """What is left of the last column; nothing, once the terms have used up the rows."""
+        last = self.residuals[-1]
+        return np.asarray(np.einsum("rm,rm->m", last, last) * (self.room > 0))
+
+    def enter(self) -> tuple[Array, Sweep]:
+        """Enter the first column where it is new; return where that is, and the other columns."""
+        head, rest = self.residuals[0], self.skip()
+        squares = np.einsum("rm,rm->m", head, head)
+        allowed = allowance(self.noise[0], self.inherited[0], axis=0)
+        kept = is_new(np.sqrt(squares), allowed) & (self.room > 0)
+        slopes = np.einsum("crm,rm->cm", rest.residuals, head) / np.where(kept, squares, np.inf)
+        residuals = slopes[:, None] * -head
+        residuals += rest.residuals
+        inherited = slopes[:, None] * -np.concatenate([self.inherited[0], self.noise[:1]])
+        inherited[:, :-1] += rest.inherited
+        return kept, Sweep(residuals, rest.noise, inherited, self.room - kept)
+
+    def enter_all(self, count: int) -> tuple[Array, Sweep]:
+        """Enter the first `count` columns in turn; return which were kept, (models, count)."""
+        kept, sweep = np.zeros((len(self.room), count), bool), self
+        for column in range(count):
+            if not sweep.room.any():
+                return kept, sweep.skip(count - column)
+            kept[:, column], sweep = sweep.enter()
+        return kept, sweep
+
+    def skip(self, count: int = 1) -> Sweep:
+        """Leave the first columns out."""
+        return Sweep(self.residuals[count:], self.noise[count:], self.inherited[count:], self.room)
+
+    def beside(self, other: Sweep) -> Sweep:
+        """These models and then others, which have entered at least as many terms."""
+        inherited = padded(self.inherited, *other.inherited.shape[:2])
+        mine = (self.residuals, self.noise, inherited, self.room)
+        both = zip(mine, vars(other).values(), strict=True)
+        return Sweep(*(np.concatenate(pair, axis=-1) for pair in both))
+
+    def arranged(self, columns: Array, models: Array) -> Sweep:
+        """New models, each with some `columns` (count, new models) of an old one; -1 is blank."""
+
+        def pick(field: Array) -> Array:
+            picked = np.moveaxis(field[columns, :, models], 1, 2)
+            return np.ascontiguousarray(picked * (columns >= 0)[:, None])
+
+        noise = self.noise[columns, models]
+        return Sweep(pick(self.residuals), noise, pick(self.inherited), self.room[models])

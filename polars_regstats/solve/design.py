@@ -1,0 +1,132 @@
+"""Least squares on standardised columns, for many models at once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_regstats.numeric.arrays import Array, Batched, chunks, padded
+from polars_regstats.numeric.linalg import triangle
+from polars_regstats.solve.aliasing import CLEARLY_NEW, Sweep, allowance, is_new
+
+# As a share of SST: calling a fit exact must not change the digits of R² that are promised.
+MOST_EXACT_SSE = 1e-10
+
+
+@dataclass
+class Fit(Batched):
+    """The QR decomposition of each model's kept terms, which `order` moves to the front.
+
+    Past the rank, `r` is the identity and the coordinates are 0.
+    """
+
+    kept: Array  # (models, terms)
+    order: Array  # (models, slots): the term in each slot
+    r: Array  # (models, slots, slots)
+    coordinates: Array  # (models, slots, passengers): the target is the last
+    sse: Array
+
+    @property
+    def rank(self) -> Array:
+        """The number of terms kept."""
+        return np.asarray(self.kept.sum(axis=1))
+
+    @property
+    def ssr(self) -> Array:
+        """The explained sum of squares."""
+        return np.asarray(np.square(self.coordinates[..., -1]).sum(axis=1))
+
+    def slopes(self) -> Array:
+        """The coefficient of each term; 0 if it is not kept."""
+        return self.by_term(np.linalg.solve(self.r, self.coordinates[..., -1:])[..., 0])
+
+    def duals(self) -> Array:
+        """The rows of R⁻¹: for each term, the direction that it alone spans; 0 if not kept."""
+        return self.by_term(np.linalg.inv(self.r))
+
+    def by_term(self, by_slot: Array) -> Array:
+        """Move axis 1 from slots to terms, with 0 for those not kept."""
+        out = np.zeros(self.kept.shape + by_slot.shape[2:])
+        out[np.arange(len(out))[:, None], self.order] = by_slot
+        out[~self.kept] = 0
+        return out
+
+
+@dataclass
+class Design(Batched):
+    """For each model, its terms and then its target, each with norm 1 or all 0."""
+
+    matrix: Array  # (models, rows, terms + 1)
+    noise: Array  # (models, terms + 1)
+    room: Array  # the most terms that the rows can support
+
+    @property
+    def terms(self) -> int:
+        """The number of columns before the target."""
+        return int(self.matrix.shape[2]) - 1
+
+    def offered(self, mask: Array | bool = True) -> Array:
+        """The terms in `mask` that vary."""
+        return np.asarray(self.matrix[..., :-1].any(axis=1) & mask)
+
+    def sweep(self) -> Sweep:
+        """Start an elimination."""
+        return Sweep.start(self.matrix, self.noise, self.room)
+
+    def arranged(self, order: Array) -> Design:
+        """Give each model the terms in its row of `order`."""
+        columns = np.column_stack([order, np.full(len(self), self.terms)])
+        models = np.arange(len(self))[:, None]
+        return Design(self.matrix[models, :, columns].mT, self.noise[models, columns], self.room)
+
+    def fit(self, mask: Array | bool = True) -> Fit:
+        """Fit the target on the terms in `mask`, leaving out those that are aliased.
+
+        If the target too would count as aliased, the fit is exact and its SSE is 0.
+        """
+        fit = self._without_aliased(mask)
+        close = np.flatnonzero((fit.sse > 0) & (fit.sse < MOST_EXACT_SSE))
+        if len(close):
+            noise = self.noise[close]
+            allowed = allowance(noise[:, -1], noise[:, :-1] * fit.take(close).slopes(), axis=1)
+            fit.sse[close] *= is_new(np.sqrt(fit.sse[close]), allowed)
+        return fit
+
+    def _without_aliased(self, mask: Array | bool) -> Fit:
+        kept = self.offered(mask)
+        fit = self.decompose(kept)
+        small = np.abs(np.diagonal(fit.r, axis1=1, axis2=2)) <= CLEARLY_NEW
+        doubtful = np.flatnonzero(small.any(axis=1) | (fit.rank > self.room))
+        if not len(doubtful):
+            return fit
+        slots = fit.order.shape[1]
+        for chunk in chunks(len(doubtful), 8 * slots**2):
+            some = doubtful[chunk]
+            order = fit.order[some]
+            offered = np.take_along_axis(kept[some], order, axis=1)
+            noise = np.take_along_axis(self.noise[some], order, axis=1)
+            sweep = Sweep.start(fit.r[some] * offered[:, None, :], noise, self.room[some])
+            kept[some[:, None], order] = sweep.enter_all(slots)[0]
+        return self.decompose(kept)
+
+    def decompose(self, kept: Array, passengers: Array | None = None) -> Fit:
+        """Decompose the `kept` terms, and express the `passengers` and the target in them."""
+        rank = kept.sum(axis=1)
+        slots = int(rank.max(initial=0))
+        order = np.argsort(~kept, axis=1, kind="stable")[:, :slots]
+        filled = np.arange(slots) < rank[:, None]
+        matrix = self.matrix
+        if slots < self.terms or not filled.all() or passengers is not None:
+            matrix = self.arranged(order if passengers is None else np.c_[order, passengers]).matrix
+            matrix[..., :slots] *= filled[:, None, :]
+        r = matrix[:, : matrix.shape[2]].copy()
+        tangled = np.tril(matrix != 0, -1).any(axis=(1, 2))  # a merged factor is often not
+        r[tangled] = triangle(matrix[tangled])
+        r = padded(r, len(r), max(r.shape[1], slots))
+        # An empty slot reflects nothing, so its row is still part of the residual.
+        beyond = np.arange(r.shape[1]) >= rank[:, None]
+        sse = np.vecdot(r[..., -1] * beyond, r[..., -1]) * (rank < self.room)
+        top = r[:, :slots] * filled[..., None]
+        top[:, range(slots), range(slots)] += ~filled
+        return Fit(kept, order, top[..., :slots], top[..., slots:], sse)

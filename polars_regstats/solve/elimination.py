@@ -1,0 +1,82 @@
+"""Least squares from covariances, with a bound that says when its answer can be trusted.
+
+This is the fast way, and it squares the condition number, so it decides nothing about aliasing:
+whatever comes near that rule is left to a `Factor`. It uses operators alone, and so runs on Polars
+expressions and on NumPy arrays alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from polars_regstats.solve.aliasing import CLEARLY_NEW
+
+TOLERANCE = 1e-9
+EPSILON = 2.0**-52
+
+Values: TypeAlias = dict[str, Any]
+
+
+def eliminate(
+    covariance: dict[tuple[int, int], Any],
+    varies: Sequence[Any],
+    room: Any,
+    error: Any,
+    stage: Callable[[Values], Values] = dict,
+) -> Values:
+    """Regress the last variable on the others; give `rank`, `ssr`, `sse` and `trusted`.
+
+    `covariance` holds the upper triangle, each entry right to `error` times the two standard
+    deviations. `varies` tells, for each feature, that it is not constant. `stage` names
+    intermediate results, without which an expression would grow exponentially.
+    """
+    last = len(varies)
+    deviations = [covariance[i, i] ** 0.5 for i in range(last + 1)]
+    now: Values = {f"s{i}_{j}": value for (i, j), value in covariance.items()}
+    # `reach` bounds the sum of each column's coefficients times their standard deviations.
+    now |= {f"reach{i}": deviations[i] for i in range(last)}
+    now |= {"rank": 0 * room, "ssr": 0.0 * room, "trusted": room == room}
+    now = stage(now)
+    for k in range(last):
+        pivot, enters = now[f"s{k}_{k}"], varies[k] & (now["rank"] < room)
+        clear = (pivot > 4 * CLEARLY_NEW**2 * covariance[k, k]) & (
+            error * now[f"reach{k}"] ** 2 < CLEARLY_NEW * pivot
+        )
+        inverse = enters / (pivot * enters + ~enters)
+        later = range(k + 1, last + 1)
+        now |= stage({f"slope{k}_{j}": now[f"s{k}_{j}"] * inverse for j in later})
+        step = {
+            "rank": now["rank"] + enters,
+            "ssr": now["ssr"] + now[f"slope{k}_{last}"] * now[f"s{k}_{last}"],
+            "trusted": now["trusted"] & (clear | ~enters),
+        }
+        for i in later:
+            slope = now[f"slope{k}_{i}"]
+            step |= {
+                f"s{i}_{j}": now[f"s{i}_{j}"] - slope * now[f"s{k}_{j}"] for j in later[i - k - 1 :]
+            }
+            if i < last:
+                step[f"reach{i}"] = now[f"reach{i}"] + abs(slope) * now[f"reach{k}"]
+        now |= stage(step)
+
+    # For the target that bound is too loose, so substitute back for the coefficients themselves.
+    for k in reversed(range(1, last)):
+        beta = now[f"slope{k}_{last}"]
+        now |= stage(
+            {
+                f"slope{i}_{last}": now[f"slope{i}_{last}"] - now[f"slope{i}_{k}"] * beta
+                for i in range(k)
+            }
+        )
+    reach = deviations[last] + sum(
+        abs(now[f"slope{k}_{last}"]) * deviations[k] for k in range(last)
+    )
+    saturated = now["rank"] == room
+    precise = error * reach**2 < TOLERANCE * covariance[last, last]
+    return {
+        "rank": now["rank"],
+        "ssr": now["ssr"],
+        "sse": now[f"s{last}_{last}"] * ~saturated,
+        "trusted": now["trusted"] & (precise | saturated),
+    }

@@ -1,0 +1,115 @@
+"""Sharing a process: many plans, threads, interrupts and memory."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import weakref
+from pathlib import Path
+
+import pytest
+from samples import linear
+
+from polars_regstats.scan import workers
+
+HANG = 300  # seconds
+
+
+@pytest.mark.parametrize("threads", ["1", "2", "8"])
+def test_a_crowd_of_queries_neither_hangs_nor_changes_an_answer(threads):
+    script, env = (
+        Path(__file__).parents[1] / "crowd.py",
+        os.environ | {"POLARS_MAX_THREADS": threads},
+    )
+    subprocess.run([sys.executable, script], env=env, check=True, timeout=HANG)
+
+
+LATE = """
+import atexit, threading, time, numpy as np, polars as pl, polars_regstats
+rows = pl.DataFrame(np.random.default_rng(0).normal(size=(1_500_000, 3)), list("abc"))
+rows = rows.with_columns(pl.col("a") + pl.col("b"))
+
+def ask():
+    for frame in (rows, rows.lazy()) * 3:
+        r2 = frame.regstats.summary("a").lazy().collect()["r2"][0]
+    rho = rows.regstats.pairs(method="spearman")["r"][0]
+    again = rows.select(pl.col("a").regstats.r2("b", "c")).item()
+    print(round(r2, 2), round(rho, 1), round(again, 2))
+
+{start}
+"""
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "threading.Thread(target=lambda: (threading.main_thread().join(), ask())).start()",
+        "rows.regstats.summary('a'); threading.Thread(target=ask).start(); time.sleep(0.03)",
+        "atexit.register(ask)",
+    ],
+    ids=["after the main thread", "as it ends", "at exit"],
+)
+def test_a_call_works_while_the_interpreter_shuts_down(start):
+    command = [sys.executable, "-c", LATE.format(start=start)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=HANG)
+    assert (result.stdout, result.stderr) == ("0.5 0.7 0.5\n", "")
+
+
+def test_each_worker_has_one_blas_thread_and_the_caller_keeps_its_own():
+    def counts():
+        return [found["num_threads"] for found in blas.select(user_api="blas").info()]
+
+    blas, seen = workers._blas._controller, []
+    before = counts()
+    with workers.Workers() as pool:
+        for _ in range(8):
+            pool.submit(counts, seen.append)
+    assert seen == [[1] * len(before)] * 8
+    assert counts() == before
+
+
+ENDLESS = """
+import itertools, sys, numpy as np, polars as pl, polars_regstats
+rows = pl.DataFrame(np.random.default_rng(0).normal(size=(100_000, 3)), list("abc"))
+
+def batches(*_):
+    for count in itertools.count():
+        if count == 10:
+            print("reading", flush=True)
+        yield rows
+
+source = pl.io.plugins.register_io_source(batches, schema=rows.schema)
+try:
+    {call}
+except KeyboardInterrupt:
+    print("stopped", rows.regstats.r2("a").height)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no SIGINT to send")
+@pytest.mark.parametrize("call", ["summary('a').collect()", "moments()"])
+def test_ctrl_c_stops_a_scan(call):
+    command = [sys.executable, "-c", ENDLESS.format(call=f"source.regstats.{call}")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "reading\n"
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=30)[0] == "stopped 1\n"
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("rows", [100, 1_000_000])
+def test_del_frees_a_frame_that_has_used_the_namespace(rows):
+    frame = linear(rows)
+    frame.regstats.r2("y")
+    frame.regstats.pearson()
+    alive = weakref.ref(frame)
+    gc.disable()
+    try:
+        frame.regstats.summary("y")
+        del frame
+        assert alive() is None
+    finally:
+        gc.enable()
