@@ -158,11 +158,13 @@ def sums_from_r(r: Any) -> dict[str, Any]:
     return {"ssr": r * r, "sse": (1 - r) * (1 + r)}
 
 
-def covariance_divisor(weight: Any, freedom: Any, ddof: int) -> Any:
-    """Σw - ddof·Σw²/Σw, from Σw and its value at ddof=1, which is the *freedom*."""
-    return (1 - ddof) * weight + ddof * freedom
+def covariance_divisor(weight: Any, cov_divisor: Any, ddof: int) -> Any:
+    """Σw - ddof·Σw²/Σw, from Σw and its value at ddof=1, which is the *cov_divisor*."""
+    return (1 - ddof) * weight + ddof * cov_divisor
 
 
-def merged_freedom(freedoms: tuple[Any, Any], shares: tuple[Any, Any], first_weight: Any) -> Any:
-    """The freedom of two sets of rows, from each one's and their shares of the weight."""
-    return freedoms[0] * shares[0] + (freedoms[1] + 2 * first_weight) * shares[1]
+def merged_cov_divisor(
+    divisors: tuple[Any, Any], shares: tuple[Any, Any], first_weight: Any
+) -> Any:
+    """The cov_divisor of two sets of rows, from each one's and their shares of the weight."""
+    return divisors[0] * shares[0] + (divisors[1] + 2 * first_weight) * shares[1]

@@ -119,7 +119,7 @@ def _of_factor(name: str, min_samples: int, groups: Groups) -> pl.Series:
 
 def _miss(model: Model) -> Array:
     """The norm of the target less the one feature."""
-    ones, guess, actual = np.moveaxis(model.factor.r * np.r_[1, model.unit], 2, 0)
+    ones, guess, actual = np.moveaxis(model.factor.chol * np.r_[1, model.unit], 2, 0)
     guessed, truth = np.moveaxis(model.factor.anchor, 1, 0)
     # The two anchors' limbs need not line up; largest first, they cancel without rounding.
     limbs = np.c_[truth, guessed * -(model.unit[0] / model.unit[1])]

@@ -71,8 +71,8 @@ def _fit_windows(groups: Groups, spec: Spec, window: int) -> Columns:
                 fits[name][rows] = part[name]
 
     with Workers() as workers:
-        for starts, lengths, width, reach in _blocks(groups, window):
-            parts = _from_sums(groups.numbers, spec, starts, lengths, width, reach)
+        for starts, lengths, width, continues in _blocks(groups, window):
+            parts = _from_sums(groups.numbers, spec, starts, lengths, width, continues)
             workers.submit(partial(store, parts))
     ends = np.flatnonzero(~fits.pop("trusted"))
     own = groups.runs.starts[np.searchsorted(groups.runs.starts, ends, side="right") - 1]
@@ -102,18 +102,18 @@ def _blocks(groups: Groups, window: int) -> Iterator[tuple[Array, Array, int, bo
 
 
 def _from_sums(
-    numbers: Numbers, spec: Spec, starts: Array, lengths: Array, width: int, reach: bool
+    numbers: Numbers, spec: Spec, starts: Array, lengths: Array, width: int, continues: bool
 ) -> Iterator[tuple[Array | slice, Columns]]:
     """Fit the windows that end in some blocks."""
     places = np.arange(width)
     inside = places < lengths[:, None]
     rows = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
     # The block before goes backwards, its rows alternating with this one's.
-    index = np.stack([rows, starts[:, None] - places], axis=-1) if reach else rows
+    index = np.stack([rows, starts[:, None] - places], axis=-1) if continues else rows
     # The block's first complete row is in nearly all its windows; `_solve` doubts any far from it.
     stack = Stack.of(Block(numbers, index.reshape(len(starts), -1)), first=True)
     values = stack.matrix.swapaxes(0, 1)
-    if reach:
+    if continues:
         values[..., 1] = 0
     cells = list(combinations_with_replacement(range(len(values)), 2))
     windows, faint = np.empty((len(cells), rows.size)), 0
@@ -123,7 +123,7 @@ def _from_sums(
             faint += int(
                 np.count_nonzero(terms < SMALLEST_SQUARES) - np.count_nonzero(values[i] == 0)
             )
-        if reach:
+        if continues:
             # As the two parts of a complex number, both running sums take the time of one.
             running = terms.view(complex).cumsum(axis=1)
             np.add(running.real, running.imag[:, ::-1], out=out)

@@ -13,7 +13,7 @@ from polars_regstats.moments import arrow, parallel, parquet, storage
 from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
 from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.stored import Summary
+from polars_regstats.moments.stored import Stored
 from polars_regstats.request.job import Request
 from polars_regstats.request.options import (
     Criterion,
@@ -47,13 +47,13 @@ class Moments:
     └──────────┘
     """
 
-    __slots__ = ("_summary",)
+    __slots__ = ("_stored",)
 
-    def __init__(self, summary: Summary) -> None:
-        self._summary = summary
+    def __init__(self, summary: Stored) -> None:
+        self._stored = summary
 
     def __repr__(self) -> str:
-        summary = self._summary
+        summary = self._stored
         parts = [f"n={self.n}", f"columns={self.columns}"]
         if summary.keys:
             parts += [
@@ -76,7 +76,7 @@ class Moments:
         >>> df.regstats.moments().n
         8
         """
-        return int(self._summary.factor.n.sum())
+        return int(self._stored.factor.n.sum())
 
     @property
     def columns(self) -> list[str]:
@@ -87,7 +87,7 @@ class Moments:
         >>> df.regstats.moments().columns
         ['price', 'ads', 'sales']
         """
-        return [column.label for column in self._summary.columns]
+        return [column.label for column in self._stored.columns]
 
     @classmethod
     def merge(cls, parts: Iterable[Moments]) -> Moments:
@@ -101,10 +101,10 @@ class Moments:
         Moments(n=8, columns=['price', 'ads', 'sales'])
         """
 
-        def summary(part: object) -> Summary:
+        def summary(part: object) -> Stored:
             if not isinstance(part, Moments):
                 raise TypeError(f"only Moments can be merged, not {type(part)}")
-            return part._summary
+            return part._stored
 
         return cls(merged(map(summary, parts)))
 
@@ -125,7 +125,7 @@ class Moments:
         >>> Moments.from_polars(df.lazy(), ["price", "sales"])
         Moments(n=8, columns=['price', 'sales'])
         """
-        return cls(Summary.of(Request(frame, group_by, weights, nulls).joint(columns)))
+        return cls(Stored.of(Request(frame, group_by, weights, nulls).joint(columns)))
 
     @classmethod
     def from_arrow(
@@ -216,7 +216,7 @@ class Moments:
         --------
         >>> df.regstats.moments().write_parquet(folder / "state.parquet")
         """
-        storage.write(self._summary, path)
+        storage.write(self._stored, path)
 
     def pearson(
         self,
@@ -241,10 +241,8 @@ class Moments:
         │ ads    ┆ 0.43885   │
         └────────┴───────────┘
         """
-        job = self._summary.request(min_samples).matrix(columns, target)
-        return queries.answer(
-            job, self._summary.read_correlations, correlation.r_matrix(job, label)
-        )
+        job = self._stored.request(min_samples).matrix(columns, target)
+        return queries.answer(job, self._stored.read_correlations, correlation.r_matrix(job, label))
 
     def cov(
         self,
@@ -270,9 +268,9 @@ class Moments:
         │ ads    ┆ 7.714286 │
         └────────┴──────────┘
         """
-        job = self._summary.request(min_samples).matrix(columns, target)
+        job = self._stored.request(min_samples).matrix(columns, target)
         return queries.answer(
-            job, self._summary.read_pairs, correlation.covariance(job, label, ddof)
+            job, self._stored.read_pairs, correlation.covariance(job, label, ddof)
         )
 
     def partial_corr(
@@ -298,9 +296,9 @@ class Moments:
         │ ads    ┆ 0.903066  │
         └────────┴───────────┘
         """
-        job = self._summary.request(min_samples).joint(columns, target)
+        job = self._stored.request(min_samples).joint(columns, target)
         return queries.answer(
-            job, self._summary.read_factor, partial.partial_correlation(job, label)
+            job, self._stored.read_factor, partial.partial_correlation(job, label)
         )
 
     def pairs(
@@ -328,9 +326,9 @@ class Moments:
         └───────┴───────┴───────────┘
         """
         check_choice("method", method, Literal["pearson"])
-        job = self._summary.request(min_samples).matrix(columns)
+        job = self._stored.request(min_samples).matrix(columns)
         statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
-        return queries.answer(job, self._summary.read_correlations, statistic)
+        return queries.answer(job, self._stored.read_correlations, statistic)
 
     def r2(
         self,
@@ -354,8 +352,8 @@ class Moments:
         │ 0.496009 │
         └──────────┘
         """
-        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._summary.read_model, fit.score("r2"))
+        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._stored.read_model, fit.score("r2"))
 
     def adj_r2(
         self,
@@ -379,8 +377,8 @@ class Moments:
         │ 0.869839 │
         └──────────┘
         """
-        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._summary.read_model, fit.score("adj_r2"))
+        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._stored.read_model, fit.score("adj_r2"))
 
     def summary(
         self,
@@ -404,8 +402,8 @@ class Moments:
         │ 8   ┆ 3.425015 ┆ 46.640681 │
         └─────┴──────────┴───────────┘
         """
-        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._summary.read_model, fit.summary())
+        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._stored.read_model, fit.summary())
 
     def coefficients(
         self,
@@ -431,8 +429,8 @@ class Moments:
         │ ads         ┆ 2.25     │
         └─────────────┴──────────┘
         """
-        job = self._summary.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._summary.read_model, fit.coefficients(confidence))
+        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        return queries.answer(job, self._stored.read_model, fit.coefficients(confidence))
 
     def screen(
         self, target: IntoColumn, features: IntoColumns | None = None, *, min_samples: int = 2
@@ -452,8 +450,8 @@ class Moments:
         │ ads     ┆ 0.19259  │
         └─────────┴──────────┘
         """
-        job = self._summary.request(min_samples).screen(target, features, levels=False)
-        return queries.answer(job, self._summary.read_alone, screen.screen(job))
+        job = self._stored.request(min_samples).screen(target, features, levels=False)
+        return queries.answer(job, self._stored.read_alone, screen.screen(job))
 
     def vif(self, features: IntoColumns | None = None, *, min_samples: int = 2) -> pl.DataFrame:
         """As `RegStats.vif`.
@@ -471,8 +469,8 @@ class Moments:
         │ ads     ┆ 1.070534 ┆ 1   ┆ false   │
         └─────────┴──────────┴─────┴─────────┘
         """
-        job = self._summary.request(min_samples).features(features)
-        return queries.answer(job, self._summary.read_model, vif.vif())
+        job = self._stored.request(min_samples).features(features)
+        return queries.answer(job, self._stored.read_model, vif.vif())
 
     def importance(
         self,
@@ -497,8 +495,8 @@ class Moments:
         │ ads     ┆ 0.301805 │
         └─────────┴──────────┘
         """
-        job = self._summary.request(min_samples).fit(target, features)
-        return queries.answer(job, self._summary.read_model, importance.importance(job, seed))
+        job = self._stored.request(min_samples).fit(target, features)
+        return queries.answer(job, self._stored.read_model, importance.importance(job, seed))
 
     def subsets(
         self,
@@ -524,7 +522,7 @@ class Moments:
         │ ["price", "ads"] ┆ 0.907028 │
         └──────────────────┴──────────┘
         """
-        job = self._summary.request(min_samples).fit(target, features)
+        job = self._stored.request(min_samples).fit(target, features)
         return queries.answer(
-            job, self._summary.read_model, subsets.subsets(job, method, criterion, max_features)
+            job, self._stored.read_model, subsets.subsets(job, method, criterion, max_features)
         )

@@ -10,11 +10,11 @@ import polars as pl
 
 from polars_regstats.errors import hinted
 from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.stored import Summary
+from polars_regstats.moments.stored import Stored
 from polars_regstats.request.first_rows import FIRST_ROWS
 
 
-def read(source: Any, selection: Selection) -> Summary:
+def read(source: Any, selection: Selection) -> Stored:
     """Read a table, a dataset, a reader or an iterable of batches."""
     import pyarrow as pa
     import pyarrow.dataset
@@ -37,7 +37,7 @@ def read(source: Any, selection: Selection) -> Summary:
         problem = "the source has no batches"
         raise ValueError(hinted(problem, "a reader or a generator can be read only once"))
     job = selection.job(pl.concat(_alike(first, first[0].schema)))
-    return Summary.of(job, _alike(chain(first, frames), first[0].schema))
+    return Stored.of(job, _alike(chain(first, frames), first[0].schema))
 
 
 def _first_rows(frames: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:

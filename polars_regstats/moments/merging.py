@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import hinted
-from polars_regstats.moments.stored import Summary
+from polars_regstats.moments.stored import Stored
 from polars_regstats.numeric.arrays import chunks
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
@@ -21,14 +21,14 @@ from polars_regstats.state.factor import Factor
 class Merger:
     """A running total, laid out as its first part is."""
 
-    def __init__(self, first: Summary) -> None:
+    def __init__(self, first: Stored) -> None:
         self._layout = first
         self._index = Index([key.dtype for key in first.keys])
         self._table: Table[Factor] = Table()
         self.add(first)
 
     @quietly
-    def add(self, part: Summary) -> None:
+    def add(self, part: Stored) -> None:
         """Merge one more part in."""
         layout = self._layout
         columns = _positions("columns", layout.columns, part.columns)
@@ -53,13 +53,13 @@ class Merger:
                 ids[chunk], part.factor.take(chunk).select(columns), len(self._index)
             )
 
-    def total(self) -> Summary:
+    def total(self) -> Stored:
         """The summary of all the parts."""
         groups, order = self._index.sorted()
         return replace(self._layout, groups=groups, factor=self._table.state(order))
 
 
-def merged(parts: Iterable[Summary]) -> Summary:
+def merged(parts: Iterable[Stored]) -> Stored:
     """The summary of all the parts' rows."""
     parts = iter(parts)
     first = next(parts, None)

@@ -18,7 +18,7 @@ from polars_regstats.errors import hinted
 from polars_regstats.moments.merging import Merger
 from polars_regstats.moments.parquet import Part, Query
 from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.stored import Summary
+from polars_regstats.moments.stored import Stored
 from polars_regstats.request.job import Job
 from polars_regstats.scan.row_loss import RowLoss
 
@@ -26,7 +26,7 @@ _IN_FLIGHT = 1024  # enough parts for a large cluster
 _SECONDS_BEFORE_BAR = 2
 _IMPORTED_BY = os.getpid()
 
-Outcome = tuple[Summary, RowLoss]
+Outcome = tuple[Stored, RowLoss]
 Arrivals = Generator[tuple[Part, Callable[[], Outcome]], None, None]
 
 
@@ -36,12 +36,12 @@ def summarise(
     query: Query | None,
     executor: Any,
     progress: bool | None,
-) -> Summary:
+) -> Stored:
     """The summary of all the files, or an error; never that of some."""
     from tqdm import tqdm
 
     pool = None if executor is None else _as_executor(executor)
-    merger = Merger(Summary.of(_job(whole.scan(), selection, query), frames=[]))
+    merger = Merger(Stored.of(_job(whole.scan(), selection, query), frames=[]))
     parts, loss = whole.cut(for_workers=pool is not None), RowLoss()
     task = partial(_summarise_part, selection=selection, query=query)
     arrivals = _on(pool, task, parts) if pool else ((part, partial(task, part)) for part in parts)
@@ -74,7 +74,7 @@ def _summarise_part(part: Part, selection: Selection, query: Query | None) -> Ou
     loss = RowLoss()
     try:
         with part.blamed():
-            return Summary.of(_job(part.scan(), selection, query), tally=loss), loss
+            return Stored.of(_job(part.scan(), selection, query), tally=loss), loss
     except pl.exceptions.PolarsError:
         # Polars does not say which file of a run is at fault, so try each alone.
         for single in part.singly() if len(part.files) > 1 else ():

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import DataError, hinted
-from polars_regstats.moments.stored import Summary
+from polars_regstats.moments.stored import Stored
 from polars_regstats.request.columns import Column
 from polars_regstats.scan.numbers import MOST_LIMBS
 from polars_regstats.state.factor import Factor
@@ -35,10 +35,11 @@ _TYPES = {
         *(pl.Date, pl.Datetime, pl.Duration, pl.Time),
     )
 }
+_FIELDS = {"freedom": "cov_divisor", "r": "chol"}  # where the file and `Factor` differ
 _PARAMETERS = ("precision", "scale", "time_unit", "time_zone")
 
 
-def write(summary: Summary, path: str | os.PathLike[str]) -> None:
+def write(summary: Stored, path: str | os.PathLike[str]) -> None:
     """Store a summary, with a checksum."""
     header = {
         "version": VERSION,
@@ -48,7 +49,7 @@ def write(summary: Summary, path: str | os.PathLike[str]) -> None:
     }
     series = [key.alias(f"key_{i}") for i, key in enumerate(summary.groups)]
     for name, (dtype, shape) in _fields(len(summary.columns)).items():
-        values = pl.Series(name, getattr(summary.factor, name).ravel(), dtype)
+        values = pl.Series(name, getattr(summary.factor, _FIELDS.get(name, name)).ravel(), dtype)
         if shape:
             values = values.reshape((len(summary.factor), int(np.prod(shape)))).arr.to_list()
         series.append(values)
@@ -89,7 +90,7 @@ def _sealed(content: bytes) -> bytes:
     return before + seal + sha256(before + seal + _BLANK + after).hexdigest().encode() + after
 
 
-def read(path: str | os.PathLike[str]) -> Summary:
+def read(path: str | os.PathLike[str]) -> Stored:
     """Load a file, or say why it is not one of ours."""
     content = Path(path).expanduser().read_bytes()
     try:
@@ -138,7 +139,7 @@ def _describe(column: Column) -> dict[str, Any]:
     return {"name": column.label, "type": type(column.dtype).__name__, "parameters": parameters}
 
 
-def _parse(header: dict[str, Any], table: pl.DataFrame) -> Summary:
+def _parse(header: dict[str, Any], table: pl.DataFrame) -> Stored:
     columns = tuple(
         Column(c["name"], _TYPES[c["type"]](**c["parameters"])) for c in header["columns"]
     )
@@ -151,5 +152,7 @@ def _parse(header: dict[str, Any], table: pl.DataFrame) -> Summary:
         values = table[name].explode(empty_as_null=False) if shape else table[name]
         if values.dtype != dtype or values.has_nulls():
             raise ValueError(f"{name!r} is not all {dtype}")
-        arrays[name] = values.to_numpy(writable=True).reshape(table.height, *shape)
-    return Summary(columns, keys, header["weights"], groups, Factor(**arrays))
+        arrays[_FIELDS.get(name, name)] = values.to_numpy(writable=True).reshape(
+            table.height, *shape
+        )
+    return Stored(columns, keys, header["weights"], groups, Factor(**arrays))

@@ -22,7 +22,7 @@ from polars_regstats.state.pair_sums import PairSums
 
 
 @dataclass(frozen=True)
-class Summary:
+class Stored:
     """A square factor with every limb, its sorted groups, and what its columns are called."""
 
     columns: tuple[Column, ...]
@@ -34,7 +34,7 @@ class Summary:
     @classmethod
     def of(
         cls, job: Job, frames: Iterable[pl.DataFrame] | None = None, tally: RowLoss | None = None
-    ) -> Summary:
+    ) -> Stored:
         """Read the job's frame, or `frames` in its place."""
         for key in job.keys:
             if key.label in {column.label for column in job.columns}:

@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import polars as pl
 
 from polars_regstats.errors import ColumnTypeError, hinted
-from polars_regstats.native.rows import Extent, Rows, count, in_range, tame
+from polars_regstats.native.rows import Extent, Rows, count, in_range, moderate
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.solve.elimination import EPSILON, Values, eliminate
@@ -26,7 +26,7 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
     if not job.intercept:
         sums |= {f"mean{i}": rows.mean(rows.value(i), rows.weight) for i in variables}
     if job.weights:
-        sums |= {"tame": tame(pl.col("w")), "heaviest": pl.col("w").max()}
+        sums |= {"moderate": moderate(pl.col("w")), "heaviest": pl.col("w").max()}
     if count_gaps:
         sums["offered"] = count(rows.present(last))
         sums |= {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
@@ -57,25 +57,25 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
 
     # A mean is rounded in proportion to the values, not to their spread. Weights can hide the
     # spread that the plain covariances see, which the range then bounds.
-    slips = []
+    mean_errors = []
     for i in variables:
         variance = covariance[i, i]
-        reach = (
+        spread = (
             pl.max_horizontal(extents[i].range, variance.sqrt()) if job.weights else variance.sqrt()
         )
-        slip = (
-            pl.when(in_range(variance)).then(sizes[i] * (reach / variance)).otherwise(float("inf"))
+        mean_error = (
+            pl.when(in_range(variance)).then(sizes[i] * (spread / variance)).otherwise(float("inf"))
         )
-        slips.append(pl.when(varies[i]).then(slip).otherwise(0.0))
+        mean_errors.append(pl.when(varies[i]).then(mean_error).otherwise(0.0))
     n = pl.col("n")
-    error = EPSILON * (pl.sum_horizontal(slips) + n.sqrt())
+    error = EPSILON * (pl.sum_horizontal(mean_errors) + n.sqrt())
     finite = pl.all_horizontal(size.is_finite() for size in sizes)
     if job.weights:
         finite &= pl.col("heaviest").fill_null(1).is_finite()
-        error = pl.when("tame").then(error).otherwise(float("inf"))
-    bounds = stage({"error": error, "room": n - int(job.intercept), "finite": finite})
+        error = pl.when("moderate").then(error).otherwise(float("inf"))
+    bounds = stage({"error": error, "df_total": n - int(job.intercept), "finite": finite})
 
-    fit = eliminate(covariance, varies[:last], bounds["room"], bounds["error"], stage)
+    fit = eliminate(covariance, varies[:last], bounds["df_total"], bounds["error"], stage)
     undefined = (n < job.min_samples) | ~pl.col("finite") | ~varies[last]
     fit["trusted"] = undefined | (fit["trusted"] & pl.col("error").is_finite()).fill_null(False)
     stage(fit | {"norm": (covariance[last, last] * n).sqrt()})

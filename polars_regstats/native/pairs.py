@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from polars_regstats.formulas import covariance_divisor
-from polars_regstats.native.rows import Extent, Rows, count, in_range, tame
+from polars_regstats.native.rows import Extent, Rows, count, in_range, moderate
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.solve.elimination import EPSILON, TOLERANCE
@@ -71,8 +71,8 @@ class _Pair:
             spreads = [rows.covariance(value, value, weight).sqrt() for value in (x, y)]
             sums["r"] = sums["cov"] / spreads[0] / spreads[1]
             sums["weight"] = weight.sum()
-            sums["freedom"] = weight.sum() - (weight * weight).sum() / weight.sum()
-            sums["tame"] = tame(weight)
+            sums["cov_divisor"] = weight.sum() - (weight * weight).sum() / weight.sum()
+            sums["moderate"] = moderate(weight)
         elif self._i != self._j:
             # Their ratio is the spread over just these rows, for less than two masked variances.
             sums |= {"cov": rows.covariance(x, y, None), "r": pl.corr(x, y)}
@@ -99,10 +99,10 @@ class _Pair:
             r.is_between(1e-70, 1e70) for r in (x_range, y_range)
         )
         if weighted:
-            sound &= self._sum("tame")
+            sound &= self._sum("moderate")
             if self._ddof:
-                error += EPSILON * self._sum("weight") / self._sum("freedom").abs()
-            settled &= self._sum("tame") | ~self._enough()
+                error += EPSILON * self._sum("weight") / self._sum("cov_divisor").abs()
+            settled &= self._sum("moderate") | ~self._enough()
         return (settled | (sound & (8 * error < TOLERANCE))).fill_null(False)
 
     def value(self) -> pl.Expr:
@@ -111,13 +111,13 @@ class _Pair:
             r = pl.lit(1.0) if self._i == self._j else self._sum("r").clip(-1, 1)
             return pl.when(defined & ~self._flat()).then(r)
         n = self._sum("n").cast(pl.Float64)
-        weight, freedom = n, n - 1
+        weight, cov_divisor = n, n - 1
         if self._rows.weight is not None:
-            weight, freedom = (
+            weight, cov_divisor = (
                 self._sum("weight"),
-                pl.when(n > 1).then(self._sum("freedom")).otherwise(0),
+                pl.when(n > 1).then(self._sum("cov_divisor")).otherwise(0),
             )
-        divisor = covariance_divisor(weight, freedom, self._ddof)
+        divisor = covariance_divisor(weight, cov_divisor, self._ddof)
         cov = pl.when(self._flat()).then(0.0).otherwise(self._sum("cov") * (weight / divisor))
         return pl.when(defined & (divisor > 0)).then(cov)
 

@@ -31,7 +31,7 @@ def in_range(variance: pl.Expr) -> pl.Expr:
     return variance.is_between(SMALLEST_SQUARES, LARGEST_SQUARES)
 
 
-def tame(weight: pl.Expr) -> pl.Expr:
+def moderate(weight: pl.Expr) -> pl.Expr:
     """Aggregate whether the weights are finite, and too mild to push a product out of range."""
     return (weight.min() > 1e-20) & (weight.max() < 1e20)
 

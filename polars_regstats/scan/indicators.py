@@ -31,9 +31,9 @@ def condense_with_levels(stack: Array, codes: Array) -> Array:
         mean = ratio(sums, weight)
         column -= mean[flat].reshape(root.shape) * root
         # A second round recovers what summing in order has rounded away.
-        slip = ratio(np.bincount(flat, (column * root).ravel(), groups * cells), weight)
-        column -= slip[flat].reshape(root.shape) * root
-        means[..., position] = ((mean + slip) * np.sqrt(weight)).reshape(groups, cells)
+        correction = ratio(np.bincount(flat, (column * root).ravel(), groups * cells), weight)
+        column -= correction[flat].reshape(root.shape) * root
+        means[..., position] = ((mean + correction) * np.sqrt(weight)).reshape(groups, cells)
 
     within = condense(stack)
     r = padded(within, groups, within.shape[1], width)

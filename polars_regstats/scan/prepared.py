@@ -85,7 +85,7 @@ class Stack:
         return np.asarray(self.used.sum(axis=-1))
 
     @property
-    def freedom(self) -> Array:
+    def cov_divisor(self) -> Array:
         """Σw - Σw²/Σw, as a sum of positive terms, which one huge weight cannot cancel."""
         if self.weights is None:
             return np.maximum(self.n - 1.0, 0)

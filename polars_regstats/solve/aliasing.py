@@ -53,50 +53,52 @@ class Sweep:
     residuals: Array  # (columns, rows, models)
     noise: Array  # (columns, models)
     inherited: Array  # (columns, entered, models): each entered term's noise times its coefficient
-    room: Array  # (models,): how many more terms the rows can support
+    df_resid: Array  # (models,): how many more terms the rows can support
 
     @classmethod
-    def start(cls, matrices: Array, noise: Array, room: Array) -> Sweep:
+    def start(cls, matrices: Array, noise: Array, df_resid: Array) -> Sweep:
         """Begin with unit columns (models, rows, columns), none entered."""
         inherited = np.zeros((matrices.shape[2], 0, len(matrices)))
-        return cls(np.ascontiguousarray(matrices.T), noise.T, inherited, room)
+        return cls(np.ascontiguousarray(matrices.T), noise.T, inherited, df_resid)
 
     @property
     def sse(self) -> Array:
         """What is left of the last column; nothing, once the terms have used up the rows."""
         last = self.residuals[-1]
-        return np.asarray(np.einsum("rm,rm->m", last, last) * (self.room > 0))
+        return np.asarray(np.einsum("rm,rm->m", last, last) * (self.df_resid > 0))
 
     def enter(self) -> tuple[Array, Sweep]:
         """Enter the first column where it is new; return where that is, and the other columns."""
         head, rest = self.residuals[0], self.skip()
         squares = np.einsum("rm,rm->m", head, head)
         allowed = allowance(self.noise[0], self.inherited[0], axis=0)
-        kept = is_new(np.sqrt(squares), allowed) & (self.room > 0)
+        kept = is_new(np.sqrt(squares), allowed) & (self.df_resid > 0)
         slopes = np.einsum("crm,rm->cm", rest.residuals, head) / np.where(kept, squares, np.inf)
         residuals = slopes[:, None] * -head
         residuals += rest.residuals
         inherited = slopes[:, None] * -np.concatenate([self.inherited[0], self.noise[:1]])
         inherited[:, :-1] += rest.inherited
-        return kept, Sweep(residuals, rest.noise, inherited, self.room - kept)
+        return kept, Sweep(residuals, rest.noise, inherited, self.df_resid - kept)
 
     def enter_all(self, count: int) -> tuple[Array, Sweep]:
         """Enter the first `count` columns in turn; return which were kept, (models, count)."""
-        kept, sweep = np.zeros((len(self.room), count), bool), self
+        kept, sweep = np.zeros((len(self.df_resid), count), bool), self
         for column in range(count):
-            if not sweep.room.any():
+            if not sweep.df_resid.any():
                 return kept, sweep.skip(count - column)
             kept[:, column], sweep = sweep.enter()
         return kept, sweep
 
     def skip(self, count: int = 1) -> Sweep:
         """Leave the first columns out."""
-        return Sweep(self.residuals[count:], self.noise[count:], self.inherited[count:], self.room)
+        return Sweep(
+            self.residuals[count:], self.noise[count:], self.inherited[count:], self.df_resid
+        )
 
     def beside(self, other: Sweep) -> Sweep:
         """These models and then others, which have entered at least as many terms."""
         inherited = padded(self.inherited, *other.inherited.shape[:2])
-        mine = (self.residuals, self.noise, inherited, self.room)
+        mine = (self.residuals, self.noise, inherited, self.df_resid)
         both = zip(mine, vars(other).values(), strict=True)
         return Sweep(*(np.concatenate(pair, axis=-1) for pair in both))
 
@@ -108,4 +110,4 @@ class Sweep:
             return np.ascontiguousarray(picked * (columns >= 0)[:, None])
 
         noise = self.noise[columns, models]
-        return Sweep(pick(self.residuals), noise, pick(self.inherited), self.room[models])
+        return Sweep(pick(self.residuals), noise, pick(self.inherited), self.df_resid[models])

@@ -9,14 +9,14 @@ import numpy as np
 
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.solve.aliasing import Sweep, allowance, is_new
-from polars_regstats.solve.design import Design, Fit
+from polars_regstats.solve.design import Design, LeastSquares
 
 
 @dataclass(frozen=True)
 class Dependence:
     """A fit, with each aliased term that varies written in the terms kept."""
 
-    fit: Fit
+    fit: LeastSquares
     duals: Array  # (models, terms, slots)
     aliased: Array  # (models, extras): a term, or -1 where a model has fewer
     coordinates: Array  # (models, slots, extras)
@@ -74,8 +74,8 @@ class Dependence:
             if extras:
                 lost[..., :-1] *= (owner[self.aliased][:, None] != some[:, None])[:, :, None]
                 noise = np.c_[self.allowance, np.zeros(models)].repeat(len(some), axis=0)
-                room = np.full(len(noise), extras + 1)
-                sweep = Sweep.start(lost.reshape(len(noise), *lost.shape[2:]), noise, room)
+                df_resid = np.full(len(noise), extras + 1)
+                sweep = Sweep.start(lost.reshape(len(noise), *lost.shape[2:]), noise, df_resid)
                 taken_over, sweep = sweep.enter_all(extras)
                 rise[:, some] = sweep.sse.reshape(models, len(some))
                 fall[:, some] -= taken_over.sum(axis=1).reshape(models, len(some))

@@ -15,16 +15,16 @@ MOST_EXACT_SSE = 1e-10
 
 
 @dataclass
-class Fit(Batched):
+class LeastSquares(Batched):
     """The QR decomposition of each model's kept terms, which `order` moves to the front.
 
-    Past the rank, `r` is the identity and the coordinates are 0.
+    Past the rank, `chol` is the identity and the coordinates are 0.
     """
 
     kept: Array  # (models, terms)
     order: Array  # (models, slots): the term in each slot
-    r: Array  # (models, slots, slots)
-    coordinates: Array  # (models, slots, passengers): the target is the last
+    chol: Array  # (models, slots, slots)
+    coordinates: Array  # (models, slots, others): the target is the last
     sse: Array
 
     @property
@@ -39,11 +39,11 @@ class Fit(Batched):
 
     def slopes(self) -> Array:
         """The coefficient of each term; 0 if it is not kept."""
-        return self.by_term(np.linalg.solve(self.r, self.coordinates[..., -1:])[..., 0])
+        return self.by_term(np.linalg.solve(self.chol, self.coordinates[..., -1:])[..., 0])
 
     def duals(self) -> Array:
         """The rows of R⁻¹: for each term, the direction that it alone spans; 0 if not kept."""
-        return self.by_term(np.linalg.inv(self.r))
+        return self.by_term(np.linalg.inv(self.chol))
 
     def by_term(self, by_slot: Array) -> Array:
         """Move axis 1 from slots to terms, with 0 for those not kept."""
@@ -59,7 +59,7 @@ class Design(Batched):
 
     matrix: Array  # (models, rows, terms + 1)
     noise: Array  # (models, terms + 1)
-    room: Array  # the most terms that the rows can support
+    df_total: Array  # the most terms that the rows can support
 
     @property
     def terms(self) -> int:
@@ -72,15 +72,17 @@ class Design(Batched):
 
     def sweep(self) -> Sweep:
         """Start an elimination."""
-        return Sweep.start(self.matrix, self.noise, self.room)
+        return Sweep.start(self.matrix, self.noise, self.df_total)
 
     def arranged(self, order: Array) -> Design:
         """Give each model the terms in its row of `order`."""
         columns = np.column_stack([order, np.full(len(self), self.terms)])
         models = np.arange(len(self))[:, None]
-        return Design(self.matrix[models, :, columns].mT, self.noise[models, columns], self.room)
+        return Design(
+            self.matrix[models, :, columns].mT, self.noise[models, columns], self.df_total
+        )
 
-    def fit(self, mask: Array | bool = True) -> Fit:
+    def fit(self, mask: Array | bool = True) -> LeastSquares:
         """Fit the target on the terms in `mask`, leaving out those that are aliased.
 
         If the target too would count as aliased, the fit is exact and its SSE is 0.
@@ -93,11 +95,11 @@ class Design(Batched):
             fit.sse[close] *= is_new(np.sqrt(fit.sse[close]), allowed)
         return fit
 
-    def _without_aliased(self, mask: Array | bool) -> Fit:
+    def _without_aliased(self, mask: Array | bool) -> LeastSquares:
         kept = self.offered(mask)
         fit = self.decompose(kept)
-        small = np.abs(np.diagonal(fit.r, axis1=1, axis2=2)) <= CLEARLY_NEW
-        doubtful = np.flatnonzero(small.any(axis=1) | (fit.rank > self.room))
+        small = np.abs(np.diagonal(fit.chol, axis1=1, axis2=2)) <= CLEARLY_NEW
+        doubtful = np.flatnonzero(small.any(axis=1) | (fit.rank > self.df_total))
         if not len(doubtful):
             return fit
         slots = fit.order.shape[1]
@@ -106,19 +108,19 @@ class Design(Batched):
             order = fit.order[some]
             offered = np.take_along_axis(kept[some], order, axis=1)
             noise = np.take_along_axis(self.noise[some], order, axis=1)
-            sweep = Sweep.start(fit.r[some] * offered[:, None, :], noise, self.room[some])
+            sweep = Sweep.start(fit.chol[some] * offered[:, None, :], noise, self.df_total[some])
             kept[some[:, None], order] = sweep.enter_all(slots)[0]
         return self.decompose(kept)
 
-    def decompose(self, kept: Array, passengers: Array | None = None) -> Fit:
-        """Decompose the `kept` terms, and express the `passengers` and the target in them."""
+    def decompose(self, kept: Array, others: Array | None = None) -> LeastSquares:
+        """Decompose the `kept` terms, and express the `others` and the target in them."""
         rank = kept.sum(axis=1)
         slots = int(rank.max(initial=0))
         order = np.argsort(~kept, axis=1, kind="stable")[:, :slots]
         filled = np.arange(slots) < rank[:, None]
         matrix = self.matrix
-        if slots < self.terms or not filled.all() or passengers is not None:
-            matrix = self.arranged(order if passengers is None else np.c_[order, passengers]).matrix
+        if slots < self.terms or not filled.all() or others is not None:
+            matrix = self.arranged(order if others is None else np.c_[order, others]).matrix
             matrix[..., :slots] *= filled[:, None, :]
         r = matrix[:, : matrix.shape[2]].copy()
         tangled = np.tril(matrix != 0, -1).any(axis=(1, 2))  # a merged factor is often not
@@ -126,7 +128,7 @@ class Design(Batched):
         r = padded(r, len(r), max(r.shape[1], slots))
         # An empty slot reflects nothing, so its row is still part of the residual.
         beyond = np.arange(r.shape[1]) >= rank[:, None]
-        sse = np.vecdot(r[..., -1] * beyond, r[..., -1]) * (rank < self.room)
+        sse = np.vecdot(r[..., -1] * beyond, r[..., -1]) * (rank < self.df_total)
         top = r[:, :slots] * filled[..., None]
         top[:, range(slots), range(slots)] += ~filled
-        return Fit(kept, order, top[..., :slots], top[..., slots:], sse)
+        return LeastSquares(kept, order, top[..., :slots], top[..., slots:], sse)

@@ -21,7 +21,7 @@ Values: TypeAlias = dict[str, Any]
 def eliminate(
     covariance: dict[tuple[int, int], Any],
     varies: Sequence[Any],
-    room: Any,
+    df_total: Any,
     error: Any,
     stage: Callable[[Values], Values] = dict,
 ) -> Values:
@@ -34,14 +34,14 @@ def eliminate(
     last = len(varies)
     deviations = [covariance[i, i] ** 0.5 for i in range(last + 1)]
     now: Values = {f"s{i}_{j}": value for (i, j), value in covariance.items()}
-    # `reach` bounds the sum of each column's coefficients times their standard deviations.
-    now |= {f"reach{i}": deviations[i] for i in range(last)}
-    now |= {"rank": 0 * room, "ssr": 0.0 * room, "trusted": room == room}
+    # `growth` bounds the sum of each column's coefficients times their standard deviations.
+    now |= {f"growth{i}": deviations[i] for i in range(last)}
+    now |= {"rank": 0 * df_total, "ssr": 0.0 * df_total, "trusted": df_total == df_total}
     now = stage(now)
     for k in range(last):
-        pivot, enters = now[f"s{k}_{k}"], varies[k] & (now["rank"] < room)
+        pivot, enters = now[f"s{k}_{k}"], varies[k] & (now["rank"] < df_total)
         clear = (pivot > 4 * CLEARLY_NEW**2 * covariance[k, k]) & (
-            error * now[f"reach{k}"] ** 2 < CLEARLY_NEW * pivot
+            error * now[f"growth{k}"] ** 2 < CLEARLY_NEW * pivot
         )
         inverse = enters / (pivot * enters + ~enters)
         later = range(k + 1, last + 1)
@@ -57,7 +57,7 @@ def eliminate(
                 f"s{i}_{j}": now[f"s{i}_{j}"] - slope * now[f"s{k}_{j}"] for j in later[i - k - 1 :]
             }
             if i < last:
-                step[f"reach{i}"] = now[f"reach{i}"] + abs(slope) * now[f"reach{k}"]
+                step[f"growth{i}"] = now[f"growth{i}"] + abs(slope) * now[f"growth{k}"]
         now |= stage(step)
 
     # For the target that bound is too loose, so substitute back for the coefficients themselves.
@@ -69,11 +69,11 @@ def eliminate(
                 for i in range(k)
             }
         )
-    reach = deviations[last] + sum(
+    growth = deviations[last] + sum(
         abs(now[f"slope{k}_{last}"]) * deviations[k] for k in range(last)
     )
-    saturated = now["rank"] == room
-    precise = error * reach**2 < TOLERANCE * covariance[last, last]
+    saturated = now["rank"] == df_total
+    precise = error * growth**2 < TOLERANCE * covariance[last, last]
     return {
         "rank": now["rank"],
         "ssr": now["ssr"],

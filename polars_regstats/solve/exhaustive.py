@@ -15,7 +15,7 @@ from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, Batched
 from polars_regstats.request import limits
 from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.dependence import Dependence
-from polars_regstats.solve.design import Fit
+from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
 from polars_regstats.solve.ranking import TIE
 from polars_regstats.solve.search import fits_by_size, forward
@@ -53,7 +53,7 @@ class _Best:
             self._code, where, (members @ self._bits) * (residual <= self.residual[where] + TIE)
         )
 
-    def within_reach(self, nodes: _Nodes) -> _Nodes:
+    def promising(self, nodes: _Nodes) -> _Nodes:
         hopeful = nodes.floor <= self.residual[nodes.group] + TIE
         return nodes.take(hopeful.any(axis=1))
 
@@ -69,9 +69,9 @@ def exhaustive(model: Model, penalty: Penalty, most: int) -> Array:
     pending = [_Nodes(np.arange(len(model)), members, members, np.zeros((len(model), count + 1)))]
     step, fitted = max(1, BLOCK_VALUES // 4 // (design.terms + 1) ** 2), 0
     while pending:
-        nodes = best.within_reach(pending.pop())
+        nodes = best.promising(pending.pop())
         while pending and len(nodes) < step:
-            nodes = _Nodes.concat([nodes, best.within_reach(pending.pop())])
+            nodes = _Nodes.concat([nodes, best.promising(pending.pop())])
         if len(nodes) > step:
             pending.append(nodes.take(slice(step, None)))
             nodes = nodes.take(slice(step))
@@ -82,7 +82,7 @@ def exhaustive(model: Model, penalty: Penalty, most: int) -> Array:
     return best.masks()
 
 
-def _charged(model: Model, fit: Fit, members: Array) -> Array:
+def _charged(model: Model, fit: LeastSquares, members: Array) -> Array:
     """The terms that each member adds, or 1 if none: a copy must not come free."""
     return np.asarray(np.maximum(model.per_feature(fit.kept), members))
 
@@ -118,7 +118,7 @@ def _expand(model: Model, penalty: Penalty, nodes: _Nodes, best: _Best) -> _Node
     least_terms = (terms[parent] - charged[parent, dropped])[:, None] - _nth(widest, further)
     floor = penalty.take(parent).residual(least_sse, least_terms)
     floor[(further < 0) | (further > cheaper)] = np.inf
-    return best.within_reach(_Nodes(nodes.group[parent], members, still_free, floor))
+    return best.promising(_Nodes(nodes.group[parent], members, still_free, floor))
 
 
 def _nth(running_sums: Array, counts: Array) -> Array:

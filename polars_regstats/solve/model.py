@@ -15,7 +15,7 @@ from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.columns import Column
 from polars_regstats.scan.numbers import difference
 from polars_regstats.solve.aliasing import ARITHMETIC_NOISE, noise
-from polars_regstats.solve.design import Design, Fit
+from polars_regstats.solve.design import Design, LeastSquares
 from polars_regstats.state.factor import Factor
 
 
@@ -65,7 +65,7 @@ class Model:
         self.factor = factor = factor.widened(2 + int(position.max(initial=0)))
         self._position = np.append(position, len(spec.features) if spec.target else 0)
         self.finite = np.asarray(
-            ~factor.infinite.any(axis=1) & np.isfinite(factor.r).all(axis=(1, 2))
+            ~factor.infinite.any(axis=1) & np.isfinite(factor.chol).all(axis=(1, 2))
         )
         columns = [*(spec.features[feature] for feature in self.owner), spec.target]
         self.unit = np.array([column.unit if column else 1 for column in columns])
@@ -82,7 +82,9 @@ class Model:
             anchored, uncentred = np.hypot(norm, root * offset), np.hypot(norm, root * self.mean)
         else:
             self._shift = -origin
-            matrix = factor.r[..., 1 + self._position] + factor.r[..., :1] * origin[:, None, :]
+            matrix = (
+                factor.chol[..., 1 + self._position] + factor.chol[..., :1] * origin[:, None, :]
+            )
             norm = anchored = uncentred = norms(matrix, axis=1)
 
         self.listed = self._listed(anchored[:, :-1] > 0)
@@ -123,11 +125,11 @@ class Model:
             out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
         return out
 
-    def fit_frame(self, fit: Fit | None = None) -> pl.DataFrame:
+    def fit_frame(self, fit: LeastSquares | None = None) -> pl.DataFrame:
         """The frame that the formulas read; by default, of the fit on every term."""
         return pl.DataFrame(self.fit_columns(self.design.fit() if fit is None else fit))
 
-    def fit_columns(self, fit: Fit) -> dict[str, Array]:
+    def fit_columns(self, fit: LeastSquares) -> dict[str, Array]:
         """The fit frame, as arrays."""
         columns = {
             "n": self.factor.n,

@@ -10,12 +10,12 @@ from polars_regstats.numeric.arrays import Array, chunks
 from polars_regstats.solve.aliasing import Sweep
 from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.dependence import Dependence, by_width
-from polars_regstats.solve.design import MOST_EXACT_SSE, Fit
+from polars_regstats.solve.design import MOST_EXACT_SSE, LeastSquares
 from polars_regstats.solve.model import Model
 from polars_regstats.solve.ranking import TIE
 
 
-def fits_by_size(model: Model, masks: Array) -> Iterator[tuple[Fit, Array]]:
+def fits_by_size(model: Model, masks: Array) -> Iterator[tuple[LeastSquares, Array]]:
     """Yield each size's fit, and the groups in which no smaller one spans all the features."""
     full_rank, wanted = model.design.fit().rank, np.ones(len(model), bool)
     for mask in masks:
@@ -28,7 +28,7 @@ def fits_by_size(model: Model, masks: Array) -> Iterator[tuple[Fit, Array]]:
 
 def additions(sweep: Sweep, owner: Array, count: int) -> tuple[Array, Array]:
     """The SSE after adding each feature, and how many terms it adds; (models, features)."""
-    models = len(sweep.room)
+    models = len(sweep.df_resid)
     sse, added = sweep.sse[:, None].repeat(count, axis=1), np.zeros((models, count), int)
     for features, terms in by_width(owner, count):
         columns = np.c_[terms, np.full(len(terms), len(owner))].T
@@ -58,7 +58,7 @@ def backward(model: Model, penalty: Penalty, most: int) -> Array:
     With more terms than rows, any one could go at no loss, so start where a forward search ends.
     """
     start = np.ones((len(model), len(model.labels)), bool)
-    crowded = model.design.offered().sum(axis=1) > model.design.room
+    crowded = model.design.offered().sum(axis=1) > model.design.df_total
     if crowded.any():
         start[crowded] = _grow(model, penalty, len(model.labels))[0][-1, crowded]
     return _shrink(model, penalty, start)[: most + 1]
@@ -75,7 +75,7 @@ def _grow(model: Model, penalty: Penalty, most: int) -> tuple[Array, Array]:
         adds = (added > 0) & ~masks[-1]
         if not adds.any():
             break
-        rank = (model.design.room - sweep.room)[:, None] + added
+        rank = (model.design.df_total - sweep.df_resid)[:, None] + added
         best = _least(np.where(adds, penalty.residual(sse, rank), np.inf)).argmax(axis=1)
         masks.append(masks[-1].copy())
         masks[-1][groups, best] |= adds[groups, best]
@@ -83,7 +83,7 @@ def _grow(model: Model, penalty: Penalty, most: int) -> tuple[Array, Array]:
         entering = np.where(places < widths[best], starts[best] + places, -1)
         columns = np.r_[entering, everything[:, None].repeat(len(groups), axis=1)]
         sweep = sweep.arranged(columns, groups).enter_all(len(entering))[1]
-        path_sse.append(np.where(sweep.room > 0, sweep.sse, np.inf))
+        path_sse.append(np.where(sweep.df_resid > 0, sweep.sse, np.inf))
     return np.array(masks), np.array(path_sse)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from polars_regstats.formulas import merged_freedom
+from polars_regstats.formulas import merged_cov_divisor
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
 from polars_regstats.numeric.linalg import affordable_float, cholesky, condense, householder, norms
 from polars_regstats.scan.blocks import Block
@@ -30,11 +30,11 @@ class Factor(Batched):
 
     rows: Array  # how many were read
     n: Array  # how many were used
-    freedom: Array  # Σw - Σw²/Σw
+    cov_divisor: Array  # Σw - Σw²/Σw
     log_weight: Array
     infinite: Array  # (groups, variables)
     anchor: Array  # (groups, variables, limbs)
-    r: Array
+    chol: Array
 
     @classmethod
     def of(cls, block: Block, coded: Sequence[int] = (), stack: Stack | None = None) -> Factor:
@@ -55,7 +55,7 @@ class Factor(Batched):
         if stack.weights is not None:
             log_weight = np.log(stack.weights + (stack.weights == 0)).sum(axis=-1)
         rows = np.full(groups, width) if block.valid is None else block.valid.sum(axis=-1)
-        return cls(rows, stack.n, stack.freedom, log_weight, stack.infinite, stack.anchor, r)
+        return cls(rows, stack.n, stack.cov_divisor, log_weight, stack.infinite, stack.anchor, r)
 
     @classmethod
     def of_plain(cls, numbers: Numbers) -> Factor | None:
@@ -71,62 +71,62 @@ class Factor(Batched):
     @property
     def weight(self) -> Array:
         """Σw."""
-        return np.asarray(np.vecdot(self.r[..., 0], self.r[..., 0]))
+        return np.asarray(np.vecdot(self.chol[..., 0], self.chol[..., 0]))
 
     @property
     def width(self) -> int:
         """The columns of R."""
-        return int(self.r.shape[2])
+        return int(self.chol.shape[2])
 
     def widened(self, width: int) -> Factor:
         """Make R square and at least this wide, for levels that these rows lack."""
         width = max(width, self.width)
-        return replace(self, r=padded(self.r, len(self), width, width))
+        return replace(self, chol=padded(self.chol, len(self), width, width))
 
     def put(self, groups: Array, other: Factor) -> None:
         """Overwrite some groups, making room for any new level."""
-        self.r = self.widened(other.width).r
+        self.chol = self.widened(other.width).chol
         super().put(groups, other.widened(self.width))
 
     def select(self, variables: Sequence[int]) -> Factor:
         """Keep some variables, of a factor without levels."""
-        r = householder(self.r[:, :, [0, *(1 + position for position in variables)]])
+        r = householder(self.chol[:, :, [0, *(1 + position for position in variables)]])
         infinite, anchor = self.infinite[:, variables], self.anchor[:, variables]
-        return replace(self, infinite=infinite, anchor=anchor, r=r)
+        return replace(self, infinite=infinite, anchor=anchor, chol=r)
 
     def anchored(self, anchor: Array) -> Array:
         """R, with the variables measured from other anchors."""
-        kind = affordable_float(self.r)
+        kind = affordable_float(self.chol)
         shift = padded(difference(self.anchor.astype(kind), anchor), len(self), self.width - 1)
-        r = self.r.astype(kind)
+        r = self.chol.astype(kind)
         r[..., 1:] += r[..., :1] * shift[:, None, :]
         return r
 
     def centred(self) -> tuple[Array, Array]:
         """R's columns after the first, less their means; and those means, from the anchors."""
-        root = norms(self.r[..., :1], axis=1)
-        ones = ratio(self.r[..., :1], root[:, None, :])
-        along = ones.mT @ self.r[..., 1:]
+        root = norms(self.chol[..., :1], axis=1)
+        ones = ratio(self.chol[..., :1], root[:, None, :])
+        along = ones.mT @ self.chol[..., 1:]
         # If R is triangular its first row is now 0; with that row last, it is triangular again.
-        return np.roll(self.r[..., 1:] - ones * along, -1, axis=1), ratio(along[:, 0], root)
+        return np.roll(self.chol[..., 1:] - ones * along, -1, axis=1), ratio(along[:, 0], root)
 
     def merge(self, other: Factor) -> Factor:
         """Combine the factors of two sets of rows, by QR of one above the other."""
         mine, theirs = self.weight, other.weight
         anchor = np.where((mine >= theirs)[:, None, None], self.anchor, other.anchor)
         width = max(self.width, other.width)
-        both = [padded(f.anchored(anchor), len(f), f.r.shape[1], width) for f in (self, other)]
+        both = [padded(f.anchored(anchor), len(f), f.chol.shape[1], width) for f in (self, other)]
         stacked = np.concatenate(both, axis=1)
         overflowed = _clear_overflow(stacked)[:, 1 : 1 + self.infinite.shape[1]]
         shares = ratio(mine, mine + theirs), ratio(theirs, mine + theirs)
         return Factor(
             rows=self.rows + other.rows,
             n=self.n + other.n,
-            freedom=merged_freedom((self.freedom, other.freedom), shares, mine),
+            cov_divisor=merged_cov_divisor((self.cov_divisor, other.cov_divisor), shares, mine),
             log_weight=self.log_weight + other.log_weight,
             infinite=self.infinite | other.infinite | overflowed,
             anchor=anchor,
-            r=householder(stacked),
+            chol=householder(stacked),
         )
 
     def spans(self, starts: Array, stops: Array) -> Factor:

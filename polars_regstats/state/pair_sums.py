@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats.formulas import covariance_divisor, merged_freedom
+from polars_regstats.formulas import covariance_divisor, merged_cov_divisor
 from polars_regstats.numeric.arrays import Array, Batched, chunks, ratio
 from polars_regstats.numeric.linalg import norms, out_of_range, products, sums_of_squares
 from polars_regstats.request import limits
@@ -32,7 +32,7 @@ class PairSums(Batched):
 
     n: Array
     weight: Array
-    freedom: Array
+    cov_divisor: Array
     x_anchor: Array  # with a last axis of limbs
     x_mean: Array  # from the anchor
     x_norm: Array
@@ -74,7 +74,7 @@ class PairSums(Batched):
         norm = norms(centred, axis=1)
         unit = ratio(centred, norm[:, None, :])
         x, y = _sides(norm.shape[1], targets)
-        totals = (factor.n, factor.weight, factor.freedom)
+        totals = (factor.n, factor.weight, factor.cov_divisor)
         norm = np.where(factor.infinite, np.nan, norm)
         r = unit[..., x].mT @ unit[..., y]
         return cls._outer(totals, (factor.anchor, mean, norm), targets, r)
@@ -97,8 +97,10 @@ class PairSums(Batched):
         r = x_gap * y_gap
         r += self.r * (x1 * y1)
         r += other.r * (x2 * y2)
-        freedom = merged_freedom((self.freedom, other.freedom), (mine, theirs), self.weight)
-        return PairSums(self.n + other.n, weight, freedom, *fields, r)  # type: ignore[call-arg]
+        cov_divisor = merged_cov_divisor(
+            (self.cov_divisor, other.cov_divisor), (mine, theirs), self.weight
+        )
+        return PairSums(self.n + other.n, weight, cov_divisor, *fields, r)  # type: ignore[call-arg]
 
     def put(self, groups: Array, other: PairSums) -> None:
         """Overwrite some groups, widening the arrays that missing values have made pairwise."""
@@ -124,7 +126,7 @@ class PairSums(Batched):
 
     def covariance(self, min_samples: int, ddof: int) -> Array:
         """The covariance of the physical values, and NaN where it is undefined."""
-        divisor = covariance_divisor(self.weight, self.freedom, ddof)
+        divisor = covariance_divisor(self.weight, self.cov_divisor, ddof)
         root = np.sqrt(np.where((divisor > 0) & (self.n >= min_samples), divisor, np.nan))
         return np.asarray(self.r * ((self.x_norm / root) * (self.y_norm / root)))
 
@@ -164,7 +166,7 @@ class PairSums(Batched):
             found = Products.of(stack.matrix, targets)
         mean, norm, r = _centred(found, targets)
         norm = np.where(stack.infinite, np.nan, norm * scale)
-        totals = (stack.n, found.weight[:, 0], stack.freedom)
+        totals = (stack.n, found.weight[:, 0], stack.cov_divisor)
         return cls._outer(totals, (stack.anchor, (shift + mean) * scale, norm), targets, r)
 
     @classmethod
@@ -183,7 +185,7 @@ class PairSums(Batched):
         faint = stack.infinite | vanished
 
         n = products(mask[:, x], mask[:, y])
-        weight, freedom, rooted = n, np.maximum(n - 1, 0), mask
+        weight, cov_divisor, rooted = n, np.maximum(n - 1, 0), mask
         doubtful = faint[:, x, None] | faint[:, None, y]
         if stack.weights is not None:
             rooted = mask * stack.matrix[:, :1]
@@ -191,8 +193,8 @@ class PairSums(Batched):
             peak = stack.weights.max(axis=-1)[:, None, None]
             shares = mask * ratio(stack.weights[:, None], peak)
             heft = products(shares[:, x], shares[:, y])
-            freedom = np.where(n > 1, weight - heft * peak * ratio(peak, weight), 0)
-            doubtful |= (n > 1) & (out_of_range(heft) | (freedom < _MOST_CANCELLED * weight))
+            cov_divisor = np.where(n > 1, weight - heft * peak * ratio(peak, weight), 0)
+            doubtful |= (n > 1) & (out_of_range(heft) | (cov_divisor < _MOST_CANCELLED * weight))
 
         x_sums, x_squares = (
             products(values[:, x], rooted[:, y]),
@@ -216,7 +218,7 @@ class PairSums(Batched):
             margins += [stack.anchor[side], mean * scale[side], spreads[-1] * scale[side]]
         cross = products(values[:, x], values[:, y]) - ratio(x_sums, weight) * y_sums
         r = ratio(cross, spreads[0] * spreads[1])
-        return cls(n.astype(np.int64), weight, freedom, *margins, r), doubtful  # type: ignore[call-arg]
+        return cls(n.astype(np.int64), weight, cov_divisor, *margins, r), doubtful  # type: ignore[call-arg]
 
 
 def _sides(width: int, targets: int) -> tuple[slice, slice]:

@@ -8,7 +8,7 @@ import polars as pl
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.options import check_share
-from polars_regstats.solve.design import Fit
+from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
 from polars_regstats.stats import tails
 from polars_regstats.stats.report import COUNT, FLOAT, NAMES, TEXT, Statistic, name_lists, tidy
@@ -84,7 +84,7 @@ def coefficients(confidence: float) -> Statistic[Model]:
     return Statistic([("term", TEXT), *((name, FLOAT) for name in floats)], compute)
 
 
-def estimates(model: Model, fit: Fit) -> tuple[Array, Array]:
+def estimates(model: Model, fit: LeastSquares) -> tuple[Array, Array]:
     """The intercept and the slopes in the data's units, and their standard errors over sigma."""
     slopes, duals = fit.slopes(), fit.duals()
     x_norm, y_norm = model.norm[:, :-1], model.norm[:, -1:]
@@ -97,7 +97,7 @@ def estimates(model: Model, fit: Fit) -> tuple[Array, Array]:
     return estimate, np.c_[leverage, norms(duals, axis=2) / x_norm]
 
 
-def _names(model: Model, fit: Fit) -> tuple[pl.Series, pl.Series]:
+def _names(model: Model, fit: LeastSquares) -> tuple[pl.Series, pl.Series]:
     """The features in the fit; and what was left out, as a feature if whole, else by level."""
     used = model.per_feature(fit.kept) > 0
     partly = model.listed & ~fit.kept & used[:, model.owner]

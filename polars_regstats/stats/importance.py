@@ -41,7 +41,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
             (shapley, adjusted), error = _exact(design, owner, count), np.zeros(count)
         else:
             (shapley, adjusted), error = _sampled(model, np.random.default_rng(seed))
-        adjusted[dependence.fit.rank == design.room] = np.nan
+        adjusted[dependence.fit.rank == design.df_total] = np.nan
         shares = [*(np.clip(share, 0, 1) for share in (alone, unique, shapley, error)), adjusted]
         varies = model.per_feature(design.offered()) > 0
         columns = {
@@ -66,7 +66,7 @@ def _exact(design: Design, owner: Array, count: int) -> Array:
         some = design.take(chunk)
         sweep = some.arranged(np.broadcast_to(terms, (len(some), len(terms)))).sweep()
         left = _every_subset(sweep, widths[order].tolist())
-        left[1] = _adjusted(left[0], left[1], some.room)
+        left[1] = _adjusted(left[0], left[1], some.df_total)
         for bit, feature in enumerate(order):
             halves = left.reshape(2, 2 ** (count - bit - 1), 2, 2**bit, len(some))
             without, gains = weights.reshape(-1, 2, 2**bit)[:, 0], halves[:, :, 0] - halves[:, :, 1]
@@ -85,7 +85,7 @@ def _every_subset(sweep: Sweep, widths: list[int]) -> Array:
     The shape is (2, subsets, models), and bit i of a subset's number stands for feature i.
     """
     if not widths:
-        return np.stack([sweep.sse, sweep.room])[:, None]
+        return np.stack([sweep.sse, sweep.df_resid])[:, None]
     if len(sweep.residuals) * 8 < sweep.residuals.shape[1]:
         rows = triangle(sweep.residuals.T)
         sweep = replace(sweep, residuals=np.ascontiguousarray(rows.T))
@@ -94,7 +94,7 @@ def _every_subset(sweep: Sweep, widths: list[int]) -> Array:
         fits = np.stack([_every_subset(branch, widths[1:]) for branch in branches], axis=2)
     else:
         fits = _every_subset(branches[0].beside(branches[1]), widths[1:])
-    return fits.reshape(2, 2 ** len(widths), len(sweep.room))
+    return fits.reshape(2, 2 ** len(widths), len(sweep.df_resid))
 
 
 def _sampled(model: Model, random: np.random.Generator) -> tuple[Array, Array]:
@@ -126,6 +126,6 @@ def _gains(model: Model, design: Design, places: Array) -> tuple[Array, Array]:
         np.take_along_axis(added, np.argsort(places, axis=1), axis=1).cumsum(axis=1)
         for added in (gain, terms)
     )
-    df_total = design.room[:, None]
+    df_total = design.df_total[:, None]
     adj_r2 = 1 - _adjusted(1 - r2, df_total - rank, df_total)
     return gain, np.take_along_axis(np.diff(adj_r2, axis=1, prepend=0), places, axis=1)
