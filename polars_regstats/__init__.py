@@ -22,9 +22,8 @@ __all__ = [
     "RowLossWarning",
 ]
 
-# Polars' own registration caches the namespace on the frame: a reference cycle, after which
-# `del df` would free nothing until the garbage collector ran.
-pl.DataFrame.regstats = pl.LazyFrame.regstats = property(RegStats)  # type: ignore[attr-defined]
+pl.api.register_dataframe_namespace("regstats")(RegStats)
+pl.api.register_lazyframe_namespace("regstats")(RegStats)
 pl.api.register_expr_namespace("regstats")(ExprRegStats)
 
 

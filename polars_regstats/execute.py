@@ -1,78 +1,67 @@
-"""Join a pass to a statistic: at once for a DataFrame, at `collect()` for a LazyFrame."""
+"""A job and a statistic become a result: at once for a DataFrame, and else as a plan.
+
+    the user's query -> select the inputs -> reduce -> solve -> formulas
+
+*Reduce* and *solve* are native expressions where those are about as fast, and else the two Python
+steps of `scan.node`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import polars as pl
 
-from polars_regstats.errors import hinted
+from polars_regstats.native import fit as native_fit
+from polars_regstats.native import pairs as native_pairs
+from polars_regstats.native.choice import runs_natively
+from polars_regstats.native.second_read import mended
 from polars_regstats.request.job import Job
-from polars_regstats.request.options import Correlation, check_choice
-from polars_regstats.scan import readings as blas
-from polars_regstats.scan.ranks import Ranked
-from polars_regstats.scan.workers import quietly
-from polars_regstats.solve.cells import Cells
-from polars_regstats.solve.model import Model, Spec
-from polars_regstats.solve.pairs import Correlations
-from polars_regstats.state.factor import Factor
-from polars_regstats.stats.report import Source, Statistic
+from polars_regstats.scan import node
+from polars_regstats.scan.reading import Source
+from polars_regstats.stats import correlation, fit
+from polars_regstats.stats.report import Statistic
 
-Read = Callable[[Job], tuple[pl.DataFrame, Source]]
 Result = pl.DataFrame | pl.LazyFrame
 
-read_pairs = blas.pairs
-read_alone = blas.alone
 
-
-def run(job: Job, read: Read[Source], statistic: Statistic[Source]) -> Result:
-    """Answer with the job's own kind of frame."""
-    schema = statistic.schema(job)
+def run(job: Job, statistic: Statistic[Source]) -> Result:
+    """Answer by matrix products, with the job's own kind of frame."""
+    statistic.names(job)  # refuses a clash before any row is read
     if isinstance(job.frame, pl.DataFrame):
-        return answer(job, read, statistic)
-    # The scan runs inside one node that is not streamable: `pl.defer`, or a collect within a
-    # streamable function, would deadlock under `collect_all`.
-    return pl.LazyFrame({"start": [True]}).map_batches(
-        lambda _: answer(job, read, statistic), schema=schema
-    )
+        return statistic.close(job, statistic.solution(*statistic.read(job).now()))
+    plan = node.scanned(partial(statistic.read, job), statistic.solution, statistic.schema(job))
+    return statistic.close(job, plan)
 
 
-@quietly
-def answer(job: Job, read: Read[Source], statistic: Statistic[Source]) -> pl.DataFrame:
-    """Read the rows now, and compute the result."""
-    return statistic.answer(job, *read(job))
+def score(job: Job, name: str) -> Result:
+    """`r2` or `adj_r2`."""
+    return _by_either_kernel(job, fit.score(job, name), native_fit.fit_frame, is_fit=True)
 
 
-def read_factor(job: Job) -> tuple[pl.DataFrame, Factor]:
-    """The factor of each group."""
-    keys, factor, _ = blas.factor(job)
-    return keys, factor
+def pearson(job: Job, label: str) -> Result:
+    """The matrix of Pearson's r."""
+    return _by_either_kernel(job, correlation.r_matrix(job, "pearson", label), native_pairs.matrix)
 
 
-def read_model(job: Job) -> tuple[pl.DataFrame, Model]:
-    """The model of each group."""
-    keys, factor, spec = blas.factor(job)
-    return keys, Model(spec, factor)
+def covariance(job: Job, label: str, ddof: int) -> Result:
+    """The matrix of covariances."""
+    native = partial(native_pairs.matrix, ddof=ddof)
+    return _by_either_kernel(job, correlation.covariance(job, label, ddof), native)
 
 
-def read_folds(job: Job) -> tuple[pl.DataFrame, tuple[Cells, Spec]]:
-    """The factor of each fold of each group."""
-    keys, factor, spec = blas.factor(job)
-    folds = Cells.of(keys, factor)
-    return folds.keys, (folds, spec)
-
-
-def correlations(job: Job, method: Correlation) -> Read[Correlations]:
-    """The pass for one kind of correlation."""
-    check_choice("method", method, Correlation)
-    if job.weights and method != "pearson":
-        raise ValueError(hinted(f"{method} takes no `weights`", "use method='pearson'"))
-
-    def read(job: Job) -> tuple[pl.DataFrame, Correlations]:
-        if method == "pearson":
-            keys, pairs = blas.pairs(job)
-            return keys, pairs.pearson(job.min_samples)
-        ranked = Ranked(job)
-        return ranked.keys, ranked.spearman() if method == "spearman" else ranked.kendall()
-
-    return read
+def _by_either_kernel(
+    job: Job,
+    statistic: Statistic[Source],
+    native: Callable[[Job], pl.LazyFrame],
+    *,
+    is_fit: bool = False,
+) -> Result:
+    if not runs_natively(job, fit=is_fit):
+        return run(job, statistic)
+    plan, schema = native(job), statistic.schema(job)
+    if job.kernel == "auto":
+        plan = node.by_group(plan, partial(mended, job, statistic), schema, job.key_names)
+    result = statistic.close(job, plan.select(list(schema)))
+    return result.collect() if isinstance(job.frame, pl.DataFrame) else result

@@ -1,13 +1,7 @@
-"""Each formula of a fit, once, as a Polars expression over the *fit frame*.
+"""The formulas, each written once.
 
-Every solver emits that frame, one row per model:
-
-- `n`: the rows used; `rank`: the terms kept, without the intercept
-- `ssr` and `sse`: the explained and residual sums of squares, in any common unit
-- `norm`: the root of SST, so that huge and tiny targets neither overflow nor vanish
-- `finite`: whether the model is clear of infinite values
-- `log_weight`: Σ log w, for the information criteria alone
-- `r` and `x_norm`: for a fit on one feature, its standardised slope and its norm
+The functions use operators alone, so they serve Polars expressions and NumPy arrays alike.
+`Formulas` applies them to a fit, and says where each is undefined.
 """
 
 from __future__ import annotations
@@ -20,9 +14,61 @@ from typing import Any
 import polars as pl
 
 
+def centred(sum_xy: Any, sum_x: Any, mean_y: Any) -> Any:
+    """Sxy = Σ(x - x̄)(y - ȳ) = Σxy - ȳ·Σx."""
+    return sum_xy - sum_x * mean_y
+
+
+def pearson_r(s_xy: Any, norm_x: Any, norm_y: Any) -> Any:
+    """Pearson's r = Sxy / (√Sxx·√Syy); a *norm* is such a root."""
+    return s_xy / norm_x / norm_y
+
+
+def r_squared(ssr: Any, sse: Any) -> Any:
+    """R² = SSR/SST, where SST = SSR + SSE."""
+    return ssr / (ssr + sse)
+
+
+def adjusted_r_squared(r2: Any, df_total: Any, df_resid: Any) -> Any:
+    """Adjusted R² = 1 - (1 - R²)(n - 1)/(n - p - 1)."""
+    return 1 - (1 - r2) * df_total / df_resid
+
+
+def f_statistic(ssr: Any, df_model: Any, sse: Any, df_resid: Any) -> Any:
+    """F = (SSR/p) / (SSE/(n - p - 1))."""
+    return (ssr / df_model) / (sse / df_resid)
+
+
+def sums_from_r(r: Any) -> dict[str, Any]:
+    """For a fit on one feature, SSR/SST = r² and SSE/SST = 1 - r²."""
+    return {"ssr": r * r, "sse": (1 - r) * (1 + r)}
+
+
+def covariance_divisor(weight: Any, at_ddof_1: Any, ddof: int) -> Any:
+    """Σw - ddof·Σw²/Σw, from Σw and its value at ddof=1, which the states keep."""
+    return (1 - ddof) * weight + ddof * at_ddof_1
+
+
+def merged_cov_divisor(
+    divisors: tuple[Any, Any], shares: tuple[Any, Any], first_weight: Any
+) -> Any:
+    """Σw - Σw²/Σw = 2·Σ_{i<j} wᵢwⱼ/Σw for two sets of rows, given their shares of the weight."""
+    return divisors[0] * shares[0] + (divisors[1] + 2 * first_weight) * shares[1]
+
+
 @dataclass(frozen=True)
 class Formulas:
-    """The statistics of a fit; each is null where it is undefined."""
+    """The statistics of a fit as expressions, each null where it is undefined.
+
+    They read the *fit frame*, which every solver gives, with a row for each model:
+
+    - `n`: the rows used; `rank`: the terms kept, without the intercept
+    - `ssr` and `sse`: the explained and residual sums of squares, in any common unit
+    - `norm`: √SST, so that huge and tiny targets neither overflow nor vanish
+    - `finite`: whether the model is clear of infinite values
+    - `log_weight`: Σ log w, for the information criteria alone
+    - `r` and `x_norm`: for a fit on one feature, its standardised slope and its norm
+    """
 
     intercept: bool
     min_samples: int
@@ -60,13 +106,14 @@ class Formulas:
 
     @property
     def r2(self) -> pl.Expr:
-        """SSR/SST."""
-        return self._share("ssr")
+        """The share of the target's variance that the fit explains."""
+        return self._explainable(r_squared(self.column("ssr"), self.column("sse")).clip(0, 1))
 
     @property
     def adj_r2(self) -> pl.Expr:
         """R², penalised for the terms spent."""
-        return 1 - self._share("sse") * self._per_residual(self.column("n") - int(self.intercept))
+        df_total = self.column("n") - int(self.intercept)
+        return pl.when(self.df_resid > 0).then(adjusted_r_squared(self.r2, df_total, self.df_resid))
 
     @property
     def r2_score(self) -> pl.Expr:
@@ -104,13 +151,15 @@ class Formulas:
     @property
     def sigma(self) -> pl.Expr:
         """The residual standard error."""
-        return self._root("sse") * self._per_residual(pl.lit(1.0)).sqrt()
+        return pl.when(self.df_resid > 0).then(self._root("sse") / self.df_resid.sqrt())
 
     @property
     def f(self) -> pl.Expr:
         """The F statistic of the model against the one without features."""
         rank = self.column("rank")
-        f = self.r2 / rank / self._per_residual(self._share("sse"))
+        f = self._explainable(
+            f_statistic(self.column("ssr"), rank, self.column("sse"), self.df_resid)
+        )
         return pl.when(rank > 0, self.testable).then(f)
 
     @property
@@ -139,32 +188,10 @@ class Formulas:
             self._share(part).fill_null(0).sqrt() * self.column("norm")
         )
 
-    def _per_residual(self, amount: pl.Expr) -> pl.Expr:
-        return pl.when(self.df_resid > 0).then(amount / self.df_resid)
-
     def _penalised_deviance(self, price: pl.Expr) -> pl.Expr:
+        """n·(log(2π·SSE/n) + 1) - Σ log w, and a price for each coefficient and the variance."""
         n = self.column("n")
         log_variance = (self._share("sse") / n).log() + 2 * self.column("norm").log()
         deviance = n * (math.log(2 * math.pi) + log_variance + 1) - self.column("log_weight")
         penalty = price * (self.column("rank") + int(self.intercept) + 1)
         return pl.when(self.testable).then(deviance + penalty)
-
-
-# These use operators alone, so they serve arrays and expressions alike.
-
-
-def sums_from_r(r: Any) -> dict[str, Any]:
-    """`ssr` and `sse` of a fit on one feature, as shares of SST."""
-    return {"ssr": r * r, "sse": (1 - r) * (1 + r)}
-
-
-def covariance_divisor(weight: Any, cov_divisor: Any, ddof: int) -> Any:
-    """Σw - ddof·Σw²/Σw, from Σw and its value at ddof=1, which is the *cov_divisor*."""
-    return (1 - ddof) * weight + ddof * cov_divisor
-
-
-def merged_cov_divisor(
-    divisors: tuple[Any, Any], shares: tuple[Any, Any], first_weight: Any
-) -> Any:
-    """The cov_divisor of two sets of rows, from each one's and their shares of the weight."""
-    return divisors[0] * shares[0] + (divisors[1] + 2 * first_weight) * shares[1]

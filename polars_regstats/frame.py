@@ -74,7 +74,13 @@ class RegStats(Generic[Frame]):
     def __init__(self, frame: Frame) -> None:
         if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
             raise TypeError(f"expected a Polars DataFrame or LazyFrame, not {type(frame)}")
-        self._frame: Frame = frame
+        self._of: Frame = frame
+
+    @property
+    def _frame(self) -> Frame:
+        """Polars caches the namespace on the frame: a cycle, after which `del df` frees nothing."""
+        vars(self._of).pop("regstats", None)
+        return self._of
 
     def pearson(
         self,
@@ -125,12 +131,12 @@ class RegStats(Generic[Frame]):
         │ b    ┆ ads    ┆ 0.451754  │
         └──────┴────────┴───────────┘
         """
-        from polars_regstats.native import plans
+        from polars_regstats import execute
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
             columns, target
         )
-        return self._like(plans.pearson(job, kernel, label))
+        return self._like(execute.pearson(job, label))
 
     def cov(
         self,
@@ -171,12 +177,12 @@ class RegStats(Generic[Frame]):
         │ sales  ┆ -13.0625 ┆ 90.125   │
         └────────┴──────────┴──────────┘
         """
-        from polars_regstats.native import plans
+        from polars_regstats import execute
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
             columns, target
         )
-        return self._like(plans.covariance(job, kernel, label, ddof))
+        return self._like(execute.covariance(job, label, ddof))
 
     def spearman(
         self,
@@ -215,14 +221,13 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.578355  │
         └────────┴───────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import correlation
 
         job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
             columns, target, ranks=True
         )
-        read = queries.correlations(job, "spearman")
-        return self._like(queries.run(job, read, correlation.r_matrix(job, label)))
+        return self._like(execute.run(job, correlation.r_matrix(job, "spearman", label)))
 
     def kendall(
         self,
@@ -261,14 +266,13 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.44475 │
         └────────┴─────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import correlation
 
         job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
             columns, target, ranks=True
         )
-        read = queries.correlations(job, "kendall")
-        return self._like(queries.run(job, read, correlation.r_matrix(job, label)))
+        return self._like(execute.run(job, correlation.r_matrix(job, "kendall", label)))
 
     def partial_corr(
         self,
@@ -307,12 +311,12 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.903066  │
         └────────┴───────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import partial
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).joint(columns, target)
         statistic = partial.partial_correlation(job, label)
-        return self._like(queries.run(job, queries.read_factor, statistic))
+        return self._like(execute.run(job, statistic))
 
     def pairs(
         self,
@@ -357,15 +361,14 @@ class RegStats(Generic[Frame]):
         │ ads   ┆ sales ┆ 0.43885   ┆ 0.276699 │
         └───────┴───────┴───────────┴──────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import correlation
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(
             columns, ranks=method != "pearson"
         )
-        read = queries.correlations(job, method)
         statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
-        return self._like(queries.run(job, read, statistic))
+        return self._like(execute.run(job, statistic))
 
     def r2(
         self,
@@ -394,12 +397,12 @@ class RegStats(Generic[Frame]):
         │ b    ┆ 0.595303 │
         └──────┴──────────┘
         """
-        from polars_regstats.native import plans
+        from polars_regstats import execute
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
             target, features, intercept=intercept
         )
-        return self._like(plans.score(job, kernel, "r2"))
+        return self._like(execute.score(job, "r2"))
 
     def adj_r2(
         self,
@@ -427,12 +430,12 @@ class RegStats(Generic[Frame]):
         │ 0.997518 │
         └──────────┘
         """
-        from polars_regstats.native import plans
+        from polars_regstats import execute
 
         job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
             target, features, intercept=intercept
         )
-        return self._like(plans.score(job, kernel, "adj_r2"))
+        return self._like(execute.score(job, "adj_r2"))
 
     def cv_r2(
         self,
@@ -468,13 +471,13 @@ class RegStats(Generic[Frame]):
         │ 0.829162 │
         └──────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import cv
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).folded_fit(
             target, features, folds, seed
         )
-        return self._like(queries.run(job, queries.read_folds, cv.cross_validate()))
+        return self._like(execute.run(job, cv.cross_validate()))
 
     def summary(
         self,
@@ -505,13 +508,13 @@ class RegStats(Generic[Frame]):
         │ 8   ┆ 0.907028 ┆ 24.389848 ┆ 0.002636 ┆ ok     │
         └─────┴──────────┴───────────┴──────────┴────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import fit
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
             target, features, intercept=intercept
         )
-        return self._like(queries.run(job, queries.read_model, fit.summary()))
+        return self._like(execute.run(job, fit.summary(job)))
 
     def coefficients(
         self,
@@ -548,13 +551,13 @@ class RegStats(Generic[Frame]):
         │ shop[b]     ┆ 5.086879  ┆ 0.979723  │
         └─────────────┴───────────┴───────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import fit
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
             target, features, intercept=intercept
         )
-        return self._like(queries.run(job, queries.read_model, fit.coefficients(confidence)))
+        return self._like(execute.run(job, fit.coefficients(job, confidence)))
 
     def screen(
         self,
@@ -586,13 +589,13 @@ class RegStats(Generic[Frame]):
         │ shop    ┆ null      ┆ 0.044581 ┆ -0.114656 ┆ 0.615718 │
         └─────────┴───────────┴──────────┴───────────┴──────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import screen
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).screen(
             target, features, levels=True
         )
-        return self._like(queries.run(job, queries.read_alone, screen.screen(job)))
+        return self._like(execute.run(job, screen.screen(job)))
 
     def vif(
         self,
@@ -622,11 +625,11 @@ class RegStats(Generic[Frame]):
         │ shop    ┆ 1.011397 ┆ 1   ┆ false   │
         └─────────┴──────────┴─────┴─────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import vif
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).features(features)
-        return self._like(queries.run(job, queries.read_model, vif.vif()))
+        return self._like(execute.run(job, vif.vif()))
 
     def importance(
         self,
@@ -664,11 +667,11 @@ class RegStats(Generic[Frame]):
         │ ads     ┆ 0.19259  ┆ 0.411019  ┆ 0.301805 ┆ 0.257925    │
         └─────────┴──────────┴───────────┴──────────┴─────────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import importance
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
-        return self._like(queries.run(job, queries.read_model, importance.importance(job, seed)))
+        return self._like(execute.run(job, importance.importance(job, seed)))
 
     def subsets(
         self,
@@ -711,12 +714,12 @@ class RegStats(Generic[Frame]):
         │ ["price", "ads"] ┆ 0.907028 ┆ 46.958448 ┆ true   │
         └──────────────────┴──────────┴───────────┴────────┘
         """
-        from polars_regstats import execute as queries
+        from polars_regstats import execute
         from polars_regstats.stats import subsets
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
         statistic = subsets.subsets(job, method, criterion, max_features)
-        return self._like(queries.run(job, queries.read_model, statistic))
+        return self._like(execute.run(job, statistic))
 
     def moments(
         self,

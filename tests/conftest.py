@@ -8,8 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from reference import DATA
 
-from polars_regstats.scan import accumulator as scan
-from polars_regstats.scan import blocks
+from polars_regstats.scan import accumulator, blocks
 
 settings.register_profile(
     "seeded",
@@ -73,7 +72,7 @@ def always_right(request, ask):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Cut the rows every few, so that small data goes through the threads and the merges."""
-    monkeypatch.setattr(scan._Pass, "_batch_rows", lambda _: (3, 7))
+    monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (3, 7))
     monkeypatch.setattr(blocks, "block_rows", lambda _: 4)
 
 

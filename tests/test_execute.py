@@ -1,9 +1,9 @@
 """What a lazy call promises: no early read, an open plan, and a plan that can travel."""
 
-import itertools
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -11,6 +11,7 @@ from exact import assert_same, near
 from samples import CALLS, linear, mixed
 
 from polars_regstats import DataError
+from polars_regstats.native import second_read
 
 
 def counted(frame):
@@ -37,14 +38,14 @@ def test_rows_are_read_once_and_only_at_collect(method):
 
 @pytest.mark.parametrize("method", ["pearson", "cov", "r2"])
 @pytest.mark.parametrize("weights", [None, "w"])
-def test_tiny_and_constant_groups_need_no_second_read(method, weights):
+def test_tiny_and_constant_groups_need_no_second_read(method, weights, monkeypatch):
     frame = mixed().with_columns(g=pl.row_index().sqrt().cast(pl.Int64))
-    source, heights = counted(
-        frame.with_columns(x0=pl.when(pl.col("g") == 9).then(0.7).otherwise("x0"))
-    )
+    source = frame.with_columns(x0=pl.when(pl.col("g") == 9).then(0.7).otherwise("x0")).lazy()
     arguments = ("y", ["x0", "x1"]) if method == "r2" else (["x0", "x1", "y"],)
-    getattr(source.regstats, method)(*arguments, group_by="g", weights=weights).collect()
-    assert sum(heights) == 240
+    monkeypatch.setattr(second_read, "_read_again", lambda *_: pytest.fail("a second read"))
+    query = getattr(source.regstats, method)(*arguments, group_by="g", weights=weights)
+    assert "AGGREGATE" in query.explain()
+    query.collect()
 
 
 @pytest.fixture
@@ -94,23 +95,26 @@ def test_a_one_shot_stream_is_read_once():
         assert_same(stream.head(rows).regstats.r2("y").collect(), hard.head(rows).regstats.r2("y"))
 
 
-def changing(*frames):
-    """A query that gives each frame in turn, and then the last again."""
-    turns = itertools.chain(frames, itertools.repeat(frames[-1]))
-    return frames[0].lazy().map_batches(lambda _: next(turns), projection_pushdown=False)
-
-
-@pytest.mark.parametrize("call", [("r2", "y", "x0"), ("pearson", ["x0", "y"])])
 @pytest.mark.parametrize("keys", [None, "g"])
-def test_a_query_that_gives_other_rows_each_time_is_answered_from_one_read(call, keys):
-    first = mixed(gaps=0).with_columns(pl.col("x0") + 1.8e9 * (pl.col("g") > (0 if keys else -1)))
-    later = first.head(200).with_columns(pl.col("g") * 5, pl.col("y").reverse())
-    method, *arguments = call
-    found = getattr(changing(first, later).regstats, method)(*arguments, group_by=keys).collect()
-    assert_same(found, getattr(later.regstats, method)(*arguments, group_by=keys))
-    spent = getattr(changing(first, first.clear()).regstats, method)(*arguments, group_by=keys)
-    with pytest.raises(DataError, match=r"(?s)spent.*kernel='blas'"):
-        spent.collect()
+def test_a_source_that_changes_between_two_reads_is_refused(keys, monkeypatch):
+    rows = mixed(gaps=0).with_columns(pl.col("x0") + 1.8e9)
+    query = rows.lazy().regstats.r2("y", "x0", group_by=keys)
+    read_again = second_read._read_again
+    monkeypatch.setattr(
+        second_read,
+        "_read_again",
+        lambda job, *rest: read_again(replace(job, frame=rows.head(100)), *rest),
+    )
+    with pytest.raises(DataError, match=r"(?s)has changed.*kernel='blas'"):
+        query.collect()
+
+
+def test_groups_of_a_joined_mean_need_no_second_read():
+    rows = linear(5000, 1).with_columns(pl.col("x0") + 1.8e9, g=pl.row_index() % 7)
+    means = rows.lazy().group_by("g").agg(key=pl.col("y").mean())
+    found = rows.lazy().join(means, on="g").regstats.r2("y", "x0", group_by="key").collect()
+    wanted = rows.regstats.r2("y", group_by="g")
+    assert found["r2"].sort().to_list() == near(wanted["r2"].sort().to_list())
 
 
 def test_epoch_seconds_after_a_join_to_any_three_keys():

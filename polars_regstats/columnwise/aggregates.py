@@ -18,11 +18,11 @@ from polars_regstats.columnwise.groups import (
 )
 from polars_regstats.formulas import Formulas, sums_from_r
 from polars_regstats.native.rows import as_number
+from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.columns import Column
 from polars_regstats.request.options import IntoColumn, IntoColumns, check_count
-from polars_regstats.scan.numbers import MOST_LIMBS, limb_count
 from polars_regstats.solve.model import Model
 
 
@@ -48,10 +48,10 @@ def aggregate(
 
         def choose(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
             x = typed("feature", expr, dtype)
-            limbs = limb_count([x.dtype, y.dtype])
+            parts = anchor.parts([x.dtype, y.dtype])
             # Natively, a long integer less a float would be rounded first.
-            rounds = name == "r2_score" and limbs > 1 and x.dtype.is_float() != y.dtype.is_float()
-            return general if rounds or limbs == MOST_LIMBS else _natively(name, x, y, min_samples)
+            rounds = name == "r2_score" and parts > 1 and x.dtype.is_float() != y.dtype.is_float()
+            return general if rounds or parts > 2 else _natively(name, x, y, min_samples)
 
         return literal(first).pipe_with_dtype(choose)
 
@@ -60,7 +60,7 @@ def aggregate(
 
 def _natively(name: str, x: Column, y: Column, min_samples: int) -> pl.Expr:
     """Map each column onto 0 to 1 first: an offset cancels, and no square overflows."""
-    exact = limb_count([x.dtype, y.dtype]) > 1
+    exact = anchor.parts([x.dtype, y.dtype]) > 1
     x_value, y_value = (_wide(column, exact) for column in (x, y))
     both = x_value.is_not_null() & y_value.is_not_null()
     x_value, y_value = (pl.when(both).then(value) for value in (x_value, y_value))
@@ -111,7 +111,7 @@ def _wide(column: Column, exact: bool) -> pl.Expr:
 
 def _of_factor(name: str, min_samples: int, groups: Groups) -> pl.Series:
     model = Model(groups.spec(min_samples), groups.factor())
-    fit = model.fit_columns(model.design.fit())
+    fit = model.fit_frame(model.design.fit())
     if name == "r2_score":
         fit["sse"] = ratio(_miss(model), fit["norm"]) ** 2
     return pl.DataFrame(fit).select(getattr(model.formulas, name)).to_series()
@@ -119,10 +119,6 @@ def _of_factor(name: str, min_samples: int, groups: Groups) -> pl.Series:
 
 def _miss(model: Model) -> Array:
     """The norm of the target less the one feature."""
-    ones, guess, actual = np.moveaxis(model.factor.chol * np.r_[1, model.unit], 2, 0)
-    guessed, truth = np.moveaxis(model.factor.anchor, 1, 0)
-    # The two anchors' limbs need not line up; largest first, they cancel without rounding.
-    limbs = np.c_[truth, guessed * -(model.unit[0] / model.unit[1])]
-    limbs = np.take_along_axis(limbs, np.argsort(-np.abs(limbs), axis=1), axis=1)
-    offset = limbs.cumsum(axis=1)[:, -1] * model.unit[1]
+    ones, guess, actual = np.moveaxis(model.factor.chol, 2, 0)
+    offset = anchor.difference_across(model.factor.anchor[:, 1], model.factor.anchor[:, 0])
     return norms(actual - guess + ones * offset[:, None], axis=1)

@@ -16,11 +16,12 @@ from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import limits
-from polars_regstats.request.columns import Column, is_pattern, listed, require_one
+from polars_regstats.request.columns import Column, kept_outputs, listed, require_one
 from polars_regstats.request.options import IntoColumn, IntoColumns
 from polars_regstats.scan.blocks import Runs
+from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.numbers import Numbers
-from polars_regstats.scan.table import Table
+from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers, quietly
 from polars_regstats.solve.model import Spec
 from polars_regstats.state.factor import Factor
@@ -37,13 +38,8 @@ class Groups:
 
     def factor(self) -> Factor:
         """The factor of each group."""
-        table: Table[Factor] = Table()
-        count, width = len(self.runs.ids), len(self.numbers.columns)
-        with Workers() as workers:
-            for ids, block in self.runs.blocks(self.numbers, (width + 1) ** 2):
-                workers.submit(partial(Factor.of, block), partial(table.absorb, ids, groups=count))
-        table.cover(Factor.of, width)
-        return table.state(np.arange(count))
+        size = (len(self.numbers.columns) + 1) ** 2
+        return summarised(factor_of, self.numbers, self.runs, size, Workers())
 
     def spec(self, min_samples: int) -> Spec:
         """The fit, under a rule for its rows."""
@@ -112,9 +108,9 @@ def on_groups(
         }
         taken |= {field.name for part in sources[len(features) + 1 :] for field in part}
         wanted = [
-            not is_pattern(item) or field.name not in taken
+            keep
             for item, part in zip(features, sources, strict=False)
-            for field in part
+            for keep in kept_outputs(item, [field.name for field in part], taken)
         ]
         kept = list(compress(columns, wanted))
         _require_features(kept, single=single)

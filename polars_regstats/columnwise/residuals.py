@@ -31,13 +31,17 @@ def _compute(groups: Groups) -> pl.Series:
     out = np.empty(groups.runs.lengths.sum())
 
     def fill(ids: Array, block: Block) -> None:
-        values = model.residuals(slopes, block.measured_from(model.factor.anchor[ids]), ids)
+        rows = np.ones((1 + len(block.numbers.columns), *block.shape))
+        block.measure(model.factor.anchor[ids], slice(None), rows[1:])
+        values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids)
         # Padding repeats a group's last row, so writing it again does no harm.
         out[block.rows] = np.where(usable[ids, None] & np.isfinite(values), values, np.nan)
 
     with Workers() as workers:
         for ids, block in groups.runs.blocks(groups.numbers, 0):
             workers.submit(partial(fill, ids, block))
+    for nulls in groups.numbers.nulls.values():
+        out[nulls] = np.nan
     if groups.numbers.weights is not None:
         out[np.isnan(groups.numbers.weights)] = np.nan
     return pl.Series(out, nan_to_null=True)

@@ -16,17 +16,18 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.columnwise.groups import Groups, flattened, for_each_target, on_groups
-from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks, ratio
-from polars_regstats.numeric.linalg import LARGEST_SQUARES, SMALLEST_SQUARES
+from polars_regstats.formulas import centred, pearson_r
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks, nonzero
+from polars_regstats.numeric.tolerances import ACCURACY, EPSILON, LARGEST_SQUARES, SMALLEST_SQUARES
 from polars_regstats.request.columns import Column
 from polars_regstats.request.options import IntoColumns, check_count
 from polars_regstats.scan.blocks import Block, size_classes
+from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.numbers import Numbers
-from polars_regstats.scan.prepared import Stack
+from polars_regstats.scan.prepared import Prepared
 from polars_regstats.scan.workers import Workers
-from polars_regstats.solve.elimination import EPSILON, TOLERANCE, eliminate
+from polars_regstats.solve.elimination import eliminate
 from polars_regstats.solve.model import Model, Spec
-from polars_regstats.state.factor import Factor
 
 Columns = dict[str, Array]
 
@@ -111,8 +112,8 @@ def _from_sums(
     # The block before goes backwards, its rows alternating with this one's.
     index = np.stack([rows, starts[:, None] - places], axis=-1) if continues else rows
     # The block's first complete row is in nearly all its windows; `_solve` doubts any far from it.
-    stack = Stack.of(Block(numbers, index.reshape(len(starts), -1)), first=True)
-    values = stack.matrix.swapaxes(0, 1)
+    prepared = Prepared.whole(Block(numbers, index.reshape(len(starts), -1)), first=True)
+    values = prepared.matrix.swapaxes(0, 1)
     if continues:
         values[..., 1] = 0
     cells = list(combinations_with_replacement(range(len(values)), 2))
@@ -129,7 +130,7 @@ def _from_sums(
             np.add(running.real, running.imag[:, ::-1], out=out)
         else:
             terms.cumsum(axis=1, out=out)
-    sound = ~(stack.infinite.any(axis=1) | (faint > 0))
+    sound = ~(prepared.infinite.any(axis=1) | (faint > 0))
     rows, inside, sound = rows.ravel(), inside.ravel(), sound.repeat(width)
     for chunk in chunks(len(rows), max(16, len(cells) // 2)):
         fit = _solve(dict(zip(cells, windows[:, chunk], strict=True)), spec, width)
@@ -145,25 +146,24 @@ def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int) -> Column
     """Fit windows from their sums of products, in which variable 0 is the ones."""
     n, last = sums[0, 0], len(spec.features)
     means = [sums[0, i + 1] / n for i in range(last + 1)]
-    centred = {
-        (i, j): sums[i + 1, j + 1] - means[i] * sums[0, j + 1]
+    about_mean = {
+        (i, j): centred(sums[i + 1, j + 1], sums[0, j + 1], means[i])
         for i, j in combinations_with_replacement(range(last + 1), 2)
     }
     raw = [sums[i + 1, i + 1] for i in range(last + 1)]
     varies = [squares > 0 for squares in raw]
     # Centring cancels digits in proportion to how far the anchor is from the window's mean.
-    cancelled = sum(np.abs(raw[i] / (centred[i, i] + ~varies[i])) for i in range(last + 1))
+    cancelled = sum(np.abs(raw[i] / (about_mean[i, i] + ~varies[i])) for i in range(last + 1))
     error = EPSILON * (4 + width**0.5) * cancelled
-    fit = eliminate(centred, varies[:last], n - 1, error)
+    fit = eliminate(about_mean, varies[:last], n - 1, error)
     settled = (n < spec.formulas.min_samples) | ~(varies[last] | (last == 1))
-    sound = (sum(raw) < LARGEST_SQUARES) & (error < TOLERANCE)
+    sound = (sum(raw) < LARGEST_SQUARES) & (error < ACCURACY)
     fit["trusted"] = settled | ((fit["trusted"] | ~varies[last]) & sound)
-    assert spec.target
-    norm = np.sqrt(centred[last, last])
-    fit |= {"n": n, "finite": np.ones(len(n), bool), "norm": norm * spec.target.unit}
+    norm = np.sqrt(about_mean[last, last])
+    fit |= {"n": n, "finite": np.ones(len(n), bool), "norm": norm}
     if last == 1:
-        x_norm = np.sqrt(centred[0, 0])
-        fit |= {"r": ratio(centred[0, 1], x_norm * norm), "x_norm": x_norm * spec.features[0].unit}
+        x_norm = np.sqrt(about_mean[0, 0])
+        fit |= {"r": pearson_r(about_mean[0, 1], nonzero(x_norm), nonzero(norm)), "x_norm": x_norm}
     return fit
 
 
@@ -175,6 +175,6 @@ def _from_factors(
     counts = ends + 1 - fresh
     stops = np.cumsum(counts)
     rows = np.arange(stops[-1]) + (ends + 1 - stops).repeat(counts)
-    factor = Factor.of(Block(numbers, rows[:, None])).spans(stops - (ends + 1 - starts), stops)
+    factor = factor_of(Block(numbers, rows[:, None])).spans(stops - (ends + 1 - starts), stops)
     model = Model(spec, factor)
-    yield ends, model.fit_columns(model.design.fit())
+    yield ends, model.fit_frame(model.design.fit())

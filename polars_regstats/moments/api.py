@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polars_regstats import execute as queries
 from polars_regstats.moments import arrow, parallel, parquet, storage
 from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
@@ -242,7 +241,7 @@ class Moments:
         └────────┴───────────┘
         """
         job = self._stored.request(min_samples).matrix(columns, target)
-        return queries.answer(job, self._stored.read_correlations, correlation.r_matrix(job, label))
+        return self._stored.answer(job, correlation.r_matrix(job, "pearson", label))
 
     def cov(
         self,
@@ -269,9 +268,7 @@ class Moments:
         └────────┴──────────┘
         """
         job = self._stored.request(min_samples).matrix(columns, target)
-        return queries.answer(
-            job, self._stored.read_pairs, correlation.covariance(job, label, ddof)
-        )
+        return self._stored.answer(job, correlation.covariance(job, label, ddof))
 
     def partial_corr(
         self,
@@ -297,9 +294,7 @@ class Moments:
         └────────┴───────────┘
         """
         job = self._stored.request(min_samples).joint(columns, target)
-        return queries.answer(
-            job, self._stored.read_factor, partial.partial_correlation(job, label)
-        )
+        return self._stored.answer(job, partial.partial_correlation(job, label))
 
     def pairs(
         self,
@@ -328,7 +323,7 @@ class Moments:
         check_choice("method", method, Literal["pearson"])
         job = self._stored.request(min_samples).matrix(columns)
         statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
-        return queries.answer(job, self._stored.read_correlations, statistic)
+        return self._stored.answer(job, statistic)
 
     def r2(
         self,
@@ -353,7 +348,7 @@ class Moments:
         └──────────┘
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._stored.read_model, fit.score("r2"))
+        return self._stored.answer(job, fit.score(job, "r2"))
 
     def adj_r2(
         self,
@@ -378,7 +373,7 @@ class Moments:
         └──────────┘
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._stored.read_model, fit.score("adj_r2"))
+        return self._stored.answer(job, fit.score(job, "adj_r2"))
 
     def summary(
         self,
@@ -403,7 +398,7 @@ class Moments:
         └─────┴──────────┴───────────┘
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._stored.read_model, fit.summary())
+        return self._stored.answer(job, fit.summary(job))
 
     def coefficients(
         self,
@@ -430,7 +425,7 @@ class Moments:
         └─────────────┴──────────┘
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
-        return queries.answer(job, self._stored.read_model, fit.coefficients(confidence))
+        return self._stored.answer(job, fit.coefficients(job, confidence))
 
     def screen(
         self, target: IntoColumn, features: IntoColumns | None = None, *, min_samples: int = 2
@@ -451,7 +446,7 @@ class Moments:
         └─────────┴──────────┘
         """
         job = self._stored.request(min_samples).screen(target, features, levels=False)
-        return queries.answer(job, self._stored.read_alone, screen.screen(job))
+        return self._stored.answer(job, screen.screen(job))
 
     def vif(self, features: IntoColumns | None = None, *, min_samples: int = 2) -> pl.DataFrame:
         """As `RegStats.vif`.
@@ -470,7 +465,7 @@ class Moments:
         └─────────┴──────────┴─────┴─────────┘
         """
         job = self._stored.request(min_samples).features(features)
-        return queries.answer(job, self._stored.read_model, vif.vif())
+        return self._stored.answer(job, vif.vif())
 
     def importance(
         self,
@@ -496,7 +491,7 @@ class Moments:
         └─────────┴──────────┘
         """
         job = self._stored.request(min_samples).fit(target, features)
-        return queries.answer(job, self._stored.read_model, importance.importance(job, seed))
+        return self._stored.answer(job, importance.importance(job, seed))
 
     def subsets(
         self,
@@ -523,6 +518,4 @@ class Moments:
         └──────────────────┴──────────┘
         """
         job = self._stored.request(min_samples).fit(target, features)
-        return queries.answer(
-            job, self._stored.read_model, subsets.subsets(job, method, criterion, max_features)
-        )
+        return self._stored.answer(job, subsets.subsets(job, method, criterion, max_features))

@@ -10,9 +10,11 @@ import polars as pl
 
 from polars_regstats.errors import hinted
 from polars_regstats.moments.stored import Stored
+from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import chunks
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
+from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.table import Index, Table
 from polars_regstats.scan.workers import quietly
 from polars_regstats.state.factor import Factor
@@ -24,7 +26,7 @@ class Merger:
     def __init__(self, first: Stored) -> None:
         self._layout = first
         self._index = Index([key.dtype for key in first.keys])
-        self._table: Table[Factor] = Table()
+        self._table: Table[Factor] = Table(factor_of, len(first.columns))
         self.add(first)
 
     @quietly
@@ -101,7 +103,7 @@ def _unit(column: Column) -> object:
     """What its physical values count. Zoned times are all UTC, while naive ones are in no zone."""
     dtype = column.dtype
     if not dtype.is_temporal():
-        return column.unit
+        return anchor.unit(dtype)
     return type(dtype), getattr(dtype, "time_unit", None), bool(getattr(dtype, "time_zone", None))
 
 

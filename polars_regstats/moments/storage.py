@@ -7,6 +7,8 @@ import json
 import os
 import stat
 import uuid
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -17,8 +19,8 @@ import polars as pl
 
 from polars_regstats.errors import DataError, hinted
 from polars_regstats.moments.stored import Stored
+from polars_regstats.numeric import anchor
 from polars_regstats.request.columns import Column
-from polars_regstats.scan.numbers import MOST_LIMBS
 from polars_regstats.state.factor import Factor
 
 VERSION = 1
@@ -48,10 +50,13 @@ def write(summary: Stored, path: str | os.PathLike[str]) -> None:
         "weights": summary.weights,
     }
     series = [key.alias(f"key_{i}") for i, key in enumerate(summary.groups)]
+    factor = summary.factor
+    limbs, chol = factor.anchor[..., : anchor.LIMBS], factor.chol / _units(summary.columns)
+    factor = replace(factor, anchor=limbs, chol=chol)
     for name, (dtype, shape) in _fields(len(summary.columns)).items():
-        values = pl.Series(name, getattr(summary.factor, _FIELDS.get(name, name)).ravel(), dtype)
+        values = pl.Series(name, getattr(factor, _FIELDS.get(name, name)).ravel(), dtype)
         if shape:
-            values = values.reshape((len(summary.factor), int(np.prod(shape)))).arr.to_list()
+            values = values.reshape((len(factor), int(np.prod(shape)))).arr.to_list()
         series.append(values)
     content = io.BytesIO()
     metadata = {_KEY: json.dumps(header), _SEAL_KEY: (_SEAL + _BLANK).decode()}
@@ -127,9 +132,14 @@ def _fields(count: int) -> dict[str, tuple[pl.DataType, tuple[int, ...]]]:
         "freedom": (pl.Float64(), ()),
         "log_weight": (pl.Float64(), ()),
         "infinite": (pl.Boolean(), (count,)),
-        "anchor": (pl.Float64(), (count, MOST_LIMBS)),
+        "anchor": (pl.Float64(), (count, anchor.LIMBS)),
         "r": (pl.Float64(), (count + 1, count + 1)),
     }
+
+
+def _units(columns: Sequence[Column]) -> list[float]:
+    """The file holds physical values: a Decimal's digits, without its point."""
+    return [1, *(anchor.unit(column.dtype) for column in columns)]
 
 
 def _describe(column: Column) -> dict[str, Any]:
@@ -155,4 +165,6 @@ def _parse(header: dict[str, Any], table: pl.DataFrame) -> Stored:
         arrays[_FIELDS.get(name, name)] = values.to_numpy(writable=True).reshape(
             table.height, *shape
         )
+    arrays["anchor"] = anchor.complete(arrays["anchor"], (column.dtype for column in columns))
+    arrays["chol"] *= _units(columns)
     return Stored(columns, keys, header["weights"], groups, Factor(**arrays))

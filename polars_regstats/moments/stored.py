@@ -1,4 +1,4 @@
-"""The state behind `Moments`, and its stand-ins for the passes over the rows."""
+"""The state behind `Moments`, which stands in for the rows that it was read from."""
 
 from __future__ import annotations
 
@@ -8,22 +8,21 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from polars_regstats.errors import hinted
-from polars_regstats.numeric.arrays import padded
+from polars_regstats.numeric import anchor
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job, Request
-from polars_regstats.scan import readings as blas
-from polars_regstats.scan.numbers import MOST_LIMBS
+from polars_regstats.scan import readings
+from polars_regstats.scan.accumulator import Accumulator
+from polars_regstats.scan.reading import Source
 from polars_regstats.scan.row_loss import RowLoss
-from polars_regstats.solve.cells import Cells
-from polars_regstats.solve.model import Model
-from polars_regstats.solve.pairs import Correlations, Pairs
+from polars_regstats.scan.workers import quietly
 from polars_regstats.state.factor import Factor
-from polars_regstats.state.pair_sums import PairSums
+from polars_regstats.stats.report import Statistic
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A square factor with every limb, its sorted groups, and what its columns are called."""
+    """A square factor with complete anchors, its sorted groups, and what its columns are called."""
 
     columns: tuple[Column, ...]
     keys: tuple[Column, ...]
@@ -40,47 +39,37 @@ class Stored:
             if key.label in {column.label for column in job.columns}:
                 problem = f"{key.label!r} is both a column and a key"
                 raise pl.exceptions.DuplicateError(hinted(problem, "`.alias()` one of them"))
-        groups, factor, _ = blas.factor(job, frames, tally)
-        anchor = padded(factor.anchor, *factor.anchor.shape[:2], MOST_LIMBS)
+        reading = readings.factor(job, tally)
+        groups, factor = reading.now() if frames is None else reading.of(frames)
+        anchors = anchor.complete(factor.anchor, (column.dtype for column in job.columns))
         columns, keys = (
             tuple(Column(c.label, c.dtype) for c in role) for role in (job.columns, job.keys)
         )
         weights = job.weights.label if job.weights else None
-        return cls(columns, keys, weights, groups, replace(factor, anchor=anchor))
+        return cls(columns, keys, weights, groups, replace(factor, anchor=anchors))
 
     def request(self, min_samples: int) -> Request:
         """Resolve arguments as a frame would that had these columns and no rows."""
         # A stored time was asked for, so it is among the default columns like any other number.
         schema = {c.label: c.dtype if c.is_number else pl.Int64() for c in self.columns}
         frame = pl.DataFrame(schema=schema | {key.label: key.dtype for key in self.keys})
-        return Request(frame, [key.label for key in self.keys], None, "listwise", min_samples)
+        return Request(frame, [key.label for key in self.keys], None, "raise", min_samples)
 
-    def read_factor(self, job: Job) -> tuple[pl.DataFrame, Factor]:
-        """The factor of a job's variables."""
+    @quietly
+    def answer(self, job: Job, statistic: Statistic[Source]) -> pl.DataFrame:
+        """Compute a statistic, with each of its reductions read off the factor."""
+        reading = statistic.read(job)
+        assert isinstance(reading, Accumulator)
+        results = [(self.groups, r.of_factor(self._select(r.columns))) for r in reading.reductions]
+        return statistic.close(job, statistic.solution(*reading.combine(results)))
+
+    def _select(self, columns: Sequence[Column]) -> Factor:
         positions = []
-        for column in job.variables:
+        for column in columns:
             if not isinstance(column.source, int) or column.source >= len(self.columns):
                 problem = (
                     f"{column.label!r} is not one of the stored columns, which are all there is"
                 )
                 raise ValueError(hinted(problem, "pass it to `moments` when reading the rows"))
             positions.append(column.source)
-        return self.groups, self.factor.select(positions)
-
-    def read_model(self, job: Job) -> tuple[pl.DataFrame, Model]:
-        """The model of each group."""
-        return self.groups, Model(blas.spec_of(job), self.read_factor(job)[1])
-
-    def read_pairs(self, job: Job) -> tuple[pl.DataFrame, Pairs]:
-        """The sums of each pair."""
-        return self.groups, Pairs.whole(
-            PairSums.of_factor(self.read_factor(job)[1], len(job.targets))
-        )
-
-    def read_correlations(self, job: Job) -> tuple[pl.DataFrame, Correlations]:
-        """Pearson's r of each pair."""
-        return self.groups, self.read_pairs(job)[1].pearson(job.min_samples)
-
-    def read_alone(self, job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells | None]]]:
-        """What `screen` needs; no stored column has levels."""
-        return self.groups, (self.read_pairs(job)[1], [])
+        return self.factor.select(positions)

@@ -8,13 +8,14 @@ import polars as pl
 
 from polars_regstats.errors import ColumnTypeError, hinted
 from polars_regstats.native.rows import Extent, Rows, count, in_range, moderate
+from polars_regstats.numeric.tolerances import EPSILON
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
-from polars_regstats.solve.elimination import EPSILON, Values, eliminate
+from polars_regstats.solve.elimination import Values, eliminate
 
 
-def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
-    """The fit frame and `trusted`; `count_gaps` adds what the row loss warning needs."""
+def fit_frame(job: Job) -> pl.LazyFrame:
+    """The fit frame, null where it is not `trusted`; and the counts for a `RowLossWarning`."""
     _require_fitting(job)
     rows, last = Rows(job), len(job.columns)
     variables = range(last + 1)
@@ -27,10 +28,11 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
         sums |= {f"mean{i}": rows.mean(rows.value(i), rows.weight) for i in variables}
     if job.weights:
         sums |= {"moderate": moderate(pl.col("w")), "heaviest": pl.col("w").max()}
-    if count_gaps:
-        sums["offered"] = count(rows.present(last))
-        sums |= {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
-    frame = rows.aggregate(sums)
+    loss = {}
+    if job.warns_of_row_loss and job.kernel == "auto":
+        loss = {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
+        loss["offered"] = count(rows.present(last))
+    frame = rows.aggregate(sums | loss)
 
     def stage(values: Values) -> Values:
         nonlocal frame
@@ -55,8 +57,8 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
     stage(moments)
     covariance = {(i, j): pl.col(f"cov{i}_{j}") for i, j in cells}
 
-    # A mean is rounded in proportion to the values, not to their spread. Weights can hide the
-    # spread that the plain covariances see, which the range then bounds.
+    # A mean is rounded by ε·max|x|, which moves a variance by a share ε·max|x|·sd/var of itself.
+    # Weighted covariances are made of unweighted ones, whose sd only the range bounds.
     mean_errors = []
     for i in variables:
         variance = covariance[i, i]
@@ -79,7 +81,10 @@ def fit_frame(job: Job, *, count_gaps: bool) -> pl.LazyFrame:
     undefined = (n < job.min_samples) | ~pl.col("finite") | ~varies[last]
     fit["trusted"] = undefined | (fit["trusted"] & pl.col("error").is_finite()).fill_null(False)
     stage(fit | {"norm": (covariance[last, last] * n).sqrt()})
-    return frame
+    counts = *job.key_names, "rows", "trusted", *loss, "n", "rank", "finite"
+    return rows.in_order(
+        frame.select(*counts, pl.when("trusted").then(pl.col("ssr", "sse", "norm")))
+    )
 
 
 def _require_fitting(job: Job) -> None:

@@ -4,34 +4,26 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_regstats.formulas import covariance_divisor
+from polars_regstats.formulas import covariance_divisor, pearson_r
 from polars_regstats.native.rows import Extent, Rows, count, in_range, moderate
+from polars_regstats.numeric.tolerances import ACCURACY, EPSILON
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
-from polars_regstats.solve.elimination import EPSILON, TOLERANCE
 
 
-def correlations(job: Job) -> pl.LazyFrame:
-    """Each group's matrix of Pearson's r."""
-    return _matrix(job, None)
-
-
-def covariances(job: Job, ddof: int) -> pl.LazyFrame:
-    """Each group's matrix of covariances."""
-    return _matrix(job, int(ddof))
-
-
-def _matrix(job: Job, ddof: int | None) -> pl.LazyFrame:
-    """A row for each group, with `trusted` and a list `m{j}` for each column of its matrix.
-
-    The cells are covariances or, if `ddof` is None, correlations; null where not trusted.
-    """
+def matrix(job: Job, ddof: int | None = None) -> pl.LazyFrame:
+    """Each group's covariances or, without `ddof`, Pearson's r; null where not `trusted`."""
     if not job.targets:
         limits.NATIVE_COLUMNS.check(len(job.columns))
     limits.NATIVE_PAIRS.check(len(job.columns) * len(job.across))
     rows, down = Rows(job), range(len(job.columns))
     across = range(len(job.columns), len(job.variables)) or down
-    pairs = {(i, j): _Pair(rows, i, j, ddof) for i in down for j in across if job.targets or i <= j}
+    pairs = {
+        (i, j): _Pair(rows, i, j, None if ddof is None else int(ddof))
+        for i in down
+        for j in across
+        if job.targets or i <= j
+    }
     sums = {f"count{i}": count(rows.value(i).is_not_null()) for i in range(len(job.variables))}
     for pair in pairs.values():
         sums |= pair.sums()
@@ -41,13 +33,16 @@ def _matrix(job: Job, ddof: int | None) -> pl.LazyFrame:
     )
     frame = frame.with_columns(pair.trusted().alias(f"trusted{pair}") for pair in pairs.values())
     frame = frame.with_columns(pair.value().alias(f"value{pair}") for pair in pairs.values())
-    return frame.with_columns(
-        *(
-            pl.concat_list(f"value{pairs[min(i, j), max(i, j)]}" for i in down).alias(f"m{place}")
-            for place, j in enumerate(across)
-        ),
-        trusted=pl.all_horizontal(f"trusted{pair}" for pair in pairs.values()),
+    cells = {
+        f"m{place}": pl.concat_list(f"value{pairs[min(i, j), max(i, j)]}" for i in down)
+        for place, j in enumerate(across)
+    }
+    labels = pl.lit([column.label for column in job.columns], pl.List(pl.String))
+    trusted = pl.all_horizontal(f"trusted{pair}" for pair in pairs.values())
+    lists = rows.in_order(
+        frame.select(*job.key_names, "rows", trusted=trusted, label=labels, **cells)
     )
+    return lists.explode("label", *cells, empty_as_null=False)
 
 
 class _Pair:
@@ -69,12 +64,12 @@ class _Pair:
                 x, y, weight = (pl.when(both).then(value) for value in (x, y, weight))
             sums["cov"] = rows.covariance(x, y, weight)
             spreads = [rows.covariance(value, value, weight).sqrt() for value in (x, y)]
-            sums["r"] = sums["cov"] / spreads[0] / spreads[1]
+            sums["r"] = pearson_r(sums["cov"], *spreads)
             sums["weight"] = weight.sum()
             sums["cov_divisor"] = weight.sum() - (weight * weight).sum() / weight.sum()
             sums["moderate"] = moderate(weight)
         elif self._i != self._j:
-            # Their ratio is the spread over just these rows, for less than two masked variances.
+            # sd(x)·sd(y) = cov/r, which is cheaper than two variances masked to the pair's rows.
             sums |= {"cov": rows.covariance(x, y, None), "r": pl.corr(x, y)}
         elif self._ddof is not None:
             sums["cov"] = rows.covariance(x, y, None)
@@ -91,7 +86,7 @@ class _Pair:
 
         spread = cov if self._i == self._j else cov / self._sum("r")
         if not weighted:
-            # With r exactly 0 the ratio says nothing, but two extremes set a floor to the spread.
+            # If r = 0 that gives nothing, but a least and a greatest value make sd² ≥ range²/2n.
             floor = pl.when(whole).then(x_range * y_range / (2 * n))
             spread = pl.when(cov == 0).then(floor).otherwise(spread)
         error = EPSILON * ((x_size * y_range + y_size * x_range) / spread + n.sqrt())
@@ -103,7 +98,7 @@ class _Pair:
             if self._ddof:
                 error += EPSILON * self._sum("weight") / self._sum("cov_divisor").abs()
             settled &= self._sum("moderate") | ~self._enough()
-        return (settled | (sound & (8 * error < TOLERANCE))).fill_null(False)
+        return (settled | (sound & (8 * error < ACCURACY))).fill_null(False)
 
     def value(self) -> pl.Expr:
         defined = pl.col(f"trusted{self}") & self._enough() & self._finite()

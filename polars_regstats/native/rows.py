@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_regstats.errors import missing_values, negative_weights, never
-from polars_regstats.numeric.linalg import LARGEST_SQUARES, SMALLEST_SQUARES
+from polars_regstats.numeric.tolerances import LARGEST_SQUARES, SMALLEST_SQUARES
 from polars_regstats.request.columns import Column, present
 from polars_regstats.request.job import Job
 
@@ -119,6 +119,10 @@ class Rows:
         for i, message in enumerate(checks):
             groups = groups.filter(never(pl.col(f"bad{i}"), pl.lit(message)))
         return groups
+
+    def in_order(self, groups: pl.LazyFrame) -> pl.LazyFrame:
+        """Sort the groups as every result is."""
+        return groups.sort(self.job.key_names, nulls_last=True) if self.job.keys else groups
 
     def _prepared(self) -> pl.LazyFrame:
         """Each step is a stage of its own, so that Polars computes it once."""

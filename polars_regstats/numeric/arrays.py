@@ -54,7 +54,12 @@ def padded(array: Array, *shape: int) -> Array:
 
 def ratio(top: Array | float, bottom: Array) -> Array:
     """Divide, with 0 where the divisor is 0."""
-    return np.asarray(top / (bottom if bottom.all() else np.where(bottom == 0, np.inf, bottom)))
+    return np.asarray(top / nonzero(bottom))
+
+
+def nonzero(divisor: Array) -> Array:
+    """A divisor that gives 0 where it is 0."""
+    return divisor if divisor.all() else np.where(divisor == 0, np.inf, divisor)
 
 
 def chunks(count: int, values_each: int) -> Iterator[slice]:

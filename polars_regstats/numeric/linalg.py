@@ -6,26 +6,22 @@ A stack has shape (groups, columns, rows), so that each column is contiguous.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, ratio
-
-# Sums of squares outside this range have overflowed, or lost digits to underflow.
-SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
+from polars_regstats.numeric.tolerances import (
+    LARGEST_SQUARES,
+    LARGEST_VALUE,
+    MOST_INFLATION,
+    SMALLEST_SQUARES,
+)
 
 # NumPy holds the GIL through any product with under 500 results, however long its operands.
 # A stack of tiles has more, and OpenBLAS also has faster kernels for small matrices.
 _TILE_ROWS = 512
 _TILE_RESULTS = 1024
 _LEAST_FOR_SYRK = 9
-
-# Cross-products lose the digits of the largest variance inflation: here, four at most.
-_MOST_INFLATION = 1e4
-
-# On so few values, extended precision takes about a millisecond.
-_FEW_VALUES = 2**13
 
 
 def norms(array: Array, axis: int) -> Array:
@@ -68,26 +64,6 @@ def gram(stack: Array) -> Array:
     return out
 
 
-def condense(stack: Array) -> Array:
-    """Matrices (groups, rows, columns) with the same inner products and no more rows than columns.
-
-    Cholesky's factor is the fast way, and Householder's the accurate one, so each group
-    takes the first only where it is well conditioned.
-    """
-    _, width, rows = stack.shape
-    if rows < 4 * width:
-        return householder(stack.mT)
-    cross = gram(stack)
-    unsafe = out_of_range(np.diagonal(cross, axis1=1, axis2=2))
-    unsafe[unsafe] = stack[unsafe].any(axis=-1)
-    cross[unsafe.any(axis=1)] = 0
-    out, hard = cholesky(cross)
-    hard |= unsafe.any(axis=1)
-    if hard.any():
-        out[hard] = householder((stack if hard.all() else stack[hard]).mT)
-    return out
-
-
 def cholesky(cross: Array) -> tuple[Array, Array]:
     """Factor finite inner products; also say which groups are too ill conditioned for that."""
     diagonal = np.arange(cross.shape[1])
@@ -96,7 +72,7 @@ def cholesky(cross: Array) -> tuple[Array, Array]:
     unit = cross * inverse[:, :, None] * inverse[:, None, :]
     unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
     inflation = np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1)
-    hard = ~(inflation < _MOST_INFLATION)
+    hard = ~(inflation < MOST_INFLATION)
     unit[hard] = 0
     unit[:, diagonal, diagonal] = 1
     return np.linalg.cholesky(unit).mT * scale[:, None, :], hard
@@ -106,7 +82,7 @@ def householder(matrices: Array) -> Array:
     """Condense matrices (groups, rows, columns) by QR, in tiles that fit the cache."""
     groups, rows, width = matrices.shape
     if rows <= width:
-        return matrices.astype(float)
+        return matrices.copy()
     tile = max(2 * _TILE_ROWS, 16 * width)
     if rows < 2 * tile:
         return triangle(matrices)
@@ -117,32 +93,16 @@ def householder(matrices: Array) -> Array:
 
 def triangle(matrices: Array) -> Array:
     """The R of each matrix's QR decomposition."""
-    r = np.linalg.qr(np.asarray(matrices, float), mode="r")
-    if matrices.size and affordable_float(matrices) is np.longdouble:
-        pivots = np.abs(np.diagonal(r, axis1=-2, axis2=-1))
-        peaks = np.abs(r).max(axis=-2)[..., : pivots.shape[-1]]
-        # Nearly dependent columns magnify the rounding; exactly dependent ones are dropped.
-        if ((pivots < 1e-5 * peaks) & (pivots > 1e-12 * peaks)).any():
-            return _extended_triangle(matrices)
-    return np.asarray(r)
+    return np.asarray(np.linalg.qr(matrices, mode="r"))
 
 
-def affordable_float(array: Array) -> type[np.floating[Any]]:
-    """The most precise type in which to work on an array of this size."""
-    return np.longdouble if array.size <= _FEW_VALUES else np.float64
-
-
-def _extended_triangle(matrices: Array) -> Array:
-    """Householder's QR in the platform's longest float, which LAPACK does not offer."""
-    peaks = np.abs(matrices).max(axis=-2, keepdims=True)
-    work = ratio(matrices.astype(np.longdouble), peaks)
-    steps = min(work.shape[-2:])
-    for step in range(steps):
-        rest = work[..., step:, step:]
-        mirror = rest[..., :1].copy()
-        mirror[..., :1, :] += np.copysign(np.sqrt(mirror.mT @ mirror), mirror[..., :1, :])
-        rest -= mirror * ratio(2 * mirror.mT @ rest, mirror.mT @ mirror)
-    return np.asarray(np.triu(work[..., :steps, :] * peaks), float)
+def clear_overflow(matrices: Array) -> Array:
+    """Zero the columns that QR would overflow on, spreading NaN to the others; say which."""
+    if np.abs(matrices).max(initial=0) < LARGEST_VALUE:
+        return np.zeros((len(matrices), matrices.shape[2]), bool)
+    overflowed = np.asarray(~(np.abs(matrices) < LARGEST_VALUE).all(axis=1))
+    matrices.mT[overflowed] = 0
+    return overflowed
 
 
 def _by_tiles(

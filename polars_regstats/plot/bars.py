@@ -5,7 +5,6 @@ from __future__ import annotations
 import altair as alt
 import polars as pl
 
-from polars_regstats import execute as queries
 from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
 from polars_regstats.request.job import Job
 from polars_regstats.scan.workers import quietly
@@ -18,9 +17,9 @@ _COLOURS = ["#4c78a8", "#e45756", "#222222"]
 def importance_bars(job: Job, seed: int) -> Chart:
     """Draw each feature's share of R²."""
     statistic = importance(job, seed)
-    keys, model = queries.read_model(job)
+    keys, model = statistic.read(job).now()
     names = pl.Series(group_names(job, keys), dtype=pl.String)
-    shares = statistic.compute(model).with_row_index("place")
+    shares = statistic.solve(model).with_row_index("place")
     shares = shares.with_columns(group_place="group", group=names.gather(shares["group"]))
     base = alt.Chart().encode(y=alt.Y("feature:N", title=None, sort=in_order()))
     title = f"share of the variance of {job.targets[0].label}"

@@ -5,13 +5,13 @@ from __future__ import annotations
 import altair as alt
 import numpy as np
 
-from polars_regstats import execute as queries
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Correlation, check_type
 from polars_regstats.scan.workers import quietly
+from polars_regstats.stats.correlation import reader
 from polars_regstats.stats.report import tidy
 
 _MOST_WITH_VALUES = 20
@@ -22,7 +22,7 @@ def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
     """Draw the matrix of each group; an undefined cell is grey."""
     check_type("cluster", cluster, bool)
     limits.CHART_CELLS.check(len(job.columns) * len(job.across))
-    keys, found = queries.correlations(job, method)(job)
+    keys, found = reader(job, method)(job).now()
     names = np.array(group_names(job, keys))
     limits.CHART_CELLS.check(found.r.size)
     down, across = (np.arange(count) for count in found.r.shape[1:])

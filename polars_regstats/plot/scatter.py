@@ -9,8 +9,8 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_regstats import execute as queries
 from polars_regstats.native.rows import as_number
+from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.plot.common import Chart, as_title, caption, group_names, inline
 from polars_regstats.request import limits
@@ -29,9 +29,10 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     check_count("max_points", max_points, 1)
     check_count("seed", seed, 0)
     limits.CHART_PANELS.check(len(job.columns))
-    keys, (pairs, cells) = queries.read_alone(job)
+    statistic = screen(job)
+    keys, (pairs, cells) = statistic.read(job).now()
     names = group_names(job, keys)
-    scores = screen(job).compute((pairs, cells)).sort("group")
+    scores = statistic.solve((pairs, cells)).sort("group")
     sample = _sample(job.with_listwise_targets(), max_points, seed)
     fits, levels = _lines(job, pairs), filter(None, cells)
 
@@ -39,7 +40,7 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     for position, feature in enumerate(job.columns):
         points = sample.select("group", "y", x=f"x{position}").drop_nulls()
         if feature.has_levels:
-            fitted = _level_means(job, feature, next(levels), names)
+            fitted = _level_means(feature, next(levels), names)
         else:
             fitted = _segments(points, names, *next(fits))
         score = scores.filter(pl.col("feature") == feature.label)
@@ -75,11 +76,10 @@ def _drawn(column: Column) -> pl.Expr:
 def _lines(job: Job, pairs: Pairs) -> Iterator[tuple[Array, Array, Array]]:
     """For each number: the centre of its points, and its slope, by group."""
     r = pairs.pearson(job.min_samples).r
-    x = pairs.read(lambda sums: sums.x_anchor.sum(axis=-1) + sums.x_mean)
-    y = pairs.read(lambda sums: sums.y_anchor.sum(axis=-1) + sums.y_mean) * job.targets[0].unit
-    slope = r * pairs.read(lambda sums: sums.y_norm / sums.x_norm) * job.targets[0].unit
-    for i, column in enumerate(c for c in job.columns if not c.has_levels):
-        yield x[:, i, 0] * column.unit, y[:, i, 0], slope[:, i, 0] / column.unit
+    x = pairs.read(lambda sums: anchor.value(sums.x_anchor) + sums.x_mean)
+    y = pairs.read(lambda sums: anchor.value(sums.y_anchor) + sums.y_mean)
+    slope = r * pairs.read(lambda sums: sums.y_norm / sums.x_norm)
+    return zip(x[..., 0].T, y[..., 0].T, slope[..., 0].T, strict=True)
 
 
 def _segments(
@@ -99,10 +99,10 @@ def _segments(
     )
 
 
-def _level_means(job: Job, feature: Column, cells: Cells, names: list[str]) -> pl.DataFrame:
+def _level_means(feature: Column, cells: Cells, names: list[str]) -> pl.DataFrame:
     limits.CHART_LEVELS.check(cells.names.n_unique(), f"feature {feature.label!r}")
     factor = cells.factor
-    mean = (factor.anchor.sum(axis=2) + factor.centred()[1])[:, 0] * job.targets[0].unit
+    mean = (anchor.value(factor.anchor) + factor.centred()[1])[:, 0]
     group = pl.Series(names, dtype=pl.String).gather(cells.group)
     means = pl.DataFrame({"group": group, "x": cells.names.cast(pl.String), "y": mean})
     return means.filter((factor.n > 0) & ~factor.infinite[:, 0] & np.isfinite(mean))

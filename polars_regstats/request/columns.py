@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import compress
 from typing import Any
 
 import polars as pl
@@ -16,6 +17,7 @@ from polars_regstats.request.options import IntoColumn, IntoColumns
 
 # The unit roundoff of each float. Float64 has more: spreadsheets save it with only 15 digits.
 _ROUNDING: dict[type, float] = {pl.Float16: 2.0**-11, pl.Float32: 2.0**-24, pl.Float64: 2.0**-48}
+_plans = itertools.count()
 _LEVELS = (pl.String, pl.Categorical, pl.Enum)
 
 
@@ -61,11 +63,6 @@ class Column:
         """The relative error that storing its values may have caused; 0 for the exact types."""
         return _ROUNDING.get(type(self.dtype), 0.0)
 
-    @property
-    def unit(self) -> float:
-        """What one step of its physical value is worth."""
-        return 10.0**-self.dtype.scale if isinstance(self.dtype, pl.Decimal) else 1.0
-
     def require_number(
         self,
         role: str,
@@ -109,6 +106,15 @@ def _mixes_rows(expr: pl.Expr, schema: pl.Schema) -> bool:
     return not inputs or any(_mixes_rows(e, schema) for e in inputs)
 
 
+def apart(columns: Iterable[Column]) -> list[pl.Expr]:
+    """The columns under names that no other plan has.
+
+    Polars shares only the largest step that plans have in common, which must be their source.
+    """
+    plan = next(_plans)
+    return [column.expr.alias(f"c{plan}_{position}") for position, column in enumerate(columns)]
+
+
 def present(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Whether a value is neither null nor NaN."""
     return value.is_not_nan().fill_null(False) if dtype.is_float() else value.is_not_null()
@@ -123,7 +129,13 @@ def require_distinct(columns: Sequence[Column]) -> None:
             raise pl.exceptions.DuplicateError(hinted(problem, hint))
 
 
-def is_pattern(column: IntoColumn) -> bool:
+def kept_outputs(item: IntoColumn, origins: Sequence[str], taken: Set[str]) -> list[bool]:
+    """A pattern leaves out the outputs whose columns have another role; a name never does."""
+    left_out = taken if _is_pattern(item) else set()
+    return [origin not in left_out for origin in origins]
+
+
+def _is_pattern(column: IntoColumn) -> bool:
     """Whether it selects whatever columns fit, as `cs.float().log()` does, or names its own."""
     if isinstance(column, str) or not column.meta.has_multiple_outputs():
         return False
@@ -203,17 +215,14 @@ class Resolver:
         self._require_castable(expr)
         outputs = self._outputs(expr)
         if expr.meta.is_column_selection():
-            return [self._named(argument, name) for name in outputs if name not in leave_out]
-        if not expr.meta.has_multiple_outputs():
+            columns = [self._named(argument, name) for name in outputs]
+        elif expr.meta.has_multiple_outputs():
+            fields = map(pl.struct(expr).struct.__getitem__, range(len(outputs)))
+            columns = list(map(Column, outputs.names(), outputs.dtypes(), fields))
+        else:
             return [Column(label, dtype, expr) for label, dtype in outputs.items()]
-        origins = self._outputs(expr.meta.undo_aliases()) if is_pattern(expr) else repeat(None)
-        return [
-            Column(label, dtype, pl.struct(expr).struct[field])
-            for field, (origin, (label, dtype)) in enumerate(
-                zip(origins, outputs.items(), strict=False)
-            )
-            if origin not in leave_out
-        ]
+        origins = self._outputs(expr.meta.undo_aliases()).names()
+        return list(compress(columns, kept_outputs(expr, origins, leave_out)))
 
     def _require_castable(self, expr: pl.Expr) -> None:
         """Polars' own advice on casting an integer to Categorical does not make it levels."""

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_regstats.errors import DataError, hinted, never
 from polars_regstats.request import hints, text
-from polars_regstats.request.columns import Column
+from polars_regstats.request.columns import Column, apart
 
 FIRST_ROWS = 10_000
 
@@ -41,23 +41,25 @@ def checked(
     """
     if isinstance(frame, pl.DataFrame):
         if defaults and texts:
-            _require_numbers_parsed(texts, frame.select(_by_position(texts)), frame.schema)
+            _require_numbers_parsed(texts, frame.select(apart(texts)), frame.schema)
         _require_no_total(frame, texts, numbers)
         return frame
     if not (defaults and texts):
         return frame
-    rereads = has_cheap_head(frame)
-    rows = frame if rereads else frame.cache()
-    head = rows.select(_by_position([*texts, *numbers])).head(FIRST_ROWS)
-    check = partial(_check_head, texts, numbers, frame.collect_schema())
+    # Polars shares any other costly source between the check and the job by itself.
+    rows = frame.cache() if "PYTHON SCAN" in frame.explain(optimized=False) else frame
+    head = rows.select(apart([*texts, *numbers])).head(FIRST_ROWS)
     if native:
         verdict = _native_verdict(texts, head)
-    elif rereads:
-        # Within the plan, Polars would share the scan, and so decode all of the text.
-        verdict = pl.LazyFrame({"ok": [True]}).map_batches(lambda _: check(head.collect()))
     else:
+        check = partial(_check_head, texts, numbers, frame.collect_schema())
         verdict = head.map_batches(check, schema={"ok": pl.Boolean})
-    return rows.join(verdict.filter("ok").drop("ok"), how="cross", maintain_order="left")
+    verdict = verdict.filter("ok").drop("ok")
+    if has_cheap_head(frame):
+        # Polars shares the largest step that is used twice, and nothing within it. So use the
+        # verdict twice, or it would share the scan, and decode all of the text.
+        verdict = verdict.join(verdict, how="cross")
+    return rows.join(verdict, how="cross", maintain_order="left")
 
 
 def peek(frame: pl.DataFrame | pl.LazyFrame, column: Column) -> pl.Series | None:
@@ -83,10 +85,6 @@ def _require_no_total(
 def _series(frame: pl.DataFrame, column: Column) -> pl.Series:
     assert isinstance(column.source, int)
     return frame.to_series(column.source).alias("c")
-
-
-def _by_position(columns: Sequence[Column]) -> list[pl.Expr]:
-    return [column.expr.alias(f"c{i}") for i, column in enumerate(columns)]
 
 
 def has_cheap_head(frame: pl.LazyFrame) -> bool:
@@ -130,7 +128,7 @@ def _variety(values: pl.Series) -> pl.DataFrame:
 
 
 def _native_verdict(texts: Sequence[Column], head: pl.LazyFrame) -> pl.LazyFrame:
-    labels = {f"c{i}": repr(column.label) for i, column in enumerate(texts)}
+    labels = {name: repr(c.label) for name, c in zip(head.collect_schema(), texts, strict=False)}
     misread = text.census(head.select(list(labels))).filter("misread")
     named = pl.format("{} holds '{}'", pl.col("column").replace_strict(labels), "odd")
     hint = f"read the file with `null_values=`, or convert them; {_WAYS_ON}"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 
 import polars as pl
 
 from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.request import first_rows, hints, limits
-from polars_regstats.request.columns import Column, Resolver, present, require_distinct
+from polars_regstats.request.columns import Column, Resolver, apart, present, require_distinct
 from polars_regstats.request.folds import random_folds, row_number
 from polars_regstats.request.options import (
     FitNulls,
@@ -39,6 +39,8 @@ class Job:
     min_samples: int = 2
     intercept: bool = True
     warns_of_row_loss: bool = False
+    kernel: Kernel = "auto"
+    given: pl.DataFrame | pl.LazyFrame | None = None  # the frame, before any check was added
     defaulted: bool = False  # the columns are the default ones
 
     @property
@@ -46,10 +48,10 @@ class Job:
         """The columns, then the targets."""
         return self.columns + self.targets
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        """The keys, the variables, then any weights."""
-        return (*self.keys, *self.variables, *filter(None, [self.weights]))
+        """The keys, the variables, then any weights and folds."""
+        return (*self.keys, *self.variables, *filter(None, [self.weights, self.folds]))
 
     @property
     def across(self) -> tuple[Column, ...]:
@@ -60,6 +62,21 @@ class Job:
     def key_names(self) -> list[str]:
         """The positional names that the keys go by until the result is labelled."""
         return [f"k{position}" for position in range(len(self.keys))]
+
+    def rows(self) -> pl.LazyFrame:
+        """The user's plan, continued with the inputs under positional names."""
+        return self.frame.lazy().select(self._selection())
+
+    def evaluate(self, frame: pl.DataFrame) -> list[pl.Series]:
+        """The inputs, from a frame with the job's schema."""
+        positions = [column.source for column in self.inputs if isinstance(column.source, int)]
+        if len(positions) < len(self.inputs):
+            return frame.select(self._selection()).get_columns()
+        return list(map(frame.to_series, positions))
+
+    def _selection(self) -> list[pl.Expr]:
+        keys = [key.expr.alias(name) for key, name in zip(self.keys, self.key_names, strict=True)]
+        return keys + apart(self.inputs[len(keys) :])
 
     def reading(self, rows: pl.LazyFrame) -> Job:
         """The same job on other rows, whose columns are its `inputs`, computed already."""
@@ -186,6 +203,7 @@ class Request:
         levels: bool = False,
     ) -> Job:
         check_choice("nulls", self.nulls, Nulls)
+        check_choice("kernel", self.kernel, Kernel)
         check_count("min_samples", self.min_samples, 1)
         keys = resolver.claim("group_by", self.group_by)
         for key in keys:
@@ -210,7 +228,15 @@ class Request:
             for role in (columns, targets, weights)
         )
         assert self.nulls
-        job = Job(frame, columns, targets, keys, weights[0] if weights else None)
+        job = Job(
+            frame,
+            columns,
+            targets,
+            keys,
+            next(iter(weights), None),
+            kernel=self.kernel,
+            given=self.frame,
+        )
         return replace(
             job, nulls=self.nulls, min_samples=self.min_samples, defaulted=wanted is None
         )

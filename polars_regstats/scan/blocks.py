@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from polars_regstats.numeric.anchor import LIMBS, Anchor
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
 from polars_regstats.scan.numbers import Numbers
 
@@ -19,6 +21,7 @@ class Block:
     numbers: Numbers
     rows: slice | Array
     valid: Array | None = None
+    is_checked: bool = False  # whether `missing` and `infinite` look at the values themselves
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -27,52 +30,98 @@ class Block:
             return (1, self.rows.stop - self.rows.start)
         return self.rows.shape
 
-    def gather(self, columns: Sequence[Array], out: Array | None = None) -> Array:
-        """Copy the block's rows of some columns, as Float64 of shape (columns, groups, width)."""
-        if out is None:
-            out = np.empty((len(columns), *self.shape))
-        if isinstance(self.rows, slice):
-            np.concatenate([column[self.rows] for column in columns], out=out.reshape(-1))
-        else:
-            for column, target in zip(columns, out, strict=True):
-                if column.dtype == out.dtype:
-                    column.take(self.rows, out=target, mode="clip")  # "raise" would buffer
-                else:
-                    target[...] = column.take(self.rows)
-        return out
+    @cached_property
+    def weights(self) -> Array | None:
+        """The weight of each row."""
+        return None if self.numbers.weights is None else self.take(self.numbers.weights)
 
-    def measured_from(self, anchor: Array) -> Array:
-        """Rows (groups, width, 1 + columns) of 1 and each value less its group's anchor."""
-        rows = np.ones((1 + len(self.numbers.columns), *self.shape))
-        values = self.gather(self.numbers.columns, out=rows[1:])
-        values -= anchor[..., 0].T[..., None]
-        for position, limbs in self.numbers.upper.items():
-            upper = self.gather(limbs) - anchor[:, position, 1 : 1 + len(limbs)].T[..., None]
-            values[position] += upper[::-1].sum(axis=0)
-        return np.moveaxis(rows, 0, -1)
+    @cached_property
+    def counted(self) -> Array | None:
+        """The rows that are no padding, and have a weight; None for all."""
+        if self.weights is None:
+            return self.valid
+        return (self.weights > 0) & (True if self.valid is None else self.valid)
+
+    @cached_property
+    def missing(self) -> dict[int, Array]:
+        """Where each column that has gaps is null or NaN."""
+        found = {position: self.take(nulls) for position, nulls in self.numbers.nulls.items()}
+        for position, values in self._not_finite.items():
+            found[position] = np.isnan(values) | found.get(position, False)
+        return {position: gaps for position, gaps in found.items() if gaps.any()}
+
+    @cached_property
+    def infinite(self) -> dict[int, Array]:
+        """Where each column that has infinite values has them."""
+        found = {position: np.isinf(values) for position, values in self._not_finite.items()}
+        for position in found.keys() & self.missing.keys():
+            found[position] &= ~self.missing[position]
+        return {position: endless for position, endless in found.items() if endless.any()}
+
+    @cached_property
+    def _not_finite(self) -> dict[int, Array]:
+        columns = enumerate(self.numbers.columns if self.is_checked else ())
+        floats = ((i, self.take(low)) for i, (low, *_) in columns if low.dtype.kind == "f")
+        return {position: values for position, values in floats if not np.isfinite(values).all()}
+
+    def checked(self) -> Block:
+        """The same rows, to be searched for NaN and inf."""
+        return replace(self, is_checked=True)
+
+    def pieces(self) -> list[Block]:
+        """Cut a long slice into blocks that fit the cache."""
+        if not isinstance(self.rows, slice):
+            return [self]
+        cuts = even_cuts(self.rows.start, self.shape[1], block_rows(len(self.numbers.columns) + 1))
+        return [replace(self, rows=slice(*cut)) for cut in cuts]
+
+    def take(self, column: Array) -> Array:
+        """The block's rows of a column."""
+        return column[None, self.rows] if isinstance(self.rows, slice) else column.take(self.rows)
+
+    def rows_at(self, places: Array) -> Array:
+        """The rows at some places in each group."""
+        if isinstance(self.rows, slice):
+            return np.asarray(places + self.rows.start)
+        return np.take_along_axis(self.rows, places, axis=1)
+
+    def count(self, rows: Array | None) -> Array:
+        """How many of each group's rows are marked; None marks all."""
+        return (
+            np.full(self.shape[0], self.shape[1]) if rows is None else np.asarray(rows.sum(axis=-1))
+        )
+
+    def measure(self, anchor: Anchor, places: slice, out: Array) -> None:
+        """Write the values at some places less their anchors, as (columns, groups, rows)."""
+        if isinstance(self.rows, slice):
+            rows = range(self.rows.start, self.rows.stop)[places]
+            some = replace(self, rows=slice(rows.start, rows.stop))
+        else:
+            some = replace(self, rows=self.rows[:, places])
+        origins = anchor.transpose(1, 2, 0)[..., None]
+        for (low, *upper), origin, values in zip(self.numbers.columns, origins, out, strict=True):
+            np.subtract(some.take(low), origin[0], out=values)
+            if upper:
+                values += sum(some.take(upper[i]) - origin[1 + i] for i in range(len(upper))[::-1])
+        if anchor.shape[-1] > LIMBS:
+            out *= origins[:, LIMBS]
 
     def pairs(self, group: Array, first: Array, second: Array) -> Block:
         """A block of two columns, whose groups are the given pairs of this one's columns."""
-
-        def sides(columns: Sequence[Array]) -> list[Array]:
-            values = self.gather(columns)
-            return [values[side, group].ravel() for side in (first, second)]
-
         numbers = self.numbers
-        upper: dict[int, list[Array]] = {}
-        for limb in range(max(map(len, numbers.upper.values()), default=0)):
-            columns = [np.broadcast_to(0.0, numbers.columns[0].shape)] * len(numbers.columns)
-            for position, limbs in numbers.upper.items():
-                columns[position] = limbs[limb] if limb < len(limbs) else columns[position]
-            for side, values in enumerate(sides(columns)):
-                upper.setdefault(side, []).append(values)
-        weights = numbers.weights
-        if weights is not None:
-            weights = self.gather([weights])[0, group].ravel()
+        values = np.zeros((max(map(len, numbers.columns)), len(numbers.columns), *self.shape))
+        for position, limbs in enumerate(numbers.columns):
+            values[: len(limbs), position] = list(map(self.take, limbs))
+        for position, missing in self.missing.items():
+            values[0, position, missing] = np.nan
+        columns = [[limb[side, group].ravel() for limb in values] for side in (first, second)]
+        weights = None if self.weights is None else self.weights[group].ravel()
+        units = np.broadcast_to(numbers.units, len(numbers.columns))[np.c_[first, second]]
         return Block(
-            Numbers(sides(numbers.columns), upper, numbers.limbs, weights),
+            Numbers(columns, {}, weights, numbers.anchor_parts, units),
             np.arange(len(group) * self.shape[1]).reshape(len(group), -1),
             None if self.valid is None else self.valid[group],
+            is_checked=True,
         )
 
 

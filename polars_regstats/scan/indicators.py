@@ -10,13 +10,15 @@ from __future__ import annotations
 import numpy as np
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, padded, ratio
-from polars_regstats.numeric.linalg import condense, householder
+from polars_regstats.numeric.linalg import householder
 
 
-def condense_with_levels(stack: Array, codes: Array) -> Array:
-    """Condense a stack beside the indicators that `codes` (features, groups, rows) switch on."""
+def split_by_cell(stack: Array, codes: Array) -> tuple[Array, Array, Array]:
+    """Centre a stack in place, within the cells of its `codes` (features, groups, rows).
+
+    Gives that stack, a row √Σw·[1, means] for each cell, and each cell's codes.
+    """
     groups, numeric, _ = stack.shape
-    width = numeric + int(codes.max()) + 1
     cell, cell_codes = _cells(codes)
     cells = cell_codes.shape[2]
     flat = (cell + cells * np.arange(groups)[:, None]).ravel()
@@ -34,8 +36,13 @@ def condense_with_levels(stack: Array, codes: Array) -> Array:
         correction = ratio(np.bincount(flat, (column * root).ravel(), groups * cells), weight)
         column -= correction[flat].reshape(root.shape) * root
         means[..., position] = ((mean + correction) * np.sqrt(weight)).reshape(groups, cells)
+    return stack, means, cell_codes
 
-    within = condense(stack)
+
+def beside_indicators(within: Array, means: Array, cell_codes: Array) -> Array:
+    """Add the rows of the cells' means, with their indicators, to the factor of what is within."""
+    groups, cells, numeric = means.shape
+    width = numeric + int(cell_codes.max()) + 1
     r = padded(within, groups, within.shape[1], width)
     step = max(4 * width, BLOCK_VALUES // (groups * width))
     for start in range(0, cells, step):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import polars as pl
 
 from polars_regstats.errors import DataError, hinted
@@ -19,11 +18,11 @@ class Levels:
     def __init__(self, numbers: int = 0) -> None:
         self._numbers = numbers
         self._indexes: dict[Column, Index] = {}
-        self._indicators: dict[Column, list[int]] = {}
+        self._indicators: dict[Column, list[int | None]] = {}
         self.count = 0
 
     def encode(self, column: Column, series: pl.Series) -> pl.Series:
-        """Replace levels by their indicators' positions, and null by NaN; numbers pass through."""
+        """Replace levels by their indicators' positions; nulls and numbers pass through."""
         if not column.has_levels:
             return series
         index = self._indexes.setdefault(column, Index([column.dtype]))
@@ -33,11 +32,10 @@ class Levels:
         if len(names) > len(indicators):
             require_few(column, names, limits.LEVELS)
             for missing in names[len(indicators) :].is_null():
-                indicators.append(-1 if missing else self.count)
+                indicators.append(None if missing else self.count)
                 self.count += not missing
             limits.TERMS.check(self._numbers + self.count)
-        positions = np.array(indicators, float)
-        return pl.Series(np.where(positions < 0, np.nan, positions)[ids])
+        return pl.Series(indicators, dtype=pl.Int16).gather(ids)
 
     def of(self, column: Column) -> list[Level]:
         """The levels that were seen: in Enum order, or else in code point order."""
@@ -45,8 +43,8 @@ class Levels:
             return []
         names, order = self._indexes[column].sorted()
         require_not_numbers(column, names.to_series())
-        seen = zip(names.to_series(), order, strict=True)
-        return [Level(name, self._indicators[column][i]) for name, i in seen if name is not None]
+        seen = zip(names.to_series(), (self._indicators[column][i] for i in order), strict=True)
+        return [Level(name, indicator) for name, indicator in seen if indicator is not None]
 
 
 def require_few(
@@ -67,7 +65,7 @@ def require_not_numbers(column: Column, names: pl.Series, *, codes: bool = False
     found = (
         text.census(names.to_frame().lazy())
         .filter("misread" if codes else "mostly_numbers")
-        .collect()
+        .collect(engine="in-memory")
     )
     if found.is_empty():
         return

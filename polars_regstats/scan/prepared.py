@@ -1,125 +1,139 @@
-"""Make a block safe to multiply: drop what is missing, remove the offset, apply the weights."""
+"""Make a block safe to multiply: drop what is missing, remove the anchors, apply the weights."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
-from polars_regstats.numeric.arrays import Array, ratio
+from polars_regstats.numeric.anchor import LIMBS, Anchor
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, ratio
 from polars_regstats.numeric.linalg import products
 from polars_regstats.scan.blocks import Block
 
+# On fewer, the threads spend their time passing the GIL between calls.
+_LEAST_TILE_ROWS = 2**14
 
-@dataclass(frozen=True)
-class Stack:
-    """A block's rows, each column less its *anchor*, times √w; unused values are 0.
 
-    The anchor is one of the values used, so an offset cancels exactly and a constant
-    column is exactly 0.
+class Prepared:
+    """The matrix √w·[1, X - anchor] of each group of a block, with 0 for what is not used.
+
+    Its shape is (groups, 1 + columns, rows), so that each column is contiguous.
     """
 
-    matrix: Array  # (groups, 1 + columns, rows); the first column is √w
-    anchor: Array  # (groups, columns, limbs)
-    infinite: Array  # (groups, columns); the infinite values themselves are 0 in the matrix
-    used: Array | None  # (groups, rows), or None for all
-    missing: Array | None  # (columns, groups, rows), or None for none
-    weights: Array | None  # (groups, rows), 0 where unused
+    def __init__(self, block: Block, *, pairwise: bool = False, first: bool = False) -> None:
+        """Keep `pairwise` rows with gaps; `first` anchors a group at its first complete row."""
+        self.block = block
+        self.used = block.counted  # (groups, rows), or None for all
+        self._blank = dict(block.infinite)  # by column: its own values that must become 0
+        for position, missing in block.missing.items():
+            if pairwise:
+                self._blank[position] = missing | self._blank.get(position, False)
+            else:
+                self.used = _both(self.used, ~missing)
+
+        self.infinite = np.zeros((block.shape[0], len(block.numbers.columns)), bool)
+        for position, infinite in block.infinite.items():
+            self.infinite[:, position] = _both(self.used, infinite).any(axis=-1)
+        self.weights = None  # (groups, rows), 0 where unused
+        if block.weights is not None and self.used is not None:
+            self.weights = np.where(self.used, block.weights, 0)
+            endless = np.isinf(self.weights)
+            self.infinite |= endless.any(axis=-1, keepdims=True)
+            self.weights[endless] = 1
+        self.anchor = self._anchors(first)
 
     @classmethod
-    def of(cls, block: Block, *, pairwise: bool = False, first: bool = False) -> Stack:
-        """Prepare a block; `first` anchors each group at its first complete row."""
-        numbers, used = block.numbers, block.valid
-        matrix = np.empty((1 + len(numbers.columns), *block.shape))
-        root, values = matrix[0], block.gather(numbers.columns, out=matrix[1:])
-        root.fill(1)
-        weights = None
-        if numbers.weights is not None:
-            weights = block.gather([numbers.weights])[0]
-            used = _both(used, weights > 0)
+    def whole(cls, block: Block, *, pairwise: bool = False, first: bool = False) -> Prepared:
+        """Prepare a block whose whole `matrix` is wanted, looking for NaN and inf if it has any."""
+        prepared = cls(block, pairwise=pairwise, first=first)
+        flat = prepared.matrix.swapaxes(0, 1).reshape(1, prepared.matrix.shape[1], -1)
+        if block.is_checked or np.isfinite(products(flat[:, 1:], flat[:, :1])).all():
+            return prepared
+        return cls(block.checked(), pairwise=pairwise, first=first)
 
-        missing, infinite = None, np.zeros(values.shape[:2], bool)
-        flat = matrix.reshape(1, len(matrix), -1)
-        clean = not numbers.has_nulls and np.isfinite(products(flat[:, 1:], flat[:, :1])).all()
-        if not clean:
-            missing = np.isnan(values)
-            if used is not None:
-                missing &= used
-            if not pairwise:
-                used = _both(used, np.asarray(~missing.any(axis=0)))
-            finite = np.isfinite(values)
-            if np.count_nonzero(finite) + np.count_nonzero(missing) < finite.size:
-                infinite |= _both(used, np.isinf(values)).any(axis=-1)
-            _blank(values, finite)
-        if weights is not None:
-            assert used is not None
-            _blank(weights, used)
-            endless = np.isinf(weights)
-            infinite |= endless.any(axis=-1)
-            weights[endless] = 1
+    @cached_property
+    def matrix(self) -> Array:
+        """All the rows at once."""
+        return self._fill(np.empty((1 + self.infinite.shape[1], *self.block.shape)), slice(None))
 
-        live = _both(used, finite) if pairwise and not clean else used
-        probes = _probes(live if weights is None else live * weights, block.shape, first=first)
-        anchor = np.zeros((*values.shape[:2], numbers.limbs))
-        anchor[..., 0] = _centre(values, probes)
-        for position, limbs in numbers.upper.items():
-            upper = np.nan_to_num(block.gather(limbs), copy=False)
-            own = probes[position] if len(probes) > 1 else probes[0]
-            anchor[position, :, 1 : 1 + len(limbs)] = _centre(upper, own[None]).T
-            values[position] += upper[::-1].sum(axis=0)
-
-        if live is not None:
-            _blank(values, live)
-        if weights is not None:
-            values *= np.sqrt(weights, out=root)
-        elif used is not None:
-            root[...] = used
-        return cls(matrix.swapaxes(0, 1), anchor.swapaxes(0, 1), infinite.T, used, missing, weights)
+    def tiles(self) -> Iterator[Array]:
+        """The rows a few at a time, in one buffer that stays in the cache."""
+        (groups, rows), columns = self.block.shape, self.infinite.shape[1]
+        # An odd number of cache lines for each column: aligned, and no two in one set of the cache.
+        step = (max(_LEAST_TILE_ROWS, BLOCK_VALUES // 2 // columns) // 8 | 1) * 8
+        if groups > 1 or rows <= step:
+            yield self.matrix
+            return
+        buffer = np.empty((1 + columns, 1, step))
+        for start in range(0, rows, step):
+            yield self._fill(buffer[..., : rows - start], slice(start, start + step))
 
     @property
     def n(self) -> Array:
         """The rows used in each group."""
-        groups, _, rows = self.matrix.shape
-        if self.used is None:
-            return np.full(groups, rows)
-        return np.asarray(self.used.sum(axis=-1))
+        return self.block.count(self.used)
 
     @property
     def cov_divisor(self) -> Array:
-        """Σw - Σw²/Σw, as a sum of positive terms, which one huge weight cannot cancel."""
+        """Σw - Σw²/Σw, as 2·Σ_{i<j} wᵢwⱼ/Σw: positive terms, which no huge weight can cancel."""
         if self.weights is None:
             return np.maximum(self.n - 1.0, 0)
         running = np.cumsum(self.weights, axis=-1)
         earlier = ratio(running[:, :-1], running[:, -1:])
         return np.asarray(2 * np.vecdot(self.weights[:, 1:], earlier))
 
+    def _fill(self, out: Array, rows: slice) -> Array:
+        out[0] = 1
+        self.block.measure(self.anchor, rows, out[1:])
+        for position, blank in self._blank.items():
+            _zero(out[1 + position], blank[:, rows])
+        if self.used is not None:
+            _zero(out, ~self.used[:, rows])
+        if self.weights is not None:
+            out *= np.sqrt(self.weights[:, rows])
+        return out.swapaxes(0, 1)
+
+    def _anchors(self, first: bool) -> Anchor:
+        """The median of three used values of each column, which one outlier cannot move."""
+        block, numbers = self.block, self.block.numbers
+        score = self.used if self.weights is None else self.weights
+        shared = _probes(score, block, first)
+        probed = np.zeros((len(numbers.columns), numbers.anchor_parts, block.shape[0], 3))
+        for position, limbs in enumerate(numbers.columns):
+            rows, found = shared
+            if position in self._blank:
+                live = ~self._blank[position]
+                rows, found = _probes(live if score is None else live * score, block, first)
+            for limb, out in zip(limbs, probed[position], strict=False):
+                np.copyto(out, limb[rows], where=found)
+        a, b, c = probed.transpose(3, 2, 0, 1)
+        anchor: Anchor = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
+        if numbers.anchor_parts > LIMBS:
+            anchor[..., LIMBS] = numbers.units
+        return anchor
+
 
 def _both(first: Array | None, second: Array) -> Array:
     return second if first is None else first & second
 
 
-def _blank(values: Array, keep: Array) -> None:
-    """Zero in place, without a branch; multiplying the bits also clears NaN and inf."""
-    bits = values.view(np.int64)
-    bits *= keep
+def _zero(values: Array, unused: Array) -> None:
+    """Zero the unused places of the last two axes, junk and NaN included."""
+    if 16 * np.count_nonzero(unused) < unused.size:
+        values[..., *np.divmod(np.flatnonzero(unused), unused.shape[1])] = 0
+    else:
+        bits = values.view(np.int64)
+        bits *= ~unused
 
 
-def _probes(score: Array | None, shape: tuple[int, ...], *, first: bool) -> Array:
-    """Three rows of each group that score well, (columns or 1, groups, 3)."""
-    spread = np.array([[[shape[1] // 6, shape[1] // 2, shape[1] * 5 // 6]]])
+def _probes(score: Array | None, block: Block, first: bool) -> tuple[Array, Array | bool]:
+    """Three rows of each group with a good `score`, (groups, 3); and whether it has any."""
+    width = block.shape[1]
+    places = np.array([[0, 0, 0] if first else [width // 6, width // 2, width * 5 // 6]])
     if score is None:
-        return np.zeros_like(spread) if first else spread
-    score = score.reshape(-1, *shape)
-    best: Array = score.argmax(axis=-1, keepdims=True)
-    if first:
-        return best.repeat(3, axis=-1)
-    good = score[..., spread.ravel()] > 0.1 * np.take_along_axis(score, best, axis=-1)
-    return np.where(good, spread, best)
-
-
-def _centre(values: Array, probes: Array) -> Array:
-    """Subtract and return the median of the probed rows, which one outlier cannot move."""
-    a, b, c = np.moveaxis(np.take_along_axis(values, probes, axis=-1), -1, 0)
-    anchor = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
-    values -= anchor[..., None]
-    return np.asarray(anchor)
+        return block.rows_at(places), True
+    best = score.argmax(axis=-1, keepdims=True)
+    most = np.take_along_axis(score, best, axis=-1)
+    return block.rows_at(np.where(score[:, places[0]] > 0.1 * most, places, best)), most > 0

@@ -1,4 +1,4 @@
-"""Inner products of columns, and the short cut to them for rows that need no care."""
+"""The inner products of a block's columns, summed a tile at a time."""
 
 from __future__ import annotations
 
@@ -6,62 +6,49 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, padded
+from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.linalg import gram, out_of_range, products, sums_of_squares
-from polars_regstats.scan.numbers import Numbers
-
-# On fewer, the threads spend their time passing the GIL between calls.
-_LEAST_ROWS = 2**14
+from polars_regstats.scan.prepared import Prepared
 
 
 class Products(NamedTuple):
-    """Sums over the rows of each group, of a stack whose first column is √w."""
+    """Weighted sums over the rows of each group, of values measured from their anchors."""
 
-    weight: Array  # (groups, 1)
-    sums: Array  # (groups, columns)
-    squares: Array  # (groups, columns)
-    cross: Array  # (groups, x, y)
+    weight: Array  # Σw, (groups, 1)
+    sums: Array  # Σwx, (groups, columns)
+    squares: Array  # Σwx², (groups, columns)
+    cross: Array  # Σwxy, (groups, x, y)
+    unsafe: Array  # (groups,): some squares overflowed, underflowed or were NaN
 
     @classmethod
-    def of(cls, stack: Array, targets: int) -> Products:
+    def of(cls, matrix: Array, targets: int = 0) -> Products:
         """Multiply the last `targets` columns with the others; with none, all with all."""
-        if not targets:
-            cross = gram(stack)
-            squares = np.diagonal(cross, axis1=1, axis2=2)
-            return cls(cross[:, :1, 0], cross[:, 1:, 0], squares[:, 1:], cross[:, 1:, 1:])
-        sums = products(stack, stack[:, :1])[..., 0]
-        cross = products(stack[:, 1:-targets], stack[:, -targets:])
-        return cls(sums[:, :1], sums[:, 1:], sums_of_squares(stack[:, 1:]), cross)
+        if targets:
+            sums, squares = products(matrix, matrix[:, :1])[..., 0], sums_of_squares(matrix)
+            cross = products(matrix[:, 1:-targets], matrix[:, -targets:])
+        else:
+            whole = gram(matrix)
+            sums, squares, cross = whole[..., 0], whole.diagonal(0, 1, 2), whole[:, 1:, 1:]
+        unsafe = out_of_range(squares)
+        unsafe[unsafe] = matrix[unsafe].any(axis=-1)
+        return cls(sums[:, :1], sums[:, 1:], squares[:, 1:], cross, np.any(unsafe, axis=1))
+
+    @classmethod
+    def of_tiles(cls, prepared: Prepared, targets: int = 0) -> Products | None:
+        """The sum over all the tiles; None if the block must first be checked for NaN and inf.
+
+        Those show in the sums of squares, so clean data is never searched for them.
+        """
+        parts = []
+        for tile in prepared.tiles():
+            parts.append(cls.of(tile, targets))
+            if parts[-1].unsafe.any() and not prepared.block.is_checked:
+                return None
+        return cls(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
 
     @property
     def gram(self) -> Array:
-        """All with all, √w first."""
+        """XᵀWX, where X has a column of ones first."""
         first = np.concatenate([self.weight, self.sums], axis=1)
         rest = np.concatenate([self.sums[..., None], self.cross], axis=2)
         return np.concatenate([first[:, None], rest], axis=1)
-
-
-def plain_products(numbers: Numbers, targets: int) -> tuple[Array, Products] | None:
-    """The anchor and the products of one unweighted group; None if its rows need a `Stack`.
-
-    Nothing is checked on the way: NaN, inf and overflow all show in the sums of squares.
-    """
-    columns, rows = numbers.columns, len(numbers.columns[0])
-    if numbers.weights is not None or numbers.upper or numbers.has_nulls:
-        return None
-    anchor = np.sort(np.array([c[rows // 6 :: rows // 3 + 1][:3] for c in columns], float), axis=1)
-    anchor = anchor[:, anchor.shape[1] // 2]
-    # An odd number of cache lines for each column: aligned, and no two in one set of the cache.
-    step = (min(rows, max(_LEAST_ROWS, BLOCK_VALUES // 2 // len(columns))) // 8 + 1 | 1) * 8
-    buffer, parts = np.empty((1 + len(columns), step)), []
-    buffer[0] = 1
-    for start in range(0, rows, step):
-        stack = buffer[:, : rows - start]
-        for column, origin, out in zip(columns, anchor, stack[1:], strict=True):
-            np.subtract(column[start : start + step], origin, out=out)
-        parts.append(Products.of(stack[None], targets))
-        for place in np.flatnonzero(out_of_range(parts[-1].squares[0])):
-            if stack[1 + place].any():
-                return None
-    total = Products(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
-    return padded(anchor[None, :, None], 1, len(columns), numbers.limbs), total

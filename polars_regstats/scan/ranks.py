@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement, product
@@ -13,14 +13,14 @@ import polars as pl
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
-from polars_regstats.scan.accumulator import require_complete
-from polars_regstats.scan.blocks import Runs
-from polars_regstats.scan.numbers import Numbers, split_limbs
-from polars_regstats.scan.table import Index, Table
+from polars_regstats.scan.blocks import Block, Runs
+from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.reading import Reading
+from polars_regstats.scan.summing import pair_sums_of
+from polars_regstats.scan.table import Index, summarised
 from polars_regstats.scan.workers import Workers
 from polars_regstats.solve.pairs import Correlations
 from polars_regstats.solve.permutations import spearman_exact
-from polars_regstats.state.pair_sums import PairSums
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,10 @@ class Order:
     @classmethod
     def of(cls, series: pl.Series, groups: Array | None) -> Order:
         """Sort a column once, for all the pairs that it is in."""
-        limbs = split_limbs(series)
-        present, infinite = ~np.isnan(limbs[0]), np.isinf(limbs[0])
+        numbers = Numbers.of([series])
+        block = Block(numbers, slice(0, len(series)), is_checked=True)
+        present = ~block.missing[0][0] if block.missing else np.ones(len(series), bool)
+        [limbs] = numbers.columns
         if not present.all():
             limbs = [np.where(present, limb, 0) for limb in limbs]  # NaN would slow the sort
         order = np.argsort(limbs[0]) if len(limbs) == 1 else np.lexsort(limbs)
@@ -48,10 +50,10 @@ class Order:
             steps[1:] |= ordered[1:] != ordered[:-1]
         codes = np.empty(len(order), np.uint32)
         codes[order] = np.cumsum(steps, dtype=np.uint32)
-        return cls(codes, present, infinite if infinite.any() else None)
+        return cls(codes, present, block.infinite[0][0] if block.infinite else None)
 
     def ranks(self, rows: Array) -> Array:
-        """Average ranks among some rows, plus a constant for each group; NaN elsewhere."""
+        """Average ranks among some rows, plus a constant for each group; junk elsewhere."""
         every = rows.all()
         if every and self.codes.max(initial=0) == len(rows) - 1:
             ranks = self.codes.astype(float)
@@ -60,23 +62,36 @@ class Order:
             ranks = (np.cumsum(ties) - ties / 2)[self.codes]
         if self.infinite is not None:
             ranks[self.infinite] = np.inf
-        if not every:
-            ranks[~rows] = np.nan
         return np.asarray(ranks)
+
+
+class Ranks(Reading[Correlations]):
+    """Keeps the rows, as ranks must; `method` then correlates them."""
+
+    def __init__(self, job: Job, method: Callable[[Ranked], Correlations]) -> None:
+        super().__init__(job)
+        self._method, self._batches = method, list[list[pl.Series]]()
+
+    def read(self, batches: Iterable[list[pl.Series]]) -> None:
+        """Keep the rows."""
+        self._batches.extend(batches)
+
+    def finish(self) -> tuple[pl.DataFrame, Correlations]:
+        """Rank and correlate."""
+        none = [pl.Series(dtype=column.dtype) for column in self.job.inputs]
+        series = [pl.concat(parts) for parts in zip(*self._batches or [none], strict=True)]
+        self._labelled(series)
+        ranked = Ranked(self.job, series[: len(self.job.keys)], series[len(self.job.keys) :])
+        return ranked.keys, self._method(ranked)
 
 
 class Ranked:
     """The columns of a job, in memory and sorted."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, keys: list[pl.Series], series: list[pl.Series]) -> None:
         self._job = job
-        inputs = [*job.variables, *job.keys]
-        frame = job.frame.lazy().select(c.expr.alias(f"c{i}") for i, c in enumerate(inputs))
-        series = frame.collect().get_columns()
-        if job.nulls == "raise":
-            require_complete(dict(zip(inputs, series, strict=True)), job.variables)
         index = Index([key.dtype for key in job.keys])
-        groups = index.ids(series[len(job.variables) :]) if job.keys else None
+        groups = index.ids(keys) if job.keys else None
         self.keys, sorting = index.sorted()
         self._shape = (len(index), len(job.columns), len(job.across))
         limits.STATE.check(int(np.prod(self._shape)))
@@ -87,7 +102,7 @@ class Ranked:
             self._runs = Runs.of(groups)
         self._orders: list[Order] = []
         with Workers() as workers:
-            for column in series[: len(job.variables)]:
+            for column in series:
                 workers.submit(partial(Order.of, column, groups), self._orders.append)
         if job.nulls == "listwise":
             complete = np.logical_and.reduce([order.present for order in self._orders])
@@ -101,11 +116,10 @@ class Ranked:
         def correlate(xs: list[int], ys: list[int]) -> list[Array]:
             rows = self._orders[xs[0]].present & self._orders[ys[0]].present
             ys = [] if xs == ys else ys
-            numbers = Numbers([self._orders[i].ranks(rows) for i in xs + ys], {}, 1)
-            table: Table[PairSums] = Table()
-            for ids, block in self._runs.blocks(numbers, len(xs) * len(ys or xs)):
-                table.absorb(ids, PairSums.of(block, len(ys), pairwise=False), self._shape[0])
-            sums = table.state(np.arange(self._shape[0]))
+            columns = [[self._orders[i].ranks(rows)] for i in xs + ys]
+            summarise = partial(pair_sums_of, targets=len(ys), pairwise=False)
+            numbers, size = Numbers(columns, {0: ~rows}), len(xs) * len(ys or xs)
+            sums = summarised(summarise, numbers, self._runs, size, Workers(inline=True))
             rho = sums.pearson(self._job.min_samples)
             return [rho, spearman_exact(rho, sums.n, sums.x_norm * sums.y_norm), sums.n]
 

@@ -1,10 +1,11 @@
-"""The BLAS kernel: the reductions that turn a job into each kind of state."""
+"""The reductions behind each kind of statistic, and what their states are combined into."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations_with_replacement, starmap
+from typing import TypeAlias
 
 import polars as pl
 
@@ -12,16 +13,20 @@ from polars_regstats.formulas import Formulas
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
-from polars_regstats.scan.accumulator import Reduction, scan
-from polars_regstats.scan.blocks import Block, even_cuts
+from polars_regstats.scan.accumulator import Accumulator, Reduction, Results
+from polars_regstats.scan.blocks import even_cuts
+from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.levels import Levels, require_few, require_not_numbers
-from polars_regstats.scan.prepared import Stack
+from polars_regstats.scan.reading import Source
 from polars_regstats.scan.row_loss import RowLoss
+from polars_regstats.scan.summing import pair_sums_of
 from polars_regstats.solve.cells import Cells
-from polars_regstats.solve.model import Level, Spec
-from polars_regstats.solve.pairs import Pairs, Tile
+from polars_regstats.solve.model import Model, Spec
+from polars_regstats.solve.pairs import Correlations, Pairs, Tile
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import PairSums
+
+Alone: TypeAlias = tuple[Pairs, Sequence[Cells | None]]
 
 # Against a target the columns do not meet, so they go in panels that stay in the cache.
 _PANEL = 24
@@ -29,64 +34,92 @@ _PANEL = 24
 _TILE = 1500
 
 
-def spec_of(job: Job, levels: dict[int, list[Level]] | None = None) -> Spec:
-    """The fit that a job asks for."""
-    target = job.targets[0] if job.targets else None
-    return Spec(job.columns, target, Formulas(job.intercept, job.min_samples), levels or {})
+def factor(job: Job, tally: RowLoss | None = None) -> Accumulator[Factor]:
+    """The factor of each group. A caller with more parts to read keeps a `tally` of lost rows."""
+    return _factored(job, lambda keys, _, state: (keys, state), tally)
 
 
-def factor(
-    job: Job, frames: Iterable[pl.DataFrame] | None = None, tally: RowLoss | None = None
-) -> tuple[pl.DataFrame, Factor, Spec]:
-    """Factor the complete rows of each group; the folds, if any, are a last key.
-
-    A caller that has more parts to read passes a `tally` of the lost rows, and warns at the end.
-    """
-    coded = [position for position, column in enumerate(job.columns) if column.has_levels]
-    levels, loss = Levels(len(job.columns) - len(coded)), tally or RowLoss()
-
-    def summarise(block: Block) -> Factor:
-        stack = Stack.of(block)
-        if job.warns_of_row_loss:
-            loss.count(job, stack)
-        return Factor.of(block, coded, stack)
-
-    def size() -> int:
-        return (1 + len(job.variables) + levels.count) ** 2
-
-    keys = (*job.keys, job.folds) if job.folds else job.keys
-    reduction = Reduction(job.variables, keys, summarise, size, levels=levels)
-    if not coded:
-        reduction.shortcut = Factor.of_plain
-    [(found, state)] = scan(job, [reduction], frames)
-    spec = spec_of(job, {position: levels.of(job.columns[position]) for position in coded})
-    if tally is None:
-        loss.warn(int(state.n.sum()))
-    return found, state.widened(1 + len(job.variables) + levels.count), spec
+def model(job: Job) -> Accumulator[Model]:
+    """The model of each group."""
+    return _factored(job, lambda keys, spec, state: (keys, Model(spec, state)))
 
 
-def pairs(job: Job) -> tuple[pl.DataFrame, Pairs]:
-    """Sum the pairs of each group."""
-    job = job.with_listwise_targets() if job.targets else job
-    tiles, reductions = _pair_reductions(job, job.columns)
-    results = scan(job, reductions)
-    return results[0][0], Pairs(tiles, [state for _, state in results], symmetric=not job.targets)
+def cells(job: Job) -> Accumulator[tuple[Spec, Cells]]:
+    """The factor of each fold of each group."""
+
+    def split(
+        keys: pl.DataFrame, spec: Spec, state: Factor
+    ) -> tuple[pl.DataFrame, tuple[Spec, Cells]]:
+        found = Cells.of(keys, state)
+        return found.keys, (spec, found)
+
+    return _factored(job, split)
 
 
-def alone(job: Job) -> tuple[pl.DataFrame, tuple[Pairs, Sequence[Cells | None]]]:
+def pairs(job: Job) -> Accumulator[Pairs]:
+    """The sums of each pair."""
+    return _summed(job, lambda found: found)
+
+
+def pearson(job: Job) -> Accumulator[Correlations]:
+    """Pearson's r of each pair."""
+    return _summed(job, lambda found: found.pearson(job.min_samples))
+
+
+def alone(job: Job) -> Accumulator[Alone]:
     """Sum each number against the target, and factor the target by each feature that has levels."""
     job = job.with_listwise_targets()
     numbers = [column for column in job.columns if not column.has_levels]
     coded = [column for column in job.columns if column.has_levels]
     tiles, panels = _pair_reductions(job, numbers or job.targets)
-    results = scan(job, [*panels, *(_by_level(job, column) for column in coded)])
-    cells: list[Cells | None] = []
-    for column, (keys, state) in zip(coded, results[len(panels) :], strict=True):
-        if not job.defaulted:  # the defaults were judged by their first rows
-            require_not_numbers(column, keys.to_series(-1).unique(maintain_order=True), codes=True)
-        cells.append(None if state is None else Cells.of(keys, state))
-    sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
-    return results[0][0], (sums, cells)
+
+    def combine(results: Results) -> tuple[pl.DataFrame, Alone]:
+        by_level: list[Cells | None] = []
+        for column, (keys, state) in zip(coded, results[len(panels) :], strict=True):
+            if not job.defaulted:  # the defaults were judged by their first rows
+                names = keys.to_series(-1).unique(maintain_order=True)
+                require_not_numbers(column, names, codes=True)
+            by_level.append(None if state is None else Cells.of(keys, state))
+        sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
+        return results[0][0], (sums, by_level)
+
+    return Accumulator(job, [*panels, *(_by_level(job, column) for column in coded)], combine)
+
+
+def _factored(
+    job: Job,
+    then: Callable[[pl.DataFrame, Spec, Factor], tuple[pl.DataFrame, Source]],
+    tally: RowLoss | None = None,
+) -> Accumulator[Source]:
+    """Factor the complete rows of each group; the folds, if any, are a last key."""
+    coded = [position for position, column in enumerate(job.columns) if column.has_levels]
+    levels, loss = Levels(len(job.columns) - len(coded)), tally or RowLoss()
+
+    def width() -> int:
+        return 1 + len(job.variables) + levels.count
+
+    def combine(results: Results) -> tuple[pl.DataFrame, Source]:
+        [(keys, state)] = results
+        named = {position: levels.of(job.columns[position]) for position in coded}
+        target, formulas = next(iter(job.targets), None), Formulas(job.intercept, job.min_samples)
+        if tally is None:
+            loss.warn(int(state.n.sum()))
+        return then(keys, Spec(job.columns, target, formulas, named), state.widened(width()))
+
+    keys = (*job.keys, job.folds) if job.folds else job.keys
+    summarise = partial(factor_of, coded=coded, watch=partial(loss.count, job))
+    reduction = Reduction(job.variables, keys, summarise, lambda f: f, lambda: width() ** 2, levels)
+    return Accumulator(job, [reduction], combine)
+
+
+def _summed(job: Job, then: Callable[[Pairs], Source]) -> Accumulator[Source]:
+    job = job.with_listwise_targets() if job.targets else job
+    tiles, reductions = _pair_reductions(job, job.columns)
+
+    def combine(results: Results) -> tuple[pl.DataFrame, Source]:
+        return results[0][0], then(Pairs(tiles, [state for _, state in results], not job.targets))
+
+    return Accumulator(job, reductions, combine)
 
 
 def _pair_reductions(
@@ -100,9 +133,9 @@ def _pair_reductions(
 
     def reduction(tile: Tile) -> Reduction[PairSums]:
         others = across[tile.y] if job.targets or tile.x != tile.y else ()
-        summarise = partial(PairSums.of, targets=len(others), pairwise=pairwise)
-        shortcut = partial(PairSums.of_plain, targets=len(others))
-        return Reduction((*columns[tile.x], *others), job.keys, summarise, lambda: size, shortcut)
+        summarise = partial(pair_sums_of, targets=len(others), pairwise=pairwise)
+        of_factor = partial(PairSums.of_factor, targets=len(others))
+        return Reduction((*columns[tile.x], *others), job.keys, summarise, of_factor, lambda: size)
 
     if job.targets:
         tiles = [Tile(x, slice(len(across))) for x in cuts(max(_PANEL, len(across)))]
@@ -124,4 +157,5 @@ def _by_level(job: Job, feature: Column) -> Reduction[Factor]:
             require_few(feature, names, limit, codes=True)
         return len(names) > limit.most
 
-    return Reduction(job.targets, (*job.keys, feature), Factor.of, lambda: 4, gives_up=too_many)
+    keys = (*job.keys, feature)
+    return Reduction(job.targets, keys, factor_of, lambda f: f, lambda: 4, gives_up=too_many)

@@ -7,12 +7,15 @@ import threading
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_, or_
+from typing import Any
 
 import numpy as np
 
 from polars_regstats.errors import RowLossWarning, hinted
 from polars_regstats.request.job import Job
-from polars_regstats.scan.prepared import Stack
+from polars_regstats.scan.blocks import Block
 
 _counting = threading.Lock()
 
@@ -30,16 +33,19 @@ class RowLoss:
             self.lost += other.lost
             self.gaps += other.gaps
 
-    def count(self, job: Job, stack: Stack) -> None:
-        """Count the rows of one block."""
-        if stack.missing is None:
+    def count(self, job: Job, block: Block) -> None:
+        """Count the rows of one block, if the job warns."""
+        if not (job.warns_of_row_loss and block.missing):
             return
-        targets = stack.missing[len(job.columns) :]
-        gaps = stack.missing & ~targets.all(axis=0) if job.targets else stack.missing
+        offered: Any = True if block.counted is None else block.counted
+        if targets := range(len(job.columns), len(job.variables)):
+            offered = offered & ~reduce(and_, (block.missing.get(i, np.False_) for i in targets))
         by_column: Counter[str] = Counter()
-        for column, missing in zip(job.variables, gaps, strict=True):
-            by_column[column.label] += int(np.count_nonzero(missing))
-        self.add(RowLoss(int(np.count_nonzero(gaps.any(axis=0))), by_column))
+        for position, missing in block.missing.items():
+            by_column[job.variables[position].label] += int(np.count_nonzero(missing & offered))
+        self.add(
+            RowLoss(int(np.count_nonzero(reduce(or_, block.missing.values()) & offered)), by_column)
+        )
 
     def warn(self, used: int) -> None:
         """Warn if over a tenth of the rows were lost, naming the worst columns."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import Array, padded
-from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.blocks import Block, Runs
 from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.workers import Workers
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import PairSums
 
@@ -20,26 +23,32 @@ State = TypeVar("State", Factor, PairSums)
 class Table(Generic[State]):
     """A growing state, in which all zeros stands for no rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, summarise: Callable[[Block], State], columns: int) -> None:
+        self._summarise: Callable[[Block], State] = summarise
+        self._columns = columns
         self._state: State | None = None
         self._seen = np.zeros(0, bool)
+        self._lock = threading.Lock()
 
-    def cover(self, summarise: Callable[[Block], State], columns: int) -> None:
-        """Give the state its shape, if no row has."""
-        if self._state is None:
-            nothing = Numbers([np.zeros(1)] * columns, {}, 1)
-            block = Block(nothing, np.zeros((1, 1), int), np.zeros((1, 1), bool))
-            self._state = summarise(block).take(slice(0))
+    def accumulate(
+        self, blocks: Iterable[tuple[Array, Block]], groups: int, workers: Workers
+    ) -> None:
+        """Summarise blocks on the workers, and merge each into the groups that it names."""
+        for ids, block in blocks:
+            workers.submit(
+                partial(self._summarise, block), partial(self.absorb, ids, groups=groups)
+            )
 
     def absorb(self, ids: Array, part: State, groups: int) -> None:
         """Merge a part into the groups `ids`, of `groups` in all so far."""
-        if self._state is None:
-            self._state = part.take(slice(0))
-        state = self._grown(groups)
-        if self._seen[ids].any():
-            part = state.take(ids).merge(part)
-        state.put(ids, part)
-        self._seen[ids] = True
+        with self._lock:
+            if self._state is None:
+                self._state = part.take(slice(0))
+            state = self._grown(groups)
+            if self._seen[ids].any():
+                part = state.take(ids).merge(part)
+            state.put(ids, part)
+            self._seen[ids] = True
 
     def state(self, order: Array) -> State:
         """The groups in the given order, which names each once."""
@@ -47,11 +56,24 @@ class Table(Generic[State]):
         return state if (order == np.arange(len(order))).all() else state.take(order)
 
     def _grown(self, groups: int) -> State:
-        assert self._state is not None
+        if self._state is None:  # a row of padding gives it its shape
+            nothing = Numbers([[np.zeros(1)]] * self._columns)
+            block = Block(nothing, np.zeros((1, 1), int), np.zeros((1, 1), bool))
+            self._state = self._summarise(block).take(slice(0))
         if groups > len(self._seen):
             self._state = self._state.map(lambda field: padded(field, groups))
             self._seen = padded(self._seen, groups)
         return self._state
+
+
+def summarised(
+    summarise: Callable[[Block], State], numbers: Numbers, runs: Runs, size: int, workers: Workers
+) -> State:
+    """The state, of this `size`, of each of some runs of rows that are all at hand."""
+    table, groups = Table(summarise, len(numbers.columns)), len(runs.ids)
+    with workers:
+        table.accumulate(runs.blocks(numbers, size), groups, workers)
+    return table.state(np.arange(groups))
 
 
 class Index:

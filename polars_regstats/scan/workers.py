@@ -39,9 +39,13 @@ class Threads(ThreadPoolExecutor):
 
 
 class Workers:
-    """A bounded pipeline. A lone task runs on the calling thread, with BLAS's own threads."""
+    """A bounded pipeline. A lone task runs on the calling thread, with BLAS's own threads.
 
-    def __init__(self) -> None:
+    So do all tasks `inline`, but with one BLAS thread: for a caller that is itself one of many.
+    """
+
+    def __init__(self, *, inline: bool = False) -> None:
+        self._inline, self._limited = inline, False
         self._cleanup = ExitStack()
         self._pool: Threads | None = None
         self._first: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
@@ -62,6 +66,13 @@ class Workers:
         self, task: Callable[[], Outcome], consume: Callable[[Outcome], None] = lambda _: None
     ) -> None:
         """Run `task` somewhere, then `consume` its result here, in the order submitted."""
+        if self._inline:
+            if not self._limited:
+                self._cleanup.enter_context(_blas.single_threaded())
+                self._cleanup.enter_context(_blas.limit())
+                self._limited = True
+            quietly(consume)(quietly(task)())
+            return
         if self._pool is None:
             if self._first is None:
                 self._first = task, consume

@@ -14,12 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, padded, ratio
-
-# A residual above this share of the term's norm is never put down to rounding.
-CLEARLY_NEW = 1e-3
-
-# Thousands of merges, each good to one rounding, stay well inside this.
-ARITHMETIC_NOISE = 2.0**-44
+from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE, CLEARLY_NEW
 
 
 def noise(rounding: Array, uncentred_norm: Array, anchored_norm: Array) -> Array:
@@ -53,7 +48,7 @@ class Sweep:
     residuals: Array  # (columns, rows, models)
     noise: Array  # (columns, models)
     inherited: Array  # (columns, entered, models): each entered term's noise times its coefficient
-    df_resid: Array  # (models,): how many more terms the rows can support
+    df_resid: Array  # (models,): so many more terms can enter
 
     @classmethod
     def start(cls, matrices: Array, noise: Array, df_resid: Array) -> Sweep:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.anchor import difference
+from polars_regstats.numeric.arrays import Array, padded
 from polars_regstats.request.columns import present
 from polars_regstats.state.factor import Factor
 
@@ -43,6 +44,16 @@ class Cells:
     def totals(self) -> Factor:
         """The factor of each group."""
         return self.factor.spans(self.bounds[:-1], self.bounds[1:])
+
+    def between_and_within(self, totals: Factor) -> tuple[Array, Array]:
+        """Split the centred inner products of each group: X̃ᵀWX̃ = Σ bbᵀ + Σ WᵀW over its cells.
+
+        For each cell, b is √Σw times its means less its group's, and W its own centred factor.
+        """
+        within, means = self.factor.centred()
+        offsets = difference(self.factor.anchor, totals.anchor[self.group])
+        gaps = padded(offsets, *means.shape) + means - totals.centred()[1][self.group]
+        return gaps * np.sqrt(self.factor.weight)[:, None], within
 
     def others(self) -> Factor:
         """For each cell, the factor of the rest of its group."""

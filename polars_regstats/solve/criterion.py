@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request.options import Criterion
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.ranking import TIE
 
 # The most that a penalty multiplies a residual norm by, which keeps its rounding under `TIE`.
 _MOST_FACTOR = 1e3

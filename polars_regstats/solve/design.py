@@ -8,10 +8,8 @@ import numpy as np
 
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded
 from polars_regstats.numeric.linalg import triangle
-from polars_regstats.solve.aliasing import CLEARLY_NEW, Sweep, allowance, is_new
-
-# As a share of SST: calling a fit exact must not change the digits of R² that are promised.
-MOST_EXACT_SSE = 1e-10
+from polars_regstats.numeric.tolerances import CLEARLY_NEW, MOST_EXACT_SSE
+from polars_regstats.solve.aliasing import Sweep, allowance, is_new
 
 
 @dataclass
@@ -59,7 +57,7 @@ class Design(Batched):
 
     matrix: Array  # (models, rows, terms + 1)
     noise: Array  # (models, terms + 1)
-    df_total: Array  # the most terms that the rows can support
+    df_total: Array  # n, less 1 for an intercept
 
     @property
     def terms(self) -> int:

@@ -10,10 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from polars_regstats.solve.aliasing import CLEARLY_NEW
-
-TOLERANCE = 1e-9
-EPSILON = 2.0**-52
+from polars_regstats.numeric.tolerances import ACCURACY, CLEARLY_NEW
 
 Values: TypeAlias = dict[str, Any]
 
@@ -34,7 +31,7 @@ def eliminate(
     last = len(varies)
     deviations = [covariance[i, i] ** 0.5 for i in range(last + 1)]
     now: Values = {f"s{i}_{j}": value for (i, j), value in covariance.items()}
-    # `growth` bounds the sum of each column's coefficients times their standard deviations.
+    # An error in the covariances grows in a residual variance as (Σ|βᵢ|·sdᵢ)²; bound that sum.
     now |= {f"growth{i}": deviations[i] for i in range(last)}
     now |= {"rank": 0 * df_total, "ssr": 0.0 * df_total, "trusted": df_total == df_total}
     now = stage(now)
@@ -73,7 +70,7 @@ def eliminate(
         abs(now[f"slope{k}_{last}"]) * deviations[k] for k in range(last)
     )
     saturated = now["rank"] == df_total
-    precise = error * growth**2 < TOLERANCE * covariance[last, last]
+    precise = error * growth**2 < ACCURACY * covariance[last, last]
     return {
         "rank": now["rank"],
         "ssr": now["ssr"],

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, Batched
+from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request import limits
 from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.ranking import TIE
 from polars_regstats.solve.search import fits_by_size, forward
 
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from polars_regstats.formulas import Formulas
+from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.numeric.linalg import norms
+from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
 from polars_regstats.request.columns import Column
-from polars_regstats.scan.numbers import difference
-from polars_regstats.solve.aliasing import ARITHMETIC_NOISE, noise
+from polars_regstats.solve.aliasing import noise
 from polars_regstats.solve.design import Design, LeastSquares
 from polars_regstats.state.factor import Factor
 
@@ -68,11 +68,11 @@ class Model:
             ~factor.infinite.any(axis=1) & np.isfinite(factor.chol).all(axis=(1, 2))
         )
         columns = [*(spec.features[feature] for feature in self.owner), spec.target]
-        self.unit = np.array([column.unit if column else 1 for column in columns])
         rounding = np.array([column.rounding if column else 0 for column in columns])
 
-        origin = difference(factor.anchor, np.zeros_like(factor.anchor))
-        origin = padded(origin, len(factor), factor.width - 1)[:, self._position]
+        origin = padded(anchor.value(factor.anchor), len(factor), factor.width - 1)[
+            :, self._position
+        ]
         centred, offset = factor.centred()
         offset, root = offset[:, self._position], np.sqrt(factor.weight)[:, None]
         self.mean = origin + offset
@@ -125,23 +125,19 @@ class Model:
             out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
         return out
 
-    def fit_frame(self, fit: LeastSquares | None = None) -> pl.DataFrame:
-        """The frame that the formulas read; by default, of the fit on every term."""
-        return pl.DataFrame(self.fit_columns(self.design.fit() if fit is None else fit))
-
-    def fit_columns(self, fit: LeastSquares) -> dict[str, Array]:
-        """The fit frame, as arrays."""
+    def fit_frame(self, fit: LeastSquares) -> dict[str, Array]:
+        """The columns that `Formulas` reads."""
         columns = {
             "n": self.factor.n,
             "rank": fit.rank,
             "ssr": fit.ssr,
             "sse": fit.sse,
-            "norm": self.norm[:, -1] * self.unit[-1],
+            "norm": self.norm[:, -1],
             "finite": self.finite,
             "log_weight": self.factor.log_weight,
         }
         if len(self.owner) == 1:
-            columns |= {"r": fit.slopes()[:, 0], "x_norm": self.norm[:, 0] * self.unit[0]}
+            columns |= {"r": fit.slopes()[:, 0], "x_norm": self.norm[:, 0]}
         return columns
 
     def residuals(self, slopes: Array, rows: Array, groups: Array | slice = np.s_[:]) -> Array:
@@ -159,7 +155,7 @@ class Model:
         recipe[:, 1 + self._position[:-1]] = scaled
         predicted = (rows @ recipe[..., None])[..., 0] * norm[:, -1:]
         actual = rows[..., 1 + self._position[-1]] - rows[..., 0] * shift[:, -1:]
-        return np.asarray((actual - predicted) * self.unit[-1])
+        return np.asarray(actual - predicted)
 
     def _listed(self, occurs: Array) -> Array:
         """Every number, and the levels that occur in each group, less its reference."""

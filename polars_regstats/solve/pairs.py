@@ -37,11 +37,6 @@ class Pairs:
     sums: Sequence[PairSums]
     symmetric: bool = False
 
-    @classmethod
-    def whole(cls, sums: PairSums) -> Pairs:
-        """A matrix of one tile."""
-        return cls([Tile(*map(slice, sums.r.shape[1:]))], [sums])
-
     def read(self, quantity: Callable[[PairSums], Array]) -> Array:
         """One quantity for all the columns, (groups, x, y)."""
         first = quantity(self.sums[0])

@@ -6,9 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import Array
-
-# Correlations, or shares of the target's norm or variance, that are this close count as equal.
-TIE = 1e-12
+from polars_regstats.numeric.tolerances import TIE
 
 
 def falling(group: Array, values: Array) -> Array:

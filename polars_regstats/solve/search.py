@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, chunks
+from polars_regstats.numeric.tolerances import MOST_EXACT_SSE, TIE
 from polars_regstats.solve.aliasing import Sweep
 from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.dependence import Dependence, by_width
-from polars_regstats.solve.design import MOST_EXACT_SSE, LeastSquares
+from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.ranking import TIE
 
 
 def fits_by_size(model: Model, masks: Array) -> Iterator[tuple[LeastSquares, Array]]:

@@ -8,16 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_regstats.formulas import merged_cov_divisor
+from polars_regstats.numeric.anchor import Anchor, difference
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
-from polars_regstats.numeric.linalg import affordable_float, cholesky, condense, householder, norms
-from polars_regstats.scan.blocks import Block
-from polars_regstats.scan.indicators import condense_with_levels
-from polars_regstats.scan.numbers import Numbers, difference
-from polars_regstats.scan.prepared import Stack
-from polars_regstats.scan.products import plain_products
-
-# Leaves Float64 the headroom for the norm of a column, and for a reflection of it.
-_LARGEST = 1e304
+from polars_regstats.numeric.linalg import clear_overflow, householder, norms
 
 
 @dataclass
@@ -33,40 +26,8 @@ class Factor(Batched):
     cov_divisor: Array  # Σw - Σw²/Σw
     log_weight: Array
     infinite: Array  # (groups, variables)
-    anchor: Array  # (groups, variables, limbs)
-    chol: Array
-
-    @classmethod
-    def of(cls, block: Block, coded: Sequence[int] = (), stack: Stack | None = None) -> Factor:
-        """Factor a block; the `coded` columns hold the position of each row's indicator."""
-        stack = stack or Stack.of(block)
-        groups, width = block.shape
-        if coded:
-            codes = block.gather([block.numbers.columns[position] for position in coded])
-            stack.matrix[:, [1 + position for position in coded]] = 0
-            stack.anchor[:, coded] = 0
-            r = condense_with_levels(stack.matrix, np.nan_to_num(codes).astype(np.int16))
-        else:
-            r = condense(stack.matrix)
-            if not (np.abs(r) < _LARGEST).all():
-                stack.infinite[...] |= _clear_overflow(stack.matrix.mT)[:, 1:]
-                r = condense(stack.matrix)
-        log_weight = np.zeros(groups)
-        if stack.weights is not None:
-            log_weight = np.log(stack.weights + (stack.weights == 0)).sum(axis=-1)
-        rows = np.full(groups, width) if block.valid is None else block.valid.sum(axis=-1)
-        return cls(rows, stack.n, stack.cov_divisor, log_weight, stack.infinite, stack.anchor, r)
-
-    @classmethod
-    def of_plain(cls, numbers: Numbers) -> Factor | None:
-        """The short cut for one group without levels, where its rows allow it."""
-        rows, columns = len(numbers.columns[0]), len(numbers.columns)
-        plain = plain_products(numbers, 0) if rows >= 4 * columns else None
-        if plain is None:
-            return None
-        (r, hard), n = cholesky(plain[1].gram), np.array([rows])
-        infinite = np.zeros((1, columns), bool)
-        return None if hard else cls(n, n, n - 1.0, np.zeros(1), infinite, plain[0], r)
+    anchor: Anchor  # (groups, variables, parts)
+    chol: Array  # R
 
     @property
     def weight(self) -> Array:
@@ -94,11 +55,10 @@ class Factor(Batched):
         infinite, anchor = self.infinite[:, variables], self.anchor[:, variables]
         return replace(self, infinite=infinite, anchor=anchor, chol=r)
 
-    def anchored(self, anchor: Array) -> Array:
+    def anchored(self, anchor: Anchor) -> Array:
         """R, with the variables measured from other anchors."""
-        kind = affordable_float(self.chol)
-        shift = padded(difference(self.anchor.astype(kind), anchor), len(self), self.width - 1)
-        r = self.chol.astype(kind)
+        shift = padded(difference(self.anchor, anchor), len(self), self.width - 1)
+        r = self.chol.copy()
         r[..., 1:] += r[..., :1] * shift[:, None, :]
         return r
 
@@ -117,7 +77,7 @@ class Factor(Batched):
         width = max(self.width, other.width)
         both = [padded(f.anchored(anchor), len(f), f.chol.shape[1], width) for f in (self, other)]
         stacked = np.concatenate(both, axis=1)
-        overflowed = _clear_overflow(stacked)[:, 1 : 1 + self.infinite.shape[1]]
+        overflowed = clear_overflow(stacked)[:, 1 : 1 + self.infinite.shape[1]]
         shares = ratio(mine, mine + theirs), ratio(theirs, mine + theirs)
         return Factor(
             rows=self.rows + other.rows,
@@ -132,8 +92,8 @@ class Factor(Batched):
     def spans(self, starts: Array, stops: Array) -> Factor:
         """Merge the groups in each range, however long, in a few merges a range.
 
-        A range is its odd ends and a range of the neighbouring pairs. Overlapping ranges
-        come to share those, so each level of pairs has half as many to answer.
+        A segment tree, bottom up: merge neighbours in pairs, answer the inner range one level up,
+        then add the unpaired ends. Overlapping ranges share their inner ones.
         """
         if not (starts < stops).any():
             return self.map(lambda field: padded(field[:0], len(starts))).widened(self.width)
@@ -148,12 +108,3 @@ class Factor(Batched):
                 some = ranges[chunk]
                 out.put(some, out.take(some).merge(self.take(ends[some])))
         return out
-
-
-def _clear_overflow(matrices: Array) -> Array:
-    """Zero the columns that QR would overflow on, spreading NaN to the others; say which."""
-    if np.abs(matrices).max(initial=0) < _LARGEST:
-        return np.zeros((len(matrices), matrices.shape[2]), bool)
-    overflowed = np.asarray(~(np.abs(matrices) < _LARGEST).all(axis=1))
-    matrices.mT[overflowed] = 0
-    return overflowed

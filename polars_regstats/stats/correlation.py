@@ -3,24 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 import polars as pl
 
+from polars_regstats.errors import hinted
 from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request.job import Job
-from polars_regstats.request.options import Correlation, check_count, check_share, check_type
+from polars_regstats.request.options import (
+    Correlation,
+    check_choice,
+    check_count,
+    check_share,
+    check_type,
+)
+from polars_regstats.scan import readings
+from polars_regstats.scan.ranks import Ranked, Ranks
+from polars_regstats.scan.reading import Reading, Source
 from polars_regstats.solve.pairs import Correlations, Pairs
-from polars_regstats.solve.ranking import TIE, falling
+from polars_regstats.solve.ranking import falling
 from polars_regstats.stats import tails
-from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Source, Statistic, tidy
+from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, as_solved, tidy
 
 
-def matrix(job: Job, label: str, cells: Callable[[Source], Array]) -> Statistic[Source]:
+def matrix(
+    job: Job, label: str, read: Callable[[Job], Reading[Source]], cells: Callable[[Source], Array]
+) -> Statistic[Source]:
     """Lay cells (groups, columns, across) out as a labelled matrix for each group."""
     check_type("label", label, str)
 
-    def compute(source: Source) -> pl.DataFrame:
+    def solve(source: Source) -> pl.DataFrame:
         values = cells(source)
         labels = {"label": [column.label for column in job.columns]}
         if not job.targets:
@@ -29,10 +44,21 @@ def matrix(job: Job, label: str, cells: Callable[[Source], Array]) -> Statistic[
         columns = np.moveaxis(values, 2 if job.targets else 1, 0)
         return tidy(values.shape[:2], labels | {f"m{j}": cell for j, cell in enumerate(columns)})
 
-    return Statistic([(label, TEXT), *((column.label, FLOAT) for column in job.across)], compute)
+    solved = {"label": TEXT} | {f"m{j}": FLOAT for j in range(len(job.across))}
+    return Statistic(read, solve, solved, labels=[label, *(column.label for column in job.across)])
 
 
-def r_matrix(job: Job, label: str) -> Statistic[Correlations]:
+def reader(job: Job, method: Correlation) -> Callable[[Job], Reading[Correlations]]:
+    """The pass for one kind of correlation."""
+    check_choice("method", method, Correlation)
+    if method == "pearson":
+        return readings.pearson
+    if job.weights:
+        raise ValueError(hinted(f"{method} takes no `weights`", "use method='pearson'"))
+    return partial(Ranks, method=getattr(Ranked, method))
+
+
+def r_matrix(job: Job, method: Correlation, label: str) -> Statistic[Correlations]:
     """Any kind of correlation, with an exact diagonal."""
 
     def cells(found: Correlations) -> Array:
@@ -42,20 +68,17 @@ def r_matrix(job: Job, label: str) -> Statistic[Correlations]:
             r[:, diagonal, diagonal] = np.round(r[:, diagonal, diagonal])
         return r
 
-    return matrix(job, label, cells)
+    return matrix(job, label, reader(job, method), cells)
 
 
 def covariance(job: Job, label: str, ddof: int) -> Statistic[Pairs]:
-    """The covariance, in the columns' own units."""
+    """The covariance."""
     check_count("ddof", ddof, 0)
-    down, across = (np.array([c.unit for c in side]) for side in (job.columns, job.across))
 
     def cells(pairs: Pairs) -> Array:
-        cov = pairs.read(lambda sums: sums.covariance(job.min_samples, ddof))
-        cov *= down[:, None] * across
-        return cov
+        return pairs.read(lambda sums: sums.covariance(job.min_samples, ddof))
 
-    return matrix(job, label, cells)
+    return matrix(job, label, readings.pairs, cells)
 
 
 def pair_list(
@@ -66,9 +89,10 @@ def pair_list(
     check_share("confidence", confidence, ends=False)
     if top_k is not None:
         check_count("top_k", top_k, 0)
+    most = np.inf if top_k is None else top_k
     labels = pl.Series([column.label for column in job.columns], dtype=TEXT)
 
-    def compute(found: Correlations) -> pl.DataFrame:
+    def solve(found: Correlations) -> pl.DataFrame:
         first, second = np.triu_indices(len(labels), 1)
         strength = np.nan_to_num(np.abs(found.r[:, first, second]), copy=False, nan=-1)
         wanted = strength >= (min_abs_r or -1) - TIE
@@ -76,25 +100,24 @@ def pair_list(
             wanted &= strength >= np.partition(strength, -top_k, axis=1)[:, -top_k, None] - TIE
         group, pair = np.nonzero(wanted)
         order = falling(group, strength[group, pair])
-        order = order[np.arange(len(order)) - np.searchsorted(group, group) < _or_all(top_k)]
+        order = order[np.arange(len(order)) - np.searchsorted(group, group) < most]
         cell = group[order], first[pair[order]], second[pair[order]]
+        names = {"group": cell[0], "a": labels.gather(cell[1]), "b": labels.gather(cell[2])}
+        exact = np.nan if found.p_value is None else found.p_value[cell]
+        return tidy(order.shape, names | {"n": found.n[cell], "r": found.r[cell], "exact": exact})
 
-        r, n = found.r[cell], found.n[cell]
-        p_value = tails.t_two_sided(r * np.sqrt((n - 2) / ((1 - r) * (1 + r))), n - 2)
-        if found.p_value is not None:
-            # Of the n! orders of the ranks, two at least are as extreme as the one observed.
-            p_value = np.maximum(p_value, 2 / tails.factorial(n))
-            p_value = np.where(np.isnan(found.p_value[cell]), p_value, found.p_value[cell])
-        margin = tails.normal_critical(confidence) / np.sqrt(
-            np.where((method == "pearson") & (n > 3), n - 3, np.nan)
-        )
-        low, high = (np.tanh(np.arctanh(r) + side * margin) for side in (-1, 1))
-        columns = {"group": cell[0], "a": labels.gather(cell[1]), "b": labels.gather(cell[2])}
-        return tidy(r.shape, columns | {"n": n, "r": r, "p": p_value, "low": low, "high": high})
-
-    floats = [(name, FLOAT) for name in ("r", "p_value", "ci_low", "ci_high")]
-    return Statistic([("a", TEXT), ("b", TEXT), ("n", COUNT), *floats], compute)
-
-
-def _or_all(top_k: int | None) -> float:
-    return np.inf if top_k is None else top_k
+    r, n = pl.col("r"), pl.col("n")
+    p_value = tails.t_two_sided(r * ((n - 2) / ((1 - r) * (1 + r))).sqrt(), n - 2)
+    if method != "pearson":
+        # Of the n! orders of the ranks, two at least are as extreme as the one observed.
+        p_value = pl.coalesce("exact", p_value.clip(2 / tails.factorial(n)))
+    # Fisher: atanh(r) is near normal, with variance 1/(n - 3).
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
+    margin = pl.when((n > 3) & (method == "pearson")).then(z / (n - 3).sqrt())
+    formulas = as_solved("a", "b", "n", "r") | {
+        "p_value": p_value,
+        "ci_low": (r.arctanh() - margin).tanh(),
+        "ci_high": (r.arctanh() + margin).tanh(),
+    }
+    solved = {"a": TEXT, "b": TEXT, "n": COUNT, "r": FLOAT, "exact": FLOAT}
+    return Statistic(reader(job, method), solve, solved, formulas)

@@ -5,83 +5,90 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
+from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_share
+from polars_regstats.scan import readings
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
 from polars_regstats.stats import tails
-from polars_regstats.stats.report import COUNT, FLOAT, NAMES, TEXT, Statistic, name_lists, tidy
+from polars_regstats.stats.report import (
+    COUNT,
+    FIT_FRAME,
+    FLOAT,
+    NAMES,
+    TEXT,
+    Statistic,
+    as_solved,
+    name_lists,
+    tidy,
+)
 
 
-def score(name: str) -> Statistic[Model]:
+def score(job: Job, name: str) -> Statistic[Model]:
     """One formula of the fit: `r2` or `adj_r2`."""
 
-    def compute(model: Model) -> pl.DataFrame:
-        value = model.fit_frame().select(getattr(model.formulas, name)).to_series()
-        return tidy((len(model),), {name: value})
+    def solve(model: Model) -> pl.DataFrame:
+        return tidy((len(model),), model.fit_frame(model.design.fit()))
 
-    return Statistic([(name, FLOAT)], compute)
+    formulas = Formulas(job.intercept, job.min_samples).named(name)
+    return Statistic(readings.model, solve, FIT_FRAME, formulas)
 
 
-def summary() -> Statistic[Model]:
+def summary(job: Job) -> Statistic[Model]:
     """What R's `summary(lm)` says of the model as a whole."""
-    columns = {
-        **dict.fromkeys(["n", "n_dropped"], COUNT),
-        **dict.fromkeys(["r2", "adj_r2", "sst", "ssr", "sse", "sigma"], FLOAT),
-        **dict.fromkeys(["df_model", "df_resid"], COUNT),
-        **dict.fromkeys(["f", "p_value", "aic", "bic"], FLOAT),
-        **dict.fromkeys(["features", "aliased"], NAMES),
-        "status": TEXT,
-    }
 
-    def compute(model: Model) -> pl.DataFrame:
-        fit, of = model.design.fit(), model.formulas
+    def solve(model: Model) -> pl.DataFrame:
+        fit = model.design.fit()
         features, aliased = _names(model, fit)
-        frame = model.fit_frame(fit).with_columns(
-            **of.named("r2", "adj_r2", "sst", "ssr", "sse", "sigma", "df_model", "df_resid"),
-            **of.named("f", "aic", "bic", "status"),
-            n_dropped=pl.Series(model.factor.rows - model.factor.n),
-            features=features,
-            aliased=aliased,
-        )
-        return with_p_value(frame).with_row_index("group").select("group", *columns)
+        more = {"rows": model.factor.rows, "features": features, "aliased": aliased}
+        return tidy((len(model),), model.fit_frame(fit) | more)
 
-    return Statistic(list(columns.items()), compute)
+    of = Formulas(job.intercept, job.min_samples)
+    solved = FIT_FRAME | {"log_weight": FLOAT, "rows": COUNT, "features": NAMES, "aliased": NAMES}
+    formulas = {
+        "n": pl.col("n"),
+        "n_dropped": pl.col("rows") - pl.col("n"),
+        **of.named("r2", "adj_r2", "sst", "ssr", "sse", "sigma", "df_model", "df_resid", "f"),
+        "p_value": tails.f_upper(of.f, of.df_model, of.df_resid),
+        **of.named("aic", "bic"),
+        **as_solved("features", "aliased"),
+        "status": of.status,
+    }
+    return Statistic(readings.model, solve, solved, formulas)
 
 
-def with_p_value(frame: pl.DataFrame) -> pl.DataFrame:
-    """Add the p-value of `f`, on `df_model` and `df_resid` degrees of freedom."""
-    tail = tails.f_upper(*(frame[name].to_numpy() for name in ("f", "df_model", "df_resid")))
-    return frame.with_columns(p_value=pl.Series(tail, nan_to_null=True))
-
-
-def coefficients(confidence: float) -> Statistic[Model]:
+def coefficients(job: Job, confidence: float) -> Statistic[Model]:
     """Each term's estimate, with its test and its interval."""
     check_share("confidence", confidence, ends=False)
-    floats = ("estimate", "std_error", "t", "p_value", "ci_low", "ci_high")
+    of = Formulas(job.intercept, job.min_samples)
 
-    def compute(model: Model) -> pl.DataFrame:
-        fit, of = model.design.fit(), model.formulas
-        residual = model.fit_frame(fit).select(of.sigma, df=pl.when(of.testable).then(of.df_resid))
+    def solve(model: Model) -> pl.DataFrame:
+        fit = model.design.fit()
+        residual = pl.DataFrame(model.fit_frame(fit)).select(
+            of.sigma, df=pl.when(of.testable).then(of.df_resid)
+        )
         sigma, df = (column.to_numpy()[:, None] for column in residual)
         estimate, spread = estimates(model, fit)
-        std_error = sigma * spread
-        t = np.where(df > 0, estimate / std_error, np.nan)
-        margin = tails.t_critical(confidence, df) * std_error
-        values = [
-            estimate,
-            std_error,
-            t,
-            tails.t_two_sided(t, df),
-            estimate - margin,
-            estimate + margin,
-        ]
-        terms = {"term": ["(intercept)", *model.names]}
-        frame = tidy(estimate.shape, terms | dict(zip(floats, values, strict=True)))
+        terms = {"term": ["(intercept)", *model.names], "estimate": estimate}
+        frame = tidy(estimate.shape, terms | {"std_error": sigma * spread, "df": df})
         return frame.filter(np.c_[np.full(len(model), of.intercept), model.listed].ravel())
 
-    return Statistic([("term", TEXT), *((name, FLOAT) for name in floats)], compute)
+    estimate, std_error, df = pl.col("estimate"), pl.col("std_error"), pl.col("df")
+    t, margin = (
+        pl.when(df > 0).then(estimate / std_error),
+        tails.t_critical(confidence, df) * std_error,
+    )
+    formulas = as_solved("term", "estimate", "std_error") | {
+        "t": t,
+        "p_value": tails.t_two_sided(t, df),
+        "ci_low": estimate - margin,
+        "ci_high": estimate + margin,
+    }
+    solved = {"term": TEXT, "estimate": FLOAT, "std_error": FLOAT, "df": FLOAT}
+    return Statistic(readings.model, solve, solved, formulas)
 
 
 def estimates(model: Model, fit: LeastSquares) -> tuple[Array, Array]:
@@ -91,8 +98,8 @@ def estimates(model: Model, fit: LeastSquares) -> tuple[Array, Array]:
     centre = ratio(model.mean[:, :-1], x_norm)
     intercept = model.mean[:, -1] - np.vecdot(slopes, centre) * y_norm[:, 0]
     leverage = np.hypot(model.factor.weight**-0.5, norms((centre[:, None] @ duals)[:, 0], axis=1))
-    x_norm = np.where(fit.kept, x_norm * model.unit[:-1], np.nan)
-    estimate = np.c_[intercept, slopes * y_norm / x_norm] * model.unit[-1]
+    x_norm = np.where(fit.kept, x_norm, np.nan)
+    estimate = np.c_[intercept, slopes * y_norm / x_norm]
     estimate[~model.usable] = np.nan
     return estimate, np.c_[leverage, norms(duals, axis=2) / x_norm]
 

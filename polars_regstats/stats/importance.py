@@ -8,11 +8,13 @@ from math import comb
 import numpy as np
 import polars as pl
 
+from polars_regstats.formulas import adjusted_r_squared
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
 from polars_regstats.numeric.linalg import triangle
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_count
+from polars_regstats.scan import readings
 from polars_regstats.solve.aliasing import Sweep
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import Design
@@ -32,7 +34,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
     count = len(job.columns)
     floats = ("r2_alone", "r2_unique", "shapley", "shapley_std_error", "adj_shapley")
 
-    def compute(model: Model) -> pl.DataFrame:
+    def solve(model: Model) -> pl.DataFrame:
         design, owner = model.design, model.owner
         alone = 1 - additions(design.sweep(), owner, count)[0]
         dependence = Dependence.of(design)
@@ -51,7 +53,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
         frame = tidy(unique.shape, {"feature": model.labels} | columns)
         return by_falling(frame, pl.coalesce("adj_shapley", "shapley"))
 
-    return Statistic([("feature", TEXT), *((name, FLOAT) for name in floats)], compute)
+    return Statistic(readings.model, solve, {"feature": TEXT} | dict.fromkeys(floats, FLOAT))
 
 
 def _exact(design: Design, owner: Array, count: int) -> Array:
@@ -66,17 +68,12 @@ def _exact(design: Design, owner: Array, count: int) -> Array:
         some = design.take(chunk)
         sweep = some.arranged(np.broadcast_to(terms, (len(some), len(terms)))).sweep()
         left = _every_subset(sweep, widths[order].tolist())
-        left[1] = _adjusted(left[0], left[1], some.df_total)
+        left[1] = 1 - adjusted_r_squared(1 - left[0], some.df_total, left[1])
         for bit, feature in enumerate(order):
             halves = left.reshape(2, 2 ** (count - bit - 1), 2, 2**bit, len(some))
             without, gains = weights.reshape(-1, 2, 2**bit)[:, 0], halves[:, :, 0] - halves[:, :, 1]
             out[:, chunk, feature] = np.einsum("ab,kabm->km", without, gains)
     return out
-
-
-def _adjusted(sse: Array, df_resid: Array, df_total: Array) -> Array:
-    """1 - adjusted R², from SSE as a share of SST."""
-    return np.asarray(sse * df_total / df_resid)
 
 
 def _every_subset(sweep: Sweep, widths: list[int]) -> Array:
@@ -127,5 +124,5 @@ def _gains(model: Model, design: Design, places: Array) -> tuple[Array, Array]:
         for added in (gain, terms)
     )
     df_total = design.df_total[:, None]
-    adj_r2 = 1 - _adjusted(1 - r2, df_total - rank, df_total)
+    adj_r2 = adjusted_r_squared(r2, df_total, df_total - rank)
     return gain, np.take_along_axis(np.diff(adj_r2, axis=1, prepend=0), places, axis=1)

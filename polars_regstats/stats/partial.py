@@ -8,6 +8,7 @@ from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
+from polars_regstats.scan import readings
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.state.factor import Factor
@@ -34,7 +35,7 @@ def partial_correlation(job: Job, label: str) -> Statistic[Factor]:
             out.append(among(factor, positions)[:, :count, twin[0] if twin else count])
         return np.stack(out, axis=2)
 
-    return matrix(job, label, cells)
+    return matrix(job, label, readings.factor, cells)
 
 
 def _partial(model: Model) -> Array:

@@ -2,53 +2,90 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.errors import hinted
 from polars_regstats.numeric.arrays import Array
+from polars_regstats.request import hints
 from polars_regstats.request.job import Job
-
-Source = TypeVar("Source")
+from polars_regstats.request.options import Frame
+from polars_regstats.scan.reading import Reading, Source
+from polars_regstats.scan.workers import quietly
 
 FLOAT, COUNT, TEXT, NAMES = pl.Float64(), pl.Int64(), pl.String(), pl.List(pl.String)
+BOOLEAN = pl.Boolean()
+
+# What `Formulas` reads.
+FIT_FRAME: dict[str, pl.DataType] = {
+    "n": COUNT,
+    "rank": COUNT,
+    "ssr": FLOAT,
+    "sse": FLOAT,
+    "norm": FLOAT,
+    "finite": BOOLEAN,
+}
 
 
 @dataclass(frozen=True)
 class Statistic(Generic[Source]):
-    """A result's columns, and how to compute them: a `group` number first, then those in order."""
+    """A question in three steps: `read` the rows, `solve` their state, apply the `formulas`."""
 
-    columns: Sequence[tuple[str, pl.DataType]]
-    compute: Callable[[Source], pl.DataFrame]
+    read: Callable[[Job], Reading[Source]]
+    solve: Callable[[Source], pl.DataFrame]  # gives each row's `group` number, and `solved`
+    solved: Mapping[str, pl.DataType]
+    formulas: Mapping[str, pl.Expr] | None = None  # the result's columns; by default, `solved`
+    labels: Sequence[str] | None = None  # what users see them called; by default, the same
 
-    def schema(self, job: Job) -> dict[str, pl.DataType]:
-        """The result's schema, keys first; no two of its columns may share a name."""
-        schema: dict[str, pl.DataType] = {}
-        for name, dtype in [*((key.label, key.dtype) for key in job.keys), *self.columns]:
-            if name in schema:
-                problem = f"the result would have two columns named {name!r}"
+    def schema(self, job: Job) -> pl.Schema:
+        """The keys and the solved columns, under their inner names."""
+        return pl.Schema(
+            [
+                *zip(job.key_names, (key.dtype for key in job.keys), strict=True),
+                *self.solved.items(),
+            ]
+        )
+
+    def names(self, job: Job) -> dict[str, str]:
+        """The label of each column of the result, by its inner name; no two may be equal."""
+        inner = list(self.formulas or self.solved)
+        labels = [*(key.label for key in job.keys), *(self.labels or inner)]
+        for label, count in Counter(labels).items():
+            if count > 1:
+                problem = f"the result would have two columns named {label!r}"
                 hint = (
-                    f"rename yours with pl.col({name!r}).alias(...);"
+                    f"rename yours with {hints.reference(label)}.alias(...);"
                     " a matrix also takes another `label` for its first column"
                 )
                 raise pl.exceptions.DuplicateError(hinted(problem, hint))
-            schema[name] = dtype
-        return schema
+        return dict(zip(job.key_names + inner, labels, strict=True))
 
-    def answer(self, job: Job, keys: pl.DataFrame, source: Source) -> pl.DataFrame:
-        """Compute the result, under its own names."""
-        group, *values = self.compute(source).get_columns()
-        series = [key.gather(group) for key in keys] + values
-        return pl.DataFrame(
-            {
-                name: column if column.dtype == dtype else column.cast(dtype)
-                for (name, dtype), column in zip(self.schema(job).items(), series, strict=True)
-            }
-        )
+    @quietly
+    def solution(self, keys: pl.DataFrame, source: Source) -> pl.DataFrame:
+        """Solve, and give each row the keys of its group."""
+        solved = self.solve(source).to_dict()
+        series = [key.gather(solved["group"]) for key in keys]
+        for name, dtype in self.solved.items():
+            series.append(solved[name] if solved[name].dtype == dtype else solved[name].cast(dtype))
+        return pl.DataFrame(series)
+
+    def close(self, job: Job, solution: Frame) -> Frame:
+        """Apply the formulas, and label the result."""
+        if self.formulas:
+            solution = solution.select(*job.key_names, **self.formulas)
+        if isinstance(solution, pl.LazyFrame):
+            return solution.rename(self.names(job))
+        return pl.DataFrame(dict(zip(self.names(job).values(), solution, strict=True)))
+
+
+def as_solved(*names: str) -> dict[str, pl.Expr]:
+    """The formulas that leave some columns as they are."""
+    return {name: pl.col(name) for name in names}
 
 
 def tidy(shape: tuple[int, ...], columns: Mapping[str, Any]) -> pl.DataFrame:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import polars as pl
 
@@ -11,23 +9,23 @@ from polars_regstats.formulas import Formulas, sums_from_r
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
-from polars_regstats.scan.numbers import difference
+from polars_regstats.scan import readings
 from polars_regstats.solve.cells import Cells
 from polars_regstats.solve.pairs import Pairs
 from polars_regstats.solve.ranking import by_falling
-from polars_regstats.stats.fit import with_p_value
+from polars_regstats.stats import tails
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
 _FEW_LEVELS = 20
 
 
-def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells | None]]]:
+def screen(job: Job) -> Statistic[readings.Alone]:
     """Rank the features, from the numbers' pairs and the cells of each feature that has levels."""
     of = Formulas(True, job.min_samples)
     floats = ("r", "r2", "adj_r2", "p_value", "q_value")
     coded = np.array([column.has_levels for column in job.columns])
 
-    def compute(source: tuple[Pairs, Sequence[Cells | None]]) -> pl.DataFrame:
+    def solve(source: readings.Alone) -> pl.DataFrame:
         pairs, cells = source
         fits = _of_numbers(pairs, job.min_samples, int((~coded).sum()))
         blank = {name: np.zeros(len(values), values.dtype) for name, values in fits.items()}
@@ -39,19 +37,17 @@ def screen(job: Job) -> Statistic[tuple[Pairs, Sequence[Cells | None]]]:
             for name, values in fits.items()
         }
         frame = tidy(columns["n"].shape, columns | {"feature": [c.label for c in job.columns]})
-        frame = with_p_value(
-            frame.with_columns(**of.named("r2", "adj_r2", "f", "df_model", "df_resid"))
-        )
+        # The order and the q-values need these, so they cannot be left until the end.
+        p_value = tails.f_upper(of.f, of.df_model, of.df_resid)
         # A perfect relation has the p-value of r = ±1, so that a filter on `q_value` keeps it.
-        perfect = (pl.col("r2") == 1) & (pl.col("df_resid") > 0)
-        frame = frame.with_columns(p_value=pl.when(perfect).then(0.0).otherwise("p_value"))
+        p_value = pl.when(of.r2 == 1, of.df_resid > 0).then(0.0).otherwise(p_value)
+        frame = frame.with_columns(**of.named("r2", "adj_r2"), p_value=p_value)
         q_value = _benjamini_hochberg(frame["p_value"].to_numpy().reshape(columns["n"].shape))
         frame = frame.with_columns(q_value=pl.Series(q_value.ravel(), nan_to_null=True))
-        return by_falling(frame, pl.col("adj_r2")).select("group", "feature", "n", *floats)
+        return by_falling(frame, pl.col("adj_r2"))
 
-    return Statistic(
-        [("feature", TEXT), ("n", COUNT), *((name, FLOAT) for name in floats)], compute
-    )
+    solved = {"feature": TEXT, "n": COUNT} | dict.fromkeys(floats, FLOAT)
+    return Statistic(readings.alone, solve, solved)
 
 
 def _of_numbers(pairs: Pairs, min_samples: int, count: int) -> dict[str, Array]:
@@ -71,10 +67,9 @@ def _of_numbers(pairs: Pairs, min_samples: int, count: int) -> dict[str, Array]:
 def _of_levels(cells: Cells, blanks_ids: bool) -> dict[str, Array]:
     """The one-way analysis of variance, (groups,), from the target's factor at each level."""
     whole, level, group = cells.totals(), cells.factor, cells.group
-    (spread, mean), (level_spread, level_mean) = whole.centred(), level.centred()
-    norm = norms(spread, axis=1)[:, 0]
-    gap = (difference(level.anchor, whole.anchor[group]) + level_mean - mean[group])[:, 0]
-    parts = {"ssr": gap * np.sqrt(level.weight), "sse": norms(level_spread, axis=1)[:, 0]}
+    norm = norms(whole.centred()[0], axis=1)[:, 0]
+    between, within = cells.between_and_within(whole)
+    parts = {"ssr": between[:, 0], "sse": norms(within, axis=1)[:, 0]}
     levels = np.bincount(group[level.n > 0], minlength=len(whole))
     # With under two rows a level, adjusted R² is mostly chance, and would often top the list.
     is_id = blanks_ids & (levels > np.maximum(whole.n / 2, np.minimum(whole.n - 1, _FEW_LEVELS)))

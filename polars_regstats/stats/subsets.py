@@ -5,14 +5,26 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from polars_regstats.formulas import Formulas
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Criterion, Search, check_choice, check_count
+from polars_regstats.scan import readings
 from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.exhaustive import exhaustive
 from polars_regstats.solve.model import Model
 from polars_regstats.solve.search import backward, fits_by_size, forward
-from polars_regstats.stats.report import COUNT, FLOAT, NAMES, Statistic, name_lists, tidy
+from polars_regstats.stats.report import (
+    BOOLEAN,
+    COUNT,
+    FIT_FRAME,
+    FLOAT,
+    NAMES,
+    Statistic,
+    as_solved,
+    name_lists,
+    tidy,
+)
 
 _SEARCHES = {"forward": forward, "backward": backward, "exhaustive": exhaustive}
 
@@ -28,13 +40,11 @@ def subsets(
     if max_features is not None:
         check_count("max_features", max_features, 0)
         most = min(most, max_features)
-    floats = ("r2", "adj_r2", "aic", "bic")
-    columns = {"size": COUNT, "features": NAMES, "n": COUNT, **dict.fromkeys(floats, FLOAT)}
 
-    def compute(model: Model) -> pl.DataFrame:
+    def solve(model: Model) -> pl.DataFrame:
         penalty = Penalty.of(model, criterion)
         masks = _SEARCHES[method](model, penalty, most)
-        sizes = [model.fit_columns(fit) | {"wanted": at} for fit, at in fits_by_size(model, masks)]
+        sizes = [model.fit_frame(fit) | {"wanted": at} for fit, at in fits_by_size(model, masks)]
         fits = {name: np.column_stack([size[name] for size in sizes]) for name in sizes[0]}
         eligible = fits["wanted"] & model.explainable[:, None]
         members = masks[: len(sizes)].swapaxes(0, 1).reshape(-1, masks.shape[2])
@@ -43,7 +53,9 @@ def subsets(
             "chosen": penalty.choose(fits["sse"], fits["rank"], eligible),
         }
         frame = tidy(eligible.shape, fits | {"features": name_lists(model.labels, members)})
-        frame = frame.filter("wanted").with_columns(**model.formulas.named(*floats))
-        return frame.select("group", *columns, "chosen")
+        return frame.filter("wanted")
 
-    return Statistic([*columns.items(), ("chosen", pl.Boolean())], compute)
+    solved = FIT_FRAME | {"log_weight": FLOAT, "size": COUNT, "features": NAMES, "chosen": BOOLEAN}
+    criteria = Formulas(job.intercept, job.min_samples).named("r2", "adj_r2", "aic", "bic")
+    formulas = as_solved("size", "features", "n") | criteria | as_solved("chosen")
+    return Statistic(readings.model, solve, solved, formulas)

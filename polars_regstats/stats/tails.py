@@ -1,47 +1,55 @@
-"""Distributions, from SciPy on first use. Tails are direct, so they keep their digits."""
+"""Distributions as expressions, from SciPy on first use. Direct tails keep their digits."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
-
-from polars_regstats.numeric.arrays import Array
-
-
-def t_two_sided(t: Array, df: Array) -> Array:
-    """P(|T| ≥ |t|); NaN without a degree of freedom."""
-    from scipy.special import stdtr
-
-    return np.asarray(2 * stdtr(_positive(df), -np.abs(t)))
+import polars as pl
 
 
-def f_upper(f: Array, df_model: Array, df_resid: Array) -> Array:
+def t_two_sided(t: pl.Expr, df: pl.Expr) -> pl.Expr:
+    """P(|T| ≥ |t|); null without a degree of freedom."""
+    return 2 * _special("stdtr", _positive(df), -t.abs())
+
+
+def f_upper(f: pl.Expr, df_model: pl.Expr, df_resid: pl.Expr) -> pl.Expr:
     """P(F ≥ f)."""
-    from scipy.special import fdtrc
-
-    return np.asarray(fdtrc(_positive(df_model), _positive(df_resid), f))
+    return _special("fdtrc", _positive(df_model), _positive(df_resid), f)
 
 
-def t_critical(confidence: float, df: Array) -> Array:
+def t_critical(confidence: float, df: pl.Expr) -> pl.Expr:
     """The half-width of a central interval of Student's t."""
+    return df.map_batches(
+        partial(_t_quantile, (1 - confidence) / 2), pl.Float64, is_elementwise=True
+    )
+
+
+def factorial(n: pl.Expr) -> pl.Expr:
+    """The factorial, which is inf past Float64's range."""
+    return _special("gamma", n + 1)
+
+
+def _positive(df: pl.Expr) -> pl.Expr:
+    return pl.when(df > 0).then(df)
+
+
+def _special(name: str, *arguments: pl.Expr) -> pl.Expr:
+    floats = [argument.cast(pl.Float64) for argument in arguments]
+    return pl.map_batches(floats, partial(_call, name), pl.Float64, is_elementwise=True)
+
+
+def _call(name: str, arguments: Sequence[pl.Series]) -> pl.Series:
+    import scipy.special
+
+    values = getattr(scipy.special, name)(*(series.to_numpy() for series in arguments))
+    return pl.Series(values, nan_to_null=True)
+
+
+def _t_quantile(tail: float, df: pl.Series) -> pl.Series:
+    """Once for each distinct value, as inverting the distribution is slow."""
     from scipy.special import stdtrit
 
-    distinct, inverse = np.unique(df, return_inverse=True)
-    return np.asarray(-stdtrit(_positive(distinct), (1 - confidence) / 2)[inverse])
-
-
-def normal_critical(confidence: float) -> float:
-    """The half-width of a central interval of the standard normal."""
-    from scipy.special import ndtri
-
-    return float(-ndtri((1 - confidence) / 2))
-
-
-def factorial(n: Array) -> Array:
-    """The factorial, which is inf past Float64's range."""
-    from scipy.special import gamma
-
-    return np.asarray(gamma(n + 1))
-
-
-def _positive(df: Array) -> Array:
-    return np.where(df > 0, df, np.nan)
+    distinct, inverse = np.unique(df.to_numpy(), return_inverse=True)
+    return pl.Series(-stdtrit(distinct, tail)[inverse], nan_to_null=True)

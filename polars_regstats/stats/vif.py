@@ -7,15 +7,16 @@ import polars as pl
 
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.linalg import triangle
+from polars_regstats.scan import readings
 from polars_regstats.solve.dependence import Dependence, by_width
 from polars_regstats.solve.model import Model
-from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
+from polars_regstats.stats.report import BOOLEAN, COUNT, FLOAT, TEXT, Statistic, tidy
 
 
 def vif() -> Statistic[Model]:
     """Fox and Monette's GVIF, which for a single term is 1/(1 - R²)."""
 
-    def compute(model: Model) -> pl.DataFrame:
+    def solve(model: Model) -> pl.DataFrame:
         dependence = Dependence.of(model.design)
         kept = dependence.fit.kept
         inflation = np.ones((len(model), len(model.labels)))
@@ -35,9 +36,8 @@ def vif() -> Statistic[Model]:
         }
         return tidy(inflation.shape, columns)
 
-    return Statistic(
-        [("feature", TEXT), ("vif", FLOAT), ("df", COUNT), ("aliased", pl.Boolean())], compute
-    )
+    solved = {"feature": TEXT, "vif": FLOAT, "df": COUNT, "aliased": BOOLEAN}
+    return Statistic(readings.model, solve, solved)
 
 
 def _log_volume(vectors: Array, kept: Array) -> Array:

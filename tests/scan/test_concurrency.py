@@ -70,7 +70,7 @@ def test_each_worker_has_one_blas_thread_and_the_caller_keeps_its_own():
 
 
 ENDLESS = """
-import itertools, sys, numpy as np, polars as pl, polars_regstats
+import itertools, time, numpy as np, polars as pl, polars_regstats
 rows = pl.DataFrame(np.random.default_rng(0).normal(size=(100_000, 3)), list("abc"))
 
 def batches(*_):
@@ -81,7 +81,10 @@ def batches(*_):
 
 source = pl.io.plugins.register_io_source(batches, schema=rows.schema)
 try:
-    {call}
+    try:
+        {call}
+    finally:
+        time.sleep(0)  # Polars raises the interrupt, and then Python does once more
 except KeyboardInterrupt:
     print("stopped", rows.regstats.r2("a").height)
 """

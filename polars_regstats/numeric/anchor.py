@@ -1,0 +1,91 @@
+"""Measure each column from one of its own values, its *anchor*.
+
+An offset such as epoch seconds then cancels exactly, and a constant column is exactly 0. An anchor
+may be an integer too long for Float64, so it is kept as up to three *limbs* that sum to it, lowest
+first, and these are subtracted one by one. A fourth part is the unit of a Decimal's digits.
+Everything measured from an anchor is a plain Float64 in the column's own units.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.numeric.arrays import Array, padded
+
+Anchor: TypeAlias = Array  # whose last axis is the parts
+
+LIMBS = 3
+_LIMB = 2**43
+_SHORT = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32, pl.Date)
+_LONG = (pl.Int128, pl.UInt128, pl.Decimal)
+
+
+def parts(dtypes: Iterable[pl.DataType]) -> int:
+    """How many parts the anchors of columns of these types need: 1, 2 or 4."""
+    kinds = {type(dtype) for dtype in dtypes}
+    if kinds.intersection(_LONG):
+        return LIMBS + 1
+    return 1 if all(kind in _SHORT or kind.is_float() for kind in kinds) else 2
+
+
+def unit(dtype: pl.DataType) -> float:
+    """What one step of a type's physical value is worth."""
+    return 10.0**-dtype.scale if isinstance(dtype, pl.Decimal) else 1.0
+
+
+def limbs(series: pl.Series) -> list[pl.Series]:
+    """Columns that NumPy can hold and Float64 can subtract, which sum to the physical values."""
+    if series.dtype.is_float():
+        return [series.cast(pl.Float32) if series.dtype == pl.Float16 else series]
+    if series.dtype.is_temporal() or series.dtype.is_decimal():
+        series = series.to_physical()
+    if isinstance(series.dtype, _LONG):
+        shorter = series.cast(pl.Int64, strict=False)
+        series = shorter if shorter.null_count() == series.null_count() else series
+    if isinstance(series.dtype, _SHORT) or _fits_a_float(series):
+        return [series]
+    found, base = [], pl.Series([_LIMB], dtype=series.dtype)
+    for _ in range(min(parts([series.dtype]), LIMBS) - 1):
+        found.append(series % base)
+        series = series // base
+    return [limb.cast(pl.Float64) * float(_LIMB**i) for i, limb in enumerate([*found, series])]
+
+
+def difference(left: Anchor, right: Anchor) -> Array:
+    """Subtract two anchors of one column, highest limb first so that their offset cancels."""
+    total = sum(left[..., i] - right[..., i] for i in reversed(range(min(left.shape[-1], LIMBS))))
+    return np.asarray(total * np.maximum(unit_of(left), unit_of(right)))
+
+
+def difference_across(left: Anchor, right: Anchor) -> Array:
+    """Subtract the anchors of two columns, whose limbs need not line up: largest first."""
+    scale = unit_of(right) / unit_of(left)
+    both = np.concatenate([left[..., :LIMBS], -right[..., :LIMBS] * scale[..., None]], axis=-1)
+    ordered = np.take_along_axis(both, np.argsort(-np.abs(both), axis=-1), axis=-1)
+    return np.asarray(ordered.cumsum(axis=-1)[..., -1] * unit_of(left))
+
+
+def value(anchor: Anchor) -> Array:
+    """An anchor as the nearest Float64."""
+    return difference(anchor, np.zeros_like(anchor))
+
+
+def unit_of(anchor: Anchor) -> Array:
+    """The unit of an anchor; 0 in the state of no rows, if its type has one."""
+    return anchor[..., LIMBS] if anchor.shape[-1] > LIMBS else np.ones(())
+
+
+def complete(anchor: Anchor, dtypes: Iterable[pl.DataType]) -> Anchor:
+    """Anchors (groups, columns, parts) with all four parts, as any other's may have."""
+    whole = padded(anchor[..., :LIMBS], *anchor.shape[:2], LIMBS + 1)
+    whole[..., LIMBS] = list(map(unit, dtypes))
+    return whole
+
+
+def _fits_a_float(integers: pl.Series) -> bool:
+    ends: list[int] = [integers.min() or 0, integers.max() or 0]  # type: ignore[list-item]
+    return max(map(abs, ends)) < 2**52

@@ -1,0 +1,61 @@
+"""What every pass over the rows offers, whoever drives it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Generic, TypeVar
+
+import polars as pl
+
+from polars_regstats.errors import DataError, missing_values
+from polars_regstats.request.columns import Column
+from polars_regstats.request.job import Job
+from polars_regstats.scan.numbers import unnamed
+
+Source = TypeVar("Source")
+
+
+class Reading(ABC, Generic[Source]):
+    """One pass over a job's rows, in any order, which leaves what a statistic is computed from."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    @abstractmethod
+    def read(self, batches: Iterable[list[pl.Series]]) -> None:
+        """Take rows, as a Series for each of the job's inputs, on threads of its own."""
+
+    def fold(self, batch: pl.DataFrame) -> None:
+        """Take a batch of a stream, on the calling thread; Polars calls this from several."""
+        self.read([batch.get_columns()])
+
+    @abstractmethod
+    def finish(self) -> tuple[pl.DataFrame, Source]:
+        """The sorted keys of the groups, and what was gathered for each."""
+
+    def of(self, frames: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, Source]:
+        """Read frames that have the job's schema, and finish."""
+        self.read(map(self.job.evaluate, frames))
+        return self.finish()
+
+    def now(self) -> tuple[pl.DataFrame, Source]:
+        """Read the job's own frame, and finish."""
+        if isinstance(self.job.frame, pl.DataFrame):
+            return self.of([self.job.frame])
+
+        def fold(batch: pl.DataFrame) -> pl.DataFrame:
+            self.fold(batch)
+            return pl.DataFrame()
+
+        self.job.rows().map_batches(fold, schema={}, streamable=True).collect(engine="streaming")
+        return self.finish()
+
+    def _labelled(self, series: Sequence[pl.Series]) -> dict[Column, pl.Series]:
+        """A batch by its inputs, once it has passed `nulls="raise"`."""
+        batch = dict(zip(self.job.inputs, series, strict=True))
+        for column in self.job.inputs[len(self.job.keys) :] if self.job.nulls == "raise" else ():
+            values = unnamed(batch[column])
+            if values.has_nulls() or (values.dtype.is_float() and values.is_nan().any()):
+                raise DataError(missing_values(column.label))
+        return batch

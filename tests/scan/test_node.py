@@ -1,0 +1,147 @@
+"""Every lazy statistic is the user's own plan, which Polars can see, prune, share and run again."""
+
+import gc
+import pickle
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+import pytest
+from exact import assert_same
+from samples import CALLS, linear, mixed
+
+from polars_regstats import DataError
+from polars_regstats.scan import node
+
+WIDE = [f"x{i}" for i in range(12)]
+ROWS = mixed(600, gaps=0.003).with_columns(
+    linear(600, 12, seed=5).drop("x0", "x1", "x2", "y"), unused=1.0
+)
+JOBS = {
+    **{method: (method, arguments, {}) for method, arguments in CALLS.items()},
+    "narrow r2": ("r2", ("y", "x0"), {}),
+    "narrow r2, by expressions": ("r2", ("y", "x0"), {"kernel": "expr"}),
+    "narrow r2, read twice": ("r2", ("y", pl.col("x0") + 1e9), {}),
+    "narrow weighted cov": ("cov", (["x0", "y"],), {"weights": "w"}),
+    "wide r2": ("r2", ("y", WIDE), {}),
+    "wide weighted r2 with levels": ("adj_r2", ("y", [*WIDE, "kind"]), {"weights": "w"}),
+    "wide pearson": ("pearson", (WIDE,), {}),
+    "default r2": ("r2", ("y",), {}),
+    "cv_r2": ("cv_r2", CALLS["cv_r2"], {"folds": (pl.col("x3") > 0)}),
+}
+every_job = pytest.mark.parametrize("job", JOBS)
+with_and_without_keys = pytest.mark.parametrize("keys", [None, "g"])
+
+
+def asked(frame, job, keys=None):
+    method, arguments, options = JOBS[job]
+    return getattr(frame.regstats, method)(*arguments, group_by=keys, **options)
+
+
+def wanted(job, keys, rows=ROWS):
+    return asked(rows.filter(pl.col("w") > 0), job, keys)
+
+
+@pytest.fixture
+def hive(tmp_path):
+    ROWS.write_parquet(tmp_path, partition_by="g")
+    return pl.scan_parquet(tmp_path).filter(pl.col("w") > 0)
+
+
+@every_job
+@with_and_without_keys
+def test_the_plan_shows_the_scan_with_its_filter_and_projection(hive, job, keys):
+    plan = asked(hive, job, keys).explain()
+    scans = re.findall(r"Parquet SCAN .*\n *PROJECT (\d+)/17 COLUMNS\n *SELECTION: (.*)", plan)
+    assert len(scans) == (2 if job == "default r2" else 1)  # the second reads the first rows
+    assert all(int(columns) < 17 and 'col("w")' in selection for columns, selection in scans)
+
+
+@every_job
+def test_a_filter_on_a_key_prunes_the_partitions(hive, job, tmp_path):
+    rows = ROWS.filter(g=0)
+    if job != "default r2":  # whose check takes the first rows of the whole
+        next((tmp_path / "g=2").iterdir()).write_bytes(b"damaged")
+    query = asked(hive, job, "g").filter(g=0)
+    assert re.search(r"SCAN \[[^,]*g=0[^,]*\]", query.explain())
+    assert_same(query.collect(), wanted(job, "g", rows))
+
+
+@every_job
+@with_and_without_keys
+def test_what_follows_a_statistic_sees_all_its_rows(hive, job, keys):
+    query, whole = asked(hive, job, keys), wanted(job, keys)
+    last = pl.nth(max(i for i, dtype in enumerate(whole.dtypes) if dtype.is_float()))
+    middle = whole.select(last.median()).item() or 0
+    steps = [
+        lambda result: result.filter(last > middle + 1e-7),
+        lambda result: result.head(1),
+        lambda result: result.select(last).tail(2),
+        lambda result: result.slice(1, 1),
+        lambda result: result.filter(pl.lit(False)),
+        lambda result: result.filter(pl.lit(True)).select(pl.len()),
+    ]
+    if keys:
+        steps += [
+            lambda result: result.filter(g=9),
+            lambda result: result.filter(pl.col("g") == pl.col("g").max()),
+            lambda result: result.filter(pl.col("g") > 0).head(1),
+            lambda result: result.filter((pl.col("g") == 0) | (last > middle + 1e-7)),
+            lambda result: pl.concat([result.filter(g=2), result.filter(g=0)]),
+            lambda result: pl.concat([result.filter(g=2), result]),
+        ]
+    for step in steps:
+        assert_same(step(query).collect(), step(whole))
+
+
+@pytest.mark.parametrize("features", [["x0", "x1"], WIDE, [*WIDE, "kind"], None])
+@with_and_without_keys
+def test_statistics_that_are_collected_together_share_their_source(hive, features, keys):
+    def three(frame):
+        numbers = features and [name for name in features if name != "kind"] + ["y"]
+        return [
+            frame.regstats.r2("y", features, group_by=keys),
+            frame.regstats.adj_r2("y", features, group_by=keys),
+            frame.regstats.pearson(numbers, group_by=keys),
+        ]
+
+    heights = []
+    counted = hive.map_batches(lambda b: heights.append(b.height) or b, streamable=True)
+    rows = ROWS.filter(pl.col("w") > 0)
+    for source in (hive, counted):
+        for found, expected in zip(pl.collect_all(three(source)), three(rows), strict=True):
+            assert_same(found, expected)
+    assert sum(heights) == rows.height
+    r2, *others = three(hive)
+    for other in others:  # each default also reads the first rows
+        assert pl.explain_all([r2, other]).count("Parquet SCAN") == (1 if features else 3)
+
+
+@pytest.mark.parametrize("job", ["narrow r2, read twice", "summary", "spearman", "default r2"])
+@with_and_without_keys
+def test_a_plan_gives_one_answer_however_it_is_run(hive, job, keys):
+    query = asked(hive, job, keys)
+    with ThreadPoolExecutor(2) as pool:
+        answers = list(pool.map(pl.LazyFrame.collect, [query] * 4))
+    answers += [query.collect(engine="in-memory"), *pl.collect_all([query, query])]
+    answers.append(pickle.loads(pickle.dumps(query)).collect())
+    for answer in answers:
+        assert_same(answer, wanted(job, keys))
+
+
+@with_and_without_keys
+def test_a_failed_run_leaves_no_trace_and_is_freed_with_its_plan(keys, small_batches):
+    gc.collect()
+    before, signs = len(node._running), [-1]
+    weights = pl.col("w").map_batches(lambda w: w * signs[0], pl.Float64, is_elementwise=True)
+    query = ROWS.lazy().regstats.summary("y", WIDE, weights=weights, group_by=keys)
+    with pytest.raises(DataError, match="negative"):
+        query.collect()
+    signs[0] = 1
+    expected = ROWS.regstats.summary("y", WIDE, weights="w", group_by=keys)
+    for again in (query, pickle.loads(pickle.dumps(query))):
+        assert_same(again.collect(), expected)
+    assert len(node._running) == before + 1
+    del query, again
+    gc.collect()
+    assert len(node._running) == before
