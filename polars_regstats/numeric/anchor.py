@@ -20,7 +20,8 @@ Anchor: TypeAlias = Array  # whose last axis is the parts
 
 LIMBS = 3
 _LIMB = 2**43
-_SHORT = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32, pl.Date)
+_SHORT = (pl.Boolean, pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
+_AS_THEY_ARE = (pl.Float64, pl.Float32, *_SHORT)
 _LONG = (pl.Int128, pl.UInt128, pl.Decimal)
 
 
@@ -29,7 +30,7 @@ def parts(dtypes: Iterable[pl.DataType]) -> int:
     kinds = {type(dtype) for dtype in dtypes}
     if kinds.intersection(_LONG):
         return LIMBS + 1
-    return 1 if all(kind in _SHORT or kind.is_float() for kind in kinds) else 2
+    return 1 if kinds <= {*_AS_THEY_ARE, pl.Float16, pl.Date} else 2
 
 
 def unit(dtype: pl.DataType) -> float:
@@ -37,16 +38,18 @@ def unit(dtype: pl.DataType) -> float:
     return 10.0**-dtype.scale if isinstance(dtype, pl.Decimal) else 1.0
 
 
-def limbs(series: pl.Series) -> list[pl.Series]:
+def limbs(series: pl.Series, dtype: pl.DataType) -> list[pl.Series]:
     """Columns that NumPy can hold and Float64 can subtract, which sum to the physical values."""
-    if series.dtype.is_float():
-        return [series.cast(pl.Float32) if series.dtype == pl.Float16 else series]
-    if series.dtype.is_temporal() or series.dtype.is_decimal():
-        series = series.to_physical()
-    if isinstance(series.dtype, _LONG):
+    if isinstance(dtype, _AS_THEY_ARE):
+        return [series]
+    series = series.alias("c")  # the methods of a Series may read a user's name as a pattern
+    if isinstance(dtype, pl.Float16):
+        return [series.cast(pl.Float32)]
+    series = series.to_physical()
+    if isinstance(dtype, _LONG):
         shorter = series.cast(pl.Int64, strict=False)
         series = shorter if shorter.null_count() == series.null_count() else series
-    if isinstance(series.dtype, _SHORT) or _fits_a_float(series):
+    if _fits_a_float(series):
         return [series]
     found, base = [], pl.Series([_LIMB], dtype=series.dtype)
     for _ in range(min(parts([series.dtype]), LIMBS) - 1):

@@ -72,13 +72,13 @@ class Accumulator(Reading[Source]):
                 self._submit(self._waiting, workers)
                 self._waiting = []
 
-    def fold(self, batch: pl.DataFrame) -> None:
+    def fold(self, batch: list[pl.Series]) -> None:
         """Take a batch of a stream, on the calling thread."""
         with self._cutting:
-            if batch.height > _WHOLE_FRAME:
-                self.read([batch.get_columns()])
+            if len(batch[0]) > _WHOLE_FRAME:
+                self.read([batch])
                 return
-            ready = list(self._cut(batch.get_columns()))
+            ready = list(self._cut(batch))
         with Workers(inline=True) as workers:
             for series in ready:
                 self._submit(series, workers)

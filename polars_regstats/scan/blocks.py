@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from polars_regstats.numeric.anchor import LIMBS, Anchor
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
 from polars_regstats.scan.numbers import Numbers
+
+Value = TypeVar("Value")
+
+
+class cached(Generic[Value]):
+    """A cached property. Python 3.11's has one lock for all instances, at which workers queue."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, _: object = None) -> Value:
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @dataclass(frozen=True)
@@ -30,27 +42,28 @@ class Block:
             return (1, self.rows.stop - self.rows.start)
         return self.rows.shape
 
-    @cached_property
+    @cached
     def weights(self) -> Array | None:
         """The weight of each row."""
         return None if self.numbers.weights is None else self.take(self.numbers.weights)
 
-    @cached_property
+    @cached
     def counted(self) -> Array | None:
         """The rows that are no padding, and have a weight; None for all."""
         if self.weights is None:
             return self.valid
         return (self.weights > 0) & (True if self.valid is None else self.valid)
 
-    @cached_property
+    @cached
     def missing(self) -> dict[int, Array]:
         """Where each column that has gaps is null or NaN."""
         found = {position: self.take(nulls) for position, nulls in self.numbers.nulls.items()}
         for position, values in self._not_finite.items():
-            found[position] = np.isnan(values) | found.get(position, False)
+            nan = np.isnan(values)
+            found[position] = nan | found[position] if position in found else nan
         return {position: gaps for position, gaps in found.items() if gaps.any()}
 
-    @cached_property
+    @cached
     def infinite(self) -> dict[int, Array]:
         """Where each column that has infinite values has them."""
         found = {position: np.isinf(values) for position, values in self._not_finite.items()}
@@ -58,7 +71,7 @@ class Block:
             found[position] &= ~self.missing[position]
         return {position: endless for position, endless in found.items() if endless.any()}
 
-    @cached_property
+    @cached
     def _not_finite(self) -> dict[int, Array]:
         columns = enumerate(self.numbers.columns if self.is_checked else ())
         floats = ((i, self.take(low)) for i, (low, *_) in columns if low.dtype.kind == "f")
@@ -93,16 +106,20 @@ class Block:
 
     def measure(self, anchor: Anchor, places: slice, out: Array) -> None:
         """Write the values at some places less their anchors, as (columns, groups, rows)."""
-        if isinstance(self.rows, slice):
-            rows = range(self.rows.start, self.rows.stop)[places]
-            some = replace(self, rows=slice(rows.start, rows.stop))
-        else:
-            some = replace(self, rows=self.rows[:, places])
         origins = anchor.transpose(1, 2, 0)[..., None]
+        if isinstance(self.rows, slice):
+            span = range(self.rows.start, self.rows.stop)[places]
+            rows: Any = np.s_[None, span.start : span.stop]
+        else:
+            rows = self.rows[:, places]
         for (low, *upper), origin, values in zip(self.numbers.columns, origins, out, strict=True):
-            np.subtract(some.take(low), origin[0], out=values)
+            if isinstance(rows, tuple) or low.dtype != values.dtype:
+                np.subtract(low[rows], origin[0], out=values)
+            else:
+                low.take(rows, out=values, mode="clip")  # "raise" would buffer
+                values -= origin[0]
             if upper:
-                values += sum(some.take(upper[i]) - origin[1 + i] for i in range(len(upper))[::-1])
+                values += sum(upper[i][rows] - origin[1 + i] for i in reversed(range(len(upper))))
         if anchor.shape[-1] > LIMBS:
             out *= origins[:, LIMBS]
 

@@ -10,7 +10,7 @@ last step takes it out. No step collects a query: inside a streamable one, that 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -44,7 +44,7 @@ def scanned(
         start_run = pl.lit(0).map_batches(runs.start, pl.Int64, returns_scalar=True)
         rows = job.rows().with_columns(start_run.alias(_TOKEN))
     kept = {name: schema[name] for name in keys} | {_TOKEN: pl.Int64()}
-    fold = partial(_fold, list(kept))
+    fold = partial(_fold, [pl.Series(name, dtype=schema[name]).clear(1) for name in keys])
     folded = rows.map_batches(fold, schema=kept, streamable=True, predicate_pushdown=bool(keys))
     if not keys:
         ends = folded.select(least=pl.col(_TOKEN).min(), most=pl.col(_TOKEN).max())
@@ -76,11 +76,13 @@ def by_group(
     return plan.filter(pl.col("result").is_not_null()).unnest("result")
 
 
-def _fold(kept: Iterable[str], batch: pl.DataFrame) -> pl.DataFrame:
-    """Fold a batch in, and pass one row on for its token."""
-    if batch.height:
-        _running[batch[_TOKEN][0]].reading.fold(batch.drop(_TOKEN))
-    return pl.DataFrame({name: batch[name].gather([0][: batch.height]) for name in kept})
+def _fold(keys: list[pl.Series], batch: pl.DataFrame) -> pl.DataFrame:
+    """Fold a batch in, and pass on its token; the null `keys` only keep their place in the plan."""
+    *columns, tokens = batch.get_columns()
+    token = tokens[0] if len(tokens) else None
+    if token is not None:
+        _running[token].reading.fold(columns)
+    return pl.DataFrame([*keys, pl.Series(_TOKEN, [token], pl.Int64)])
 
 
 @dataclass

@@ -28,10 +28,10 @@ class Numbers:
         """Convert some columns."""
         columns, nulls, dtypes = [], {}, [column.dtype for column in series]
         for position, column in enumerate(series):
-            values, masks = zip(*map(_buffers, anchor.limbs(unnamed(column))), strict=True)
-            columns.append(list(values))
-            if masks[0] is not None:
-                nulls[position] = masks[0]
+            limbs = anchor.limbs(column, dtypes[position])
+            columns.append(list(map(_values, limbs)))
+            if column.has_nulls():
+                nulls[position] = _nulls(limbs[0])
         weighing = None if weights is None else _weights(weights)
         units = np.array(list(map(anchor.unit, dtypes)))
         return cls(columns, nulls, weighing, anchor.parts(dtypes), units)
@@ -42,15 +42,19 @@ def unnamed(series: pl.Series) -> pl.Series:
     return series.alias("c")
 
 
-def _buffers(series: pl.Series) -> tuple[Array, Array | None]:
-    """The values, and where they are null. `to_numpy` would copy them all to mark those."""
+def _values(series: pl.Series) -> Array:
+    """The buffer itself: with nulls, `to_numpy` would copy it to mark them."""
     if not series.has_nulls():
-        return series.to_numpy(), None
+        return series.to_numpy()
     array = (series.cast(pl.UInt8) if series.dtype == pl.Boolean else series).to_arrow()
-    validity, values = array.buffers()
-    rows = slice(array.offset, array.offset + len(array))
-    valid = np.unpackbits(np.frombuffer(validity, np.uint8), count=rows.stop, bitorder="little")
-    return np.frombuffer(values, array.type.to_pandas_dtype(), rows.stop)[rows], valid[rows] == 0
+    values = np.frombuffer(array.buffers()[1], array.type.to_pandas_dtype())
+    return values[array.offset :][: len(array)]
+
+
+def _nulls(series: pl.Series) -> Array:
+    array = series.to_arrow()
+    bits = np.unpackbits(~np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return bits[array.offset :][: len(array)].view(bool)
 
 
 def _weights(series: pl.Series) -> Array:

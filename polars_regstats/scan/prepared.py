@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from polars_regstats.numeric.anchor import LIMBS, Anchor
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, ratio
 from polars_regstats.numeric.linalg import products
-from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.blocks import Block, cached
 
 # On fewer, the threads spend their time passing the GIL between calls.
 _LEAST_TILE_ROWS = 2**14
@@ -29,7 +28,9 @@ class Prepared:
         self._blank = dict(block.infinite)  # by column: its own values that must become 0
         for position, missing in block.missing.items():
             if pairwise:
-                self._blank[position] = missing | self._blank.get(position, False)
+                self._blank[position] = (
+                    missing | block.infinite[position] if position in block.infinite else missing
+                )
             else:
                 self.used = _both(self.used, ~missing)
 
@@ -48,15 +49,17 @@ class Prepared:
     def whole(cls, block: Block, *, pairwise: bool = False, first: bool = False) -> Prepared:
         """Prepare a block whose whole `matrix` is wanted, looking for NaN and inf if it has any."""
         prepared = cls(block, pairwise=pairwise, first=first)
+        if block.is_checked:
+            return prepared
         flat = prepared.matrix.swapaxes(0, 1).reshape(1, prepared.matrix.shape[1], -1)
-        if block.is_checked or np.isfinite(products(flat[:, 1:], flat[:, :1])).all():
+        if np.isfinite(products(flat[:, 1:], flat[:, :1])).all():
             return prepared
         return cls(block.checked(), pairwise=pairwise, first=first)
 
-    @cached_property
+    @cached
     def matrix(self) -> Array:
         """All the rows at once."""
-        return self._fill(np.empty((1 + self.infinite.shape[1], *self.block.shape)), slice(None))
+        return self._fill(self._buffer(self.block.shape[1]), slice(None))
 
     def tiles(self) -> Iterator[Array]:
         """The rows a few at a time, in one buffer that stays in the cache."""
@@ -66,7 +69,7 @@ class Prepared:
         if groups > 1 or rows <= step:
             yield self.matrix
             return
-        buffer = np.empty((1 + columns, 1, step))
+        buffer = self._buffer(step)
         for start in range(0, rows, step):
             yield self._fill(buffer[..., : rows - start], slice(start, start + step))
 
@@ -84,12 +87,18 @@ class Prepared:
         earlier = ratio(running[:, :-1], running[:, -1:])
         return np.asarray(2 * np.vecdot(self.weights[:, 1:], earlier))
 
+    def _buffer(self, rows: int) -> Array:
+        groups, columns = self.infinite.shape
+        buffer = np.empty((1 + columns, groups, rows))
+        buffer[0] = 1
+        return buffer
+
     def _fill(self, out: Array, rows: slice) -> Array:
-        out[0] = 1
         self.block.measure(self.anchor, rows, out[1:])
         for position, blank in self._blank.items():
             _zero(out[1 + position], blank[:, rows])
         if self.used is not None:
+            out[0] = 1
             _zero(out, ~self.used[:, rows])
         if self.weights is not None:
             out *= np.sqrt(self.weights[:, rows])
@@ -101,13 +110,17 @@ class Prepared:
         score = self.used if self.weights is None else self.weights
         shared = _probes(score, block, first)
         probed = np.zeros((len(numbers.columns), numbers.anchor_parts, block.shape[0], 3))
+        found = np.full((len(probed), 1, block.shape[0], 1), shared[1])
         for position, limbs in enumerate(numbers.columns):
-            rows, found = shared
+            rows = shared[0]
             if position in self._blank:
                 live = ~self._blank[position]
-                rows, found = _probes(live if score is None else live * score, block, first)
-            for limb, out in zip(limbs, probed[position], strict=False):
-                np.copyto(out, limb[rows], where=found)
+                rows, found[position] = _probes(
+                    live if score is None else live * score, block, first
+                )
+            for place, limb in enumerate(limbs):
+                probed[position, place] = limb[rows]
+        probed = np.where(found, probed, 0)
         a, b, c = probed.transpose(3, 2, 0, 1)
         anchor: Anchor = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         if numbers.anchor_parts > LIMBS:
@@ -121,7 +134,8 @@ def _both(first: Array | None, second: Array) -> Array:
 
 def _zero(values: Array, unused: Array) -> None:
     """Zero the unused places of the last two axes, junk and NaN included."""
-    if 16 * np.count_nonzero(unused) < unused.size:
+    # Finding a few places repays itself only over several columns.
+    if values.ndim > 2 and 16 * np.count_nonzero(unused) < unused.size:
         values[..., *np.divmod(np.flatnonzero(unused), unused.shape[1])] = 0
     else:
         bits = values.view(np.int64)

@@ -26,9 +26,9 @@ class Reading(ABC, Generic[Source]):
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, as a Series for each of the job's inputs, on threads of its own."""
 
-    def fold(self, batch: pl.DataFrame) -> None:
+    def fold(self, batch: list[pl.Series]) -> None:
         """Take a batch of a stream, on the calling thread; Polars calls this from several."""
-        self.read([batch.get_columns()])
+        self.read([batch])
 
     @abstractmethod
     def finish(self) -> tuple[pl.DataFrame, Source]:
@@ -45,7 +45,7 @@ class Reading(ABC, Generic[Source]):
             return self.of([self.job.frame])
 
         def fold(batch: pl.DataFrame) -> pl.DataFrame:
-            self.fold(batch)
+            self.fold(batch.get_columns())
             return pl.DataFrame()
 
         self.job.rows().map_batches(fold, schema={}, streamable=True).collect(engine="streaming")

@@ -18,8 +18,11 @@ from polars_regstats.state.pair_sums import PairSums, sides
 
 def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
     """Sum a block, whose last `targets` columns are y; with none, all are both x and y."""
-    if pairwise and block.missing:
-        return reduce(PairSums.merge, (_with_gaps(piece, targets) for piece in block.pieces()))
+    if pairwise and (block.numbers.nulls or block.is_checked):
+        if len(pieces := block.pieces()) > 1:
+            return reduce(PairSums.merge, (pair_sums_of(p, targets, pairwise=True) for p in pieces))
+        if block.missing:
+            return _with_gaps(block, targets)
     prepared = Prepared(block)
     if (found := Products.of_tiles(prepared, targets)) is None:
         return pair_sums_of(block.checked(), targets, pairwise=pairwise)
@@ -59,10 +62,10 @@ def _with_gaps(block: Block, targets: int) -> PairSums:
 def _masked(prepared: Prepared, x: slice, y: slice) -> tuple[PairSums, Array]:
     """With a mask M of the values present, n = MᵀM, Σx = XᵀM, Σx² = (X²)ᵀM and Σxy = XᵀX."""
     root, values = prepared.matrix[:, :1], prepared.matrix[:, 1:]
-    mask = np.empty_like(values)
-    mask[...] = 1 if prepared.used is None else prepared.used[:, None]
+    present = np.ones_like(values, bool)
     for position, missing in prepared.block.missing.items():
-        mask[:, position] *= ~missing
+        np.logical_not(missing, out=present[:, position])
+    mask = (present if prepared.used is None else present & prepared.used[:, None]).astype(float)
     scale = np.ones(values.shape[:2])
     hard = out_of_range(sums_of_squares(values))
     if hard.any() and values[hard].any():
