@@ -33,14 +33,24 @@ def _lazy(method, *arguments, **options):
     ).collect()
 
 
+def _together(files):
+    rows = pl.scan_parquet(files).drop("g").filter(pl.col("x0") > -3).regstats
+    return pl.collect_all([rows.r2("y"), rows.adj_r2("y"), rows.pearson()])
+
+
 # Each job, and how many times over it reads the file.
 JOBS = {
     "r2": (_lazy("r2", "y", FEATURES), (1, 10)),
     "pearson": (_lazy("pearson", FEATURES | pl.selectors.by_name("y")), (1, 10)),
+    "r2, adj_r2 and pearson in collect_all": (_together, (1, 10)),
     "r2 by group": (_lazy("r2", "y", group_by="g"), (1, 10)),
     "pearson by group": (_lazy("pearson", group_by="g"), (1, 10)),
     "r2 of 4 features, native plan": (_lazy("r2", "y", NARROW), (1, 10)),
     "r2 of 4 features by group, native plan": (_lazy("r2", "y", NARROW, group_by="g"), (1, 10)),
+    "r2 of 12 features by group, native plan": (
+        _lazy("r2", "y", [f"x{i}" for i in range(12)], group_by="g"),
+        (1, 10),
+    ),
     "Moments.from_parquet": (
         lambda files: Moments.from_parquet(files, pl.exclude("g"), progress=False),
         (1, 10, 100),

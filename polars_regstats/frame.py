@@ -5,11 +5,11 @@ Each method imports what it runs, which keeps NumPy out of `import polars_regsta
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Generic
+from typing import TYPE_CHECKING, Any, Generic
 
 import polars as pl
 
-from polars_regstats.request.job import Request
+from polars_regstats.request.job import Job, Request
 from polars_regstats.request.options import (
     Correlation,
     Criterion,
@@ -25,6 +25,7 @@ from polars_regstats.request.options import (
 if TYPE_CHECKING:
     from polars_regstats.moments import Moments
     from polars_regstats.plot import Plot
+    from polars_regstats.stats.report import Statistic
 
 
 class RegStats(Generic[Frame]):
@@ -131,12 +132,11 @@ class RegStats(Generic[Frame]):
         │ b    ┆ ads    ┆ 0.451754  │
         └──────┴────────┴───────────┘
         """
-        from polars_regstats import execute
+        from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
-            columns, target
-        )
-        return self._like(execute.pearson(job, label))
+        request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
+        job = request.matrix(columns, target)
+        return self._run(job, correlation.r_matrix(job, "pearson", label))
 
     def cov(
         self,
@@ -177,12 +177,11 @@ class RegStats(Generic[Frame]):
         │ sales  ┆ -13.0625 ┆ 90.125   │
         └────────┴──────────┴──────────┘
         """
-        from polars_regstats import execute
+        from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).matrix(
-            columns, target
-        )
-        return self._like(execute.covariance(job, label, ddof))
+        request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
+        job = request.matrix(columns, target)
+        return self._run(job, correlation.covariance(job, label, ddof))
 
     def spearman(
         self,
@@ -221,13 +220,11 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.578355  │
         └────────┴───────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
-            columns, target, ranks=True
-        )
-        return self._like(execute.run(job, correlation.r_matrix(job, "spearman", label)))
+        request = Request(self._frame, group_by, None, nulls, min_samples)
+        job = request.matrix(columns, target, ranks=True)
+        return self._run(job, correlation.r_matrix(job, "spearman", label))
 
     def kendall(
         self,
@@ -266,13 +263,11 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.44475 │
         └────────┴─────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, None, nulls, min_samples).matrix(
-            columns, target, ranks=True
-        )
-        return self._like(execute.run(job, correlation.r_matrix(job, "kendall", label)))
+        request = Request(self._frame, group_by, None, nulls, min_samples)
+        job = request.matrix(columns, target, ranks=True)
+        return self._run(job, correlation.r_matrix(job, "kendall", label))
 
     def partial_corr(
         self,
@@ -311,12 +306,11 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.903066  │
         └────────┴───────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import partial
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).joint(columns, target)
         statistic = partial.partial_correlation(job, label)
-        return self._like(execute.run(job, statistic))
+        return self._run(job, statistic)
 
     def pairs(
         self,
@@ -361,14 +355,12 @@ class RegStats(Generic[Frame]):
         │ ads   ┆ sales ┆ 0.43885   ┆ 0.276699 │
         └───────┴───────┴───────────┴──────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(
-            columns, ranks=method != "pearson"
-        )
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job = request.matrix(columns, ranks=method != "pearson")
         statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
-        return self._like(execute.run(job, statistic))
+        return self._run(job, statistic)
 
     def r2(
         self,
@@ -397,12 +389,11 @@ class RegStats(Generic[Frame]):
         │ b    ┆ 0.595303 │
         └──────┴──────────┘
         """
-        from polars_regstats import execute
+        from polars_regstats.stats import fit
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
-            target, features, intercept=intercept
-        )
-        return self._like(execute.score(job, "r2"))
+        request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
+        job = request.fit(target, features, intercept=intercept)
+        return self._run(job, fit.score(job, "r2"))
 
     def adj_r2(
         self,
@@ -430,12 +421,11 @@ class RegStats(Generic[Frame]):
         │ 0.997518 │
         └──────────┘
         """
-        from polars_regstats import execute
+        from polars_regstats.stats import fit
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples, kernel).fit(
-            target, features, intercept=intercept
-        )
-        return self._like(execute.score(job, "adj_r2"))
+        request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
+        job = request.fit(target, features, intercept=intercept)
+        return self._run(job, fit.score(job, "adj_r2"))
 
     def cv_r2(
         self,
@@ -471,13 +461,11 @@ class RegStats(Generic[Frame]):
         │ 0.829162 │
         └──────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import cv
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).folded_fit(
-            target, features, folds, seed
-        )
-        return self._like(execute.run(job, cv.cross_validate()))
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job = request.folded_fit(target, features, folds, seed)
+        return self._run(job, cv.cross_validate())
 
     def summary(
         self,
@@ -508,13 +496,11 @@ class RegStats(Generic[Frame]):
         │ 8   ┆ 0.907028 ┆ 24.389848 ┆ 0.002636 ┆ ok     │
         └─────┴──────────┴───────────┴──────────┴────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import fit
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
-            target, features, intercept=intercept
-        )
-        return self._like(execute.run(job, fit.summary(job)))
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job = request.fit(target, features, intercept=intercept)
+        return self._run(job, fit.summary(job))
 
     def coefficients(
         self,
@@ -551,13 +537,11 @@ class RegStats(Generic[Frame]):
         │ shop[b]     ┆ 5.086879  ┆ 0.979723  │
         └─────────────┴───────────┴───────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import fit
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(
-            target, features, intercept=intercept
-        )
-        return self._like(execute.run(job, fit.coefficients(job, confidence)))
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job = request.fit(target, features, intercept=intercept)
+        return self._run(job, fit.coefficients(job, confidence))
 
     def screen(
         self,
@@ -589,13 +573,11 @@ class RegStats(Generic[Frame]):
         │ shop    ┆ null      ┆ 0.044581 ┆ -0.114656 ┆ 0.615718 │
         └─────────┴───────────┴──────────┴───────────┴──────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import screen
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).screen(
-            target, features, levels=True
-        )
-        return self._like(execute.run(job, screen.screen(job)))
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job = request.screen(target, features, levels=True)
+        return self._run(job, screen.screen(job))
 
     def vif(
         self,
@@ -625,11 +607,10 @@ class RegStats(Generic[Frame]):
         │ shop    ┆ 1.011397 ┆ 1   ┆ false   │
         └─────────┴──────────┴─────┴─────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import vif
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).features(features)
-        return self._like(execute.run(job, vif.vif()))
+        return self._run(job, vif.vif())
 
     def importance(
         self,
@@ -667,11 +648,10 @@ class RegStats(Generic[Frame]):
         │ ads     ┆ 0.19259  ┆ 0.411019  ┆ 0.301805 ┆ 0.257925    │
         └─────────┴──────────┴───────────┴──────────┴─────────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import importance
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
-        return self._like(execute.run(job, importance.importance(job, seed)))
+        return self._run(job, importance.importance(job, seed))
 
     def subsets(
         self,
@@ -714,12 +694,11 @@ class RegStats(Generic[Frame]):
         │ ["price", "ads"] ┆ 0.907028 ┆ 46.958448 ┆ true   │
         └──────────────────┴──────────┴───────────┴────────┘
         """
-        from polars_regstats import execute
         from polars_regstats.stats import subsets
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
         statistic = subsets.subsets(job, method, criterion, max_features)
-        return self._like(execute.run(job, statistic))
+        return self._run(job, statistic)
 
     def moments(
         self,
@@ -759,6 +738,7 @@ class RegStats(Generic[Frame]):
 
         return Plot(self._frame)
 
-    def _like(self, result: pl.DataFrame | pl.LazyFrame) -> Frame:
-        """A query gives the kind of frame that it was given, which its type does not say."""
-        return result  # type: ignore[return-value]
+    def _run(self, job: Job, statistic: Statistic[Any]) -> Frame:
+        from polars_regstats.execute import run
+
+        return run(job, statistic)  # type: ignore[return-value]  # the kind that it was given

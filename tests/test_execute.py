@@ -10,8 +10,7 @@ import pytest
 from exact import assert_same, near
 from samples import CALLS, linear, mixed
 
-from polars_regstats import DataError
-from polars_regstats.native import second_read
+from polars_regstats import DataError, second_read
 
 
 def counted(frame):

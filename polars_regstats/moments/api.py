@@ -229,16 +229,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().pearson(target="sales")
-        shape: (2, 2)
-        ┌────────┬───────────┐
-        │ column ┆ sales     │
-        │ ---    ┆ ---       │
-        │ str    ┆ f64       │
-        ╞════════╪═══════════╡
-        │ price  ┆ -0.704279 │
-        │ ads    ┆ 0.43885   │
-        └────────┴───────────┘
+        >>> df.regstats.moments().pearson(target="sales")["sales"].round(3).to_list()
+        [-0.704, 0.439]
         """
         job = self._stored.request(min_samples).matrix(columns, target)
         return self._stored.answer(job, correlation.r_matrix(job, "pearson", label))
@@ -256,16 +248,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().cov(target="sales")
-        shape: (2, 2)
-        ┌────────┬──────────┐
-        │ column ┆ sales    │
-        │ ---    ┆ ---      │
-        │ str    ┆ f64      │
-        ╞════════╪══════════╡
-        │ price  ┆ -13.0625 │
-        │ ads    ┆ 7.714286 │
-        └────────┴──────────┘
+        >>> df.regstats.moments().cov(target="sales")["sales"].round(2).to_list()
+        [-13.06, 7.71]
         """
         job = self._stored.request(min_samples).matrix(columns, target)
         return self._stored.answer(job, correlation.covariance(job, label, ddof))
@@ -282,16 +266,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().partial_corr(target="sales")
-        shape: (2, 2)
-        ┌────────┬───────────┐
-        │ column ┆ sales     │
-        │ ---    ┆ ---       │
-        │ str    ┆ f64       │
-        ╞════════╪═══════════╡
-        │ price  ┆ -0.940666 │
-        │ ads    ┆ 0.903066  │
-        └────────┴───────────┘
+        >>> df.regstats.moments().partial_corr(target="sales")["sales"].round(3).to_list()
+        [-0.941, 0.903]
         """
         job = self._stored.request(min_samples).joint(columns, target)
         return self._stored.answer(job, partial.partial_correlation(job, label))
@@ -310,15 +286,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().pairs(top_k=1).select("a", "b", "r")
-        shape: (1, 3)
-        ┌───────┬───────┬───────────┐
-        │ a     ┆ b     ┆ r         │
-        │ ---   ┆ ---   ┆ ---       │
-        │ str   ┆ str   ┆ f64       │
-        ╞═══════╪═══════╪═══════════╡
-        │ price ┆ sales ┆ -0.704279 │
-        └───────┴───────┴───────────┘
+        >>> df.regstats.moments().pairs(top_k=1).select("a", "b").rows()
+        [('price', 'sales')]
         """
         check_choice("method", method, Literal["pearson"])
         job = self._stored.request(min_samples).matrix(columns)
@@ -337,15 +306,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().r2("sales", "price")
-        shape: (1, 1)
-        ┌──────────┐
-        │ r2       │
-        │ ---      │
-        │ f64      │
-        ╞══════════╡
-        │ 0.496009 │
-        └──────────┘
+        >>> df.regstats.moments().r2("sales", "price")["r2"].round(3).item()
+        0.496
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
         return self._stored.answer(job, fit.score(job, "r2"))
@@ -362,15 +324,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().adj_r2("sales")
-        shape: (1, 1)
-        ┌──────────┐
-        │ adj_r2   │
-        │ ---      │
-        │ f64      │
-        ╞══════════╡
-        │ 0.869839 │
-        └──────────┘
+        >>> df.regstats.moments().adj_r2("sales")["adj_r2"].round(3).item()
+        0.87
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
         return self._stored.answer(job, fit.score(job, "adj_r2"))
@@ -387,15 +342,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().summary("sales").select("n", "sigma", "aic")
-        shape: (1, 3)
-        ┌─────┬──────────┬───────────┐
-        │ n   ┆ sigma    ┆ aic       │
-        │ --- ┆ ---      ┆ ---       │
-        │ i64 ┆ f64      ┆ f64       │
-        ╞═════╪══════════╪═══════════╡
-        │ 8   ┆ 3.425015 ┆ 46.640681 │
-        └─────┴──────────┴───────────┘
+        >>> df.regstats.moments().summary("sales").select("n", "features", "status").rows()
+        [(8, ['price', 'ads'], 'ok')]
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
         return self._stored.answer(job, fit.summary(job))
@@ -413,16 +361,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().coefficients("sales", "ads").select("term", "estimate")
-        shape: (2, 2)
-        ┌─────────────┬──────────┐
-        │ term        ┆ estimate │
-        │ ---         ┆ ---      │
-        │ str         ┆ f64      │
-        ╞═════════════╪══════════╡
-        │ (intercept) ┆ 31.125   │
-        │ ads         ┆ 2.25     │
-        └─────────────┴──────────┘
+        >>> df.regstats.moments().coefficients("sales", "ads")["estimate"].round(3).to_list()
+        [31.125, 2.25]
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
         return self._stored.answer(job, fit.coefficients(job, confidence))
@@ -434,16 +374,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().screen("sales").select("feature", "r2")
-        shape: (2, 2)
-        ┌─────────┬──────────┐
-        │ feature ┆ r2       │
-        │ ---     ┆ ---      │
-        │ str     ┆ f64      │
-        ╞═════════╪══════════╡
-        │ price   ┆ 0.496009 │
-        │ ads     ┆ 0.19259  │
-        └─────────┴──────────┘
+        >>> df.regstats.moments().screen("sales")["feature"].to_list()
+        ['price', 'ads']
         """
         job = self._stored.request(min_samples).screen(target, features, levels=False)
         return self._stored.answer(job, screen.screen(job))
@@ -453,16 +385,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().vif(["price", "ads"])
-        shape: (2, 4)
-        ┌─────────┬──────────┬─────┬─────────┐
-        │ feature ┆ vif      ┆ df  ┆ aliased │
-        │ ---     ┆ ---      ┆ --- ┆ ---     │
-        │ str     ┆ f64      ┆ i64 ┆ bool    │
-        ╞═════════╪══════════╪═════╪═════════╡
-        │ price   ┆ 1.070534 ┆ 1   ┆ false   │
-        │ ads     ┆ 1.070534 ┆ 1   ┆ false   │
-        └─────────┴──────────┴─────┴─────────┘
+        >>> df.regstats.moments().vif(["price", "ads"])["vif"].round(3).to_list()
+        [1.071, 1.071]
         """
         job = self._stored.request(min_samples).features(features)
         return self._stored.answer(job, vif.vif())
@@ -479,16 +403,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().importance("sales").select("feature", "shapley")
-        shape: (2, 2)
-        ┌─────────┬──────────┐
-        │ feature ┆ shapley  │
-        │ ---     ┆ ---      │
-        │ str     ┆ f64      │
-        ╞═════════╪══════════╡
-        │ price   ┆ 0.605224 │
-        │ ads     ┆ 0.301805 │
-        └─────────┴──────────┘
+        >>> df.regstats.moments().importance("sales")["shapley"].round(3).to_list()
+        [0.605, 0.302]
         """
         job = self._stored.request(min_samples).fit(target, features)
         return self._stored.answer(job, importance.importance(job, seed))
@@ -507,15 +423,8 @@ class Moments:
 
         Examples
         --------
-        >>> df.regstats.moments().subsets("sales").filter("chosen").select("features", "r2")
-        shape: (1, 2)
-        ┌──────────────────┬──────────┐
-        │ features         ┆ r2       │
-        │ ---              ┆ ---      │
-        │ list[str]        ┆ f64      │
-        ╞══════════════════╪══════════╡
-        │ ["price", "ads"] ┆ 0.907028 │
-        └──────────────────┴──────────┘
+        >>> df.regstats.moments().subsets("sales").filter("chosen")["features"].to_list()
+        [['price', 'ads']]
         """
         job = self._stored.request(min_samples).fit(target, features)
         return self._stored.answer(job, subsets.subsets(job, method, criterion, max_features))

@@ -8,8 +8,9 @@ import polars as pl
 
 from polars_regstats.request.job import Job
 
-# The most columns at which native aggregates take at most 1.25 times as long (docs/large-data.md).
-_NARROW, _NARROW_BY_GROUP = 6, 6
+# The most columns at which native aggregates took at most 1.25 times as long as matrix products.
+# An unweighted fit on files may have more, since decoding them takes most of its time.
+_NARROW, _NARROW_FIT, _NARROW_FIT_BY_GROUP = 6, 9, 13
 _MANY_ROWS = 500_000
 
 # After these a second read may be costly, or give other rows, or other last digits of a key.
@@ -19,19 +20,18 @@ _UNREPEATABLE = re.compile(
 
 
 def runs_natively(job: Job, *, fit: bool) -> bool:
-    """Whether to reduce the rows by expressions, which `auto` does for a narrow job.
-
-    A narrow lazy query spends its time on decoding. A DataFrame has none to do, so matrix products
-    are the faster, for all but a large, unweighted `fit` by group.
-    """
+    """Whether to reduce the rows by expressions, which `auto` does for a narrow job."""
     if job.kernel != "auto":
         return job.kernel == "expr"
-    most = _NARROW_BY_GROUP if fit and job.keys else _NARROW
-    if len(job.variables) > most or any(column.has_levels for column in job.columns):
+    plain_fit, width = fit and not job.weights, len(job.variables)
+    if width > _NARROW_FIT_BY_GROUP or any(column.has_levels for column in job.columns):
         return False
-    if isinstance(job.frame, pl.DataFrame):
-        large = job.frame.height >= _MANY_ROWS and len(job.variables) <= _NARROW
-        if not (large and fit and job.keys and not job.weights):
-            return False
-    query = job.given.explain(optimized=False) if isinstance(job.given, pl.LazyFrame) else ""
-    return not _UNREPEATABLE.search(query + "".join(str(key.expr) for key in job.keys))
+    query = "".join(str(key.expr) for key in job.keys)
+    if isinstance(job.given, pl.LazyFrame):
+        query += job.given.explain(optimized=False)
+    # A DataFrame has nothing to decode, so matrix products win at all but a large fit by group.
+    elif not (plain_fit and job.keys and job.frame.height >= _MANY_ROWS):  # type: ignore[union-attr]
+        return False
+    wide = _NARROW_FIT_BY_GROUP if job.keys else _NARROW_FIT
+    most = wide if plain_fit and " SCAN [" in query else _NARROW
+    return width <= most and not _UNREPEATABLE.search(query)

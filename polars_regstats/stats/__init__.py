@@ -1,1 +1,1 @@
-"""A file for each question. Each turns a state into a table, for frames and `Moments` alike."""
+"""A file for each question. Each gives a `Statistic`, for frames and `Moments` alike."""

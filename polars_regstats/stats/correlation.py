@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
 
@@ -10,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import hinted
+from polars_regstats.native import pairs as native_pairs
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request.job import Job
@@ -68,7 +70,8 @@ def r_matrix(job: Job, method: Correlation, label: str) -> Statistic[Correlation
             r[:, diagonal, diagonal] = np.round(r[:, diagonal, diagonal])
         return r
 
-    return matrix(job, label, reader(job, method), cells)
+    native = native_pairs.matrix if method == "pearson" else None
+    return replace(matrix(job, label, reader(job, method), cells), native=native)
 
 
 def covariance(job: Job, label: str, ddof: int) -> Statistic[Pairs]:
@@ -78,7 +81,8 @@ def covariance(job: Job, label: str, ddof: int) -> Statistic[Pairs]:
     def cells(pairs: Pairs) -> Array:
         return pairs.read(lambda sums: sums.covariance(job.min_samples, ddof))
 
-    return matrix(job, label, readings.pairs, cells)
+    native = partial(native_pairs.matrix, ddof=ddof)
+    return replace(matrix(job, label, readings.pairs, cells), native=native)
 
 
 def pair_list(

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.formulas import Formulas
+from polars_regstats.native.fit import fit_frame
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
@@ -34,7 +35,7 @@ def score(job: Job, name: str) -> Statistic[Model]:
         return tidy((len(model),), model.fit_frame(model.design.fit()))
 
     formulas = Formulas(job.intercept, job.min_samples).named(name)
-    return Statistic(readings.model, solve, FIT_FRAME, formulas)
+    return Statistic(readings.model, solve, FIT_FRAME, formulas, native=fit_frame)
 
 
 def summary(job: Job) -> Statistic[Model]:

@@ -41,6 +41,7 @@ class Statistic(Generic[Source]):
     solved: Mapping[str, pl.DataType]
     formulas: Mapping[str, pl.Expr] | None = None  # the result's columns; by default, `solved`
     labels: Sequence[str] | None = None  # what users see them called; by default, the same
+    native: Callable[[Job], pl.LazyFrame] | None = None  # reads and solves by expressions alone
 
     def schema(self, job: Job) -> pl.Schema:
         """The keys and the solved columns, under their inner names."""
