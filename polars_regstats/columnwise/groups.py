@@ -22,7 +22,7 @@ from polars_regstats.scan.blocks import Runs
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.table import summarised
-from polars_regstats.scan.workers import Workers, quietly
+from polars_regstats.scan.workers import quietly
 from polars_regstats.solve.model import Spec
 from polars_regstats.state.factor import Factor
 
@@ -39,7 +39,7 @@ class Groups:
     def factor(self) -> Factor:
         """The factor of each group."""
         size = (len(self.numbers.columns) + 1) ** 2
-        return summarised(factor_of, self.numbers, self.runs, size, Workers())
+        return summarised(factor_of, self.numbers, self.runs, size)
 
     def spec(self, min_samples: int) -> Spec:
         """The fit, under a rule for its rows."""

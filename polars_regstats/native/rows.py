@@ -136,7 +136,8 @@ class Rows:
         if job.weights:
             inputs["given"] = as_number(job.weights).cast(pl.Float64).fill_nan(None)
             shared.append(pl.col("given") > 0)
-        rows = job.frame.lazy().select(**inputs).with_columns(**has)
+        rows = job.frame.lazy().select(job.in_place(e.alias(n) for n, e in inputs.items()))
+        rows = rows.with_columns(**has)
         if shared:
             rows = rows.with_columns(counts=pl.all_horizontal(shared))
         used = {"w": pl.when("counts").then("given")} if job.weights else {}

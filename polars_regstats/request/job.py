@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -63,9 +63,30 @@ class Job:
         """The positional names that the keys go by until the result is labelled."""
         return [f"k{position}" for position in range(len(self.keys))]
 
+    @cached_property
+    def places(self) -> list[int]:
+        """Where each input stands in `rows`: in the order of the frame's own columns.
+
+        A Parquet scan whose columns are selected in another order takes twice the memory.
+        """
+        known = {name: at for at, name in enumerate(self.frame.collect_schema())}
+
+        def position(source: int | pl.Expr | None) -> int:
+            if not isinstance(source, pl.Expr):
+                return source or 0
+            return min((known.get(name, 0) for name in source.meta.root_names()), default=0)
+
+        positions = [position(column.source) for column in self.inputs]
+        order = sorted(range(len(positions)), key=positions.__getitem__)
+        return sorted(range(len(order)), key=order.__getitem__)
+
     def rows(self) -> pl.LazyFrame:
         """The user's plan, continued with the inputs under positional names."""
-        return self.frame.lazy().select(self._selection())
+        return self.frame.lazy().select(self.in_place(self._selection()))
+
+    def in_place(self, exprs: Iterable[pl.Expr]) -> list[pl.Expr]:
+        """An expression for each input, in the order of `places`."""
+        return [expr for _, expr in sorted(zip(self.places, exprs, strict=True))]
 
     def evaluate(self, frame: pl.DataFrame) -> list[pl.Series]:
         """The inputs, from a frame with the job's schema."""
@@ -79,8 +100,10 @@ class Job:
         return keys + apart(self.inputs[len(keys) :])
 
     def reading(self, rows: pl.LazyFrame) -> Job:
-        """The same job on other rows, whose columns are its `inputs`, computed already."""
-        moved = (Column(c.label, c.dtype, position) for position, c in enumerate(self.inputs))
+        """The same job on some of its `rows`, whose inputs are computed already."""
+        moved = (
+            Column(c.label, c.dtype, at) for at, c in zip(self.places, self.inputs, strict=True)
+        )
         keys, columns, targets = (
             tuple(next(moved) for _ in role) for role in (self.keys, self.columns, self.targets)
         )

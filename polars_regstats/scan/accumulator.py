@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic
@@ -20,13 +20,11 @@ from polars_regstats.scan.levels import Levels
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.reading import Reading, Source
 from polars_regstats.scan.table import Index, State, Table
-from polars_regstats.scan.workers import Workers, quietly
+from polars_regstats.scan.workers import Threads, Workers, quietly
 from polars_regstats.state.factor import Factor
 
 # Factoring and merging a group costs as much as reading about a hundred of its rows.
 _ROWS_A_GROUP = 400
-# No stream has batches this long: it is the in-memory engine, with all the rows on one thread.
-_WHOLE_FRAME = 2**20
 
 
 @dataclass
@@ -60,42 +58,42 @@ class Accumulator(Reading[Source]):
         self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
         self._given_up: set[tuple[Column, ...]] = set()
         self._waiting: list[pl.Series] = []
-        self._cutting, self._numbering = threading.Lock(), threading.Lock()
+        self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
+        self._turn = threading.Lock()
 
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
-        """Take rows, on threads of its own."""
-        with Workers() as workers:
+        """Take rows, and wait for the workers."""
+        with self._workers:
             for series in batches:
-                for batch in self._cut(series):
-                    self._submit(batch, workers)
+                self._feed(series)
             if self._waiting:
-                self._submit(self._waiting, workers)
+                self._submit(self._waiting)
                 self._waiting = []
 
-    def fold(self, batch: list[pl.Series]) -> None:
-        """Take a batch of a stream, on the calling thread."""
-        with self._cutting:
-            if len(batch[0]) > _WHOLE_FRAME:
-                self.read([batch])
-                return
-            ready = list(self._cut(batch))
-        with Workers(inline=True) as workers:
-            for series in ready:
-                self._submit(series, workers)
+    def _take_streamed(self, batch: list[pl.Series]) -> None:
+        """Take a batch of a stream, one at a time.
+
+        Polars reads hundreds of megabytes ahead while its own threads run eager operations, such
+        as a join on the keys. So those threads only wait for one of ours.
+        """
+        with self._turn:
+            self._feeder.submit(self._feed, batch).result()
 
     @quietly
     def finish(self) -> tuple[pl.DataFrame, Source]:
         """Take the rows that are still waiting, and combine the states."""
+        self._feeder.shutdown()
         self.read([])
         ordered = {keys: index.sorted() for keys, index in self._indexes.items()}
         results: Results = []
-        for reduction, table in zip(self.reductions, self._tables, strict=True):
+        for reduction in self.reductions:
             keys, order = ordered[reduction.keys]
-            results.append((keys, None if reduction.keys in self._given_up else table.state(order)))
+            state = self._tables.pop(0).state(order)  # which frees the unsorted one
+            results.append((keys, None if reduction.keys in self._given_up else state))
         return self.combine(results)
 
-    def _cut(self, series: list[pl.Series]) -> Iterator[list[pl.Series]]:
-        """Yield batches of a good size, and keep the rest waiting."""
+    def _feed(self, series: list[pl.Series]) -> None:
+        """Submit batches of a good size, and keep the rest waiting."""
         if self._waiting:
             both = zip(self._waiting, series, strict=True)
             series = [old.clone().append(new) for old, new in both]
@@ -106,7 +104,7 @@ class Accumulator(Reading[Source]):
             stop += length
             while stop - start >= least:
                 _, end = next(even_cuts(start, stop - start, most))
-                yield [column.slice(start, end - start) for column in series]
+                self._submit([column.slice(start, end - start) for column in series])
                 start = end
                 least, most = self._batch_rows()
         self._waiting = [column.slice(start) for column in series] if start < stop else []
@@ -127,30 +125,27 @@ class Accumulator(Reading[Source]):
             least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
         return least, most
 
-    def _submit(self, series: list[pl.Series], workers: Workers) -> None:
+    def _submit(self, series: list[pl.Series]) -> None:
         batch, weighing = self._labelled(series), self.job.weights
         weights = batch[weighing].alias(weighing.label) if weighing else None
-        with self._numbering:
-            ids = {
-                keys: index.ids([batch[key] for key in keys])
-                for keys, index in self._indexes.items()
-                if keys and keys not in self._given_up
-            }
-        runs = {keys: Runs.of(numbered) for keys, numbered in ids.items()}
+        runs = {
+            keys: Runs.of(index.ids([batch[key] for key in keys]))
+            for keys, index in self._indexes.items()
+            if keys and keys not in self._given_up
+        }
         for reduction, table in zip(self.reductions, self._tables, strict=True):
             index = self._indexes[reduction.keys]
-            with self._numbering:
-                if reduction.keys in self._given_up or reduction.gives_up(index.keys):
-                    self._given_up.add(reduction.keys)
-                    continue
-                columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
+            if reduction.keys in self._given_up or reduction.gives_up(index.keys):
+                self._given_up.add(reduction.keys)
+                continue
+            columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
             limits.STATE.check(len(index) * reduction.size())
             if reduction.keys:
                 blocks = runs[reduction.keys].blocks(Numbers.of(columns, weights), reduction.size())
-                table.accumulate(blocks, len(index), workers)
+                table.accumulate(blocks, len(index), self._workers)
             else:
                 task = partial(_as_one_group, reduction, columns, weights)
-                workers.submit(task, partial(table.absorb, np.arange(1), groups=1))
+                self._workers.submit(task, partial(table.absorb, np.arange(1), groups=1))
 
 
 def _as_one_group(

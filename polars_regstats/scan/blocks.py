@@ -183,7 +183,8 @@ class Runs:
                 yield self.ids[run : run + 1], Block(numbers, rows)
         if long.all():
             return
-        for runs, size in size_classes(np.where(long, 0, self.lengths), width, state_size):
+        # A merge holds several copies of each group's state.
+        for runs, size in size_classes(np.where(long, 0, self.lengths), width, 8 * state_size):
             lengths, places = self.lengths[runs, None], np.arange(size)
             index = self.starts[runs, None] + np.minimum(places, lengths - 1)
             index = index if self.order is None else self.order[index]

@@ -78,10 +78,9 @@ def by_group(
 
 def _fold(keys: list[pl.Series], batch: pl.DataFrame) -> pl.DataFrame:
     """Fold a batch in, and pass on its token; the null `keys` only keep their place in the plan."""
-    *columns, tokens = batch.get_columns()
-    token = tokens[0] if len(tokens) else None
+    token = batch[_TOKEN][0] if batch.height else None
     if token is not None:
-        _running[token].reading.fold(columns)
+        _running[token].reading.fold(batch)
     return pl.DataFrame([*keys, pl.Series(_TOKEN, [token], pl.Int64)])
 
 

@@ -119,7 +119,7 @@ class Ranked:
             columns = [[self._orders[i].ranks(rows)] for i in xs + ys]
             summarise = partial(pair_sums_of, targets=len(ys), pairwise=False)
             numbers, size = Numbers(columns, {0: ~rows}), len(xs) * len(ys or xs)
-            sums = summarised(summarise, numbers, self._runs, size, Workers(inline=True))
+            sums = summarised(summarise, numbers, self._runs, size)
             rho = sums.pearson(self._job.min_samples)
             return [rho, spearman_exact(rho, sums.n, sums.x_norm * sums.y_norm), sums.n]
 

@@ -26,8 +26,11 @@ class Reading(ABC, Generic[Source]):
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, as a Series for each of the job's inputs, on threads of its own."""
 
-    def fold(self, batch: list[pl.Series]) -> None:
-        """Take a batch of a stream, on the calling thread; Polars calls this from several."""
+    def fold(self, batch: pl.DataFrame) -> None:
+        """Take a batch of the job's `rows`; Polars calls this from several threads."""
+        self._take_streamed(list(map(batch.to_series, self.job.places)))
+
+    def _take_streamed(self, batch: list[pl.Series]) -> None:
         self.read([batch])
 
     @abstractmethod
@@ -45,7 +48,7 @@ class Reading(ABC, Generic[Source]):
             return self.of([self.job.frame])
 
         def fold(batch: pl.DataFrame) -> pl.DataFrame:
-            self.fold(batch.get_columns())
+            self.fold(batch)
             return pl.DataFrame()
 
         self.job.rows().map_batches(fold, schema={}, streamable=True).collect(engine="streaming")

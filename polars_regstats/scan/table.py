@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Generic, TypeVar
@@ -27,28 +26,39 @@ class Table(Generic[State]):
         self._summarise: Callable[[Block], State] = summarise
         self._columns = columns
         self._state: State | None = None
-        self._seen = np.zeros(0, bool)
-        self._lock = threading.Lock()
+        self._seen, self._pending = np.zeros(0, bool), np.zeros(0, int)
 
     def accumulate(
         self, blocks: Iterable[tuple[Array, Block]], groups: int, workers: Workers
     ) -> None:
         """Summarise blocks on the workers, and merge each into the groups that it names."""
         for ids, block in blocks:
-            workers.submit(
-                partial(self._summarise, block), partial(self.absorb, ids, groups=groups)
-            )
+            self._pending = padded(self._pending, max(groups, len(self._pending)))
+            # A worker can do the merge too, unless an earlier one has yet to change these groups.
+            alone = ids.max() < len(self._seen) and not self._pending[ids].any()
+            held = self._grown(groups).take(ids) if alone and self._seen[ids].any() else None
+            self._pending[ids] += 1
+            task = partial(self._summarised, block, held)
+            workers.submit(task, partial(self._take_back, ids, groups, held is not None))
+
+    def _summarised(self, block: Block, held: State | None) -> State:
+        return self._summarise(block) if held is None else held.merge(self._summarise(block))
+
+    def _take_back(self, ids: Array, groups: int, is_merged: bool, part: State) -> None:
+        self._pending[ids] -= 1
+        if is_merged:
+            self._seen[ids] = False
+        self.absorb(ids, part, groups)
 
     def absorb(self, ids: Array, part: State, groups: int) -> None:
         """Merge a part into the groups `ids`, of `groups` in all so far."""
-        with self._lock:
-            if self._state is None:
-                self._state = part.take(slice(0))
-            state = self._grown(groups)
-            if self._seen[ids].any():
-                part = state.take(ids).merge(part)
-            state.put(ids, part)
-            self._seen[ids] = True
+        if self._state is None:
+            self._state = part.take(slice(0))
+        state = self._grown(groups)
+        if self._seen[ids].any():
+            part = state.take(ids).merge(part)
+        state.put(ids, part)
+        self._seen[ids] = True
 
     def state(self, order: Array) -> State:
         """The groups in the given order, which names each once."""
@@ -67,11 +77,11 @@ class Table(Generic[State]):
 
 
 def summarised(
-    summarise: Callable[[Block], State], numbers: Numbers, runs: Runs, size: int, workers: Workers
+    summarise: Callable[[Block], State], numbers: Numbers, runs: Runs, size: int
 ) -> State:
     """The state, of this `size`, of each of some runs of rows that are all at hand."""
     table, groups = Table(summarise, len(numbers.columns)), len(runs.ids)
-    with workers:
+    with Workers() as workers:
         table.accumulate(runs.blocks(numbers, size), groups, workers)
     return table.state(np.arange(groups))
 

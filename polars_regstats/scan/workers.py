@@ -39,50 +39,47 @@ class Threads(ThreadPoolExecutor):
 
 
 class Workers:
-    """A bounded pipeline. A lone task runs on the calling thread, with BLAS's own threads.
+    """A bounded pipeline, which leaving its `with` block drains.
 
-    So do all tasks `inline`, but with one BLAS thread: for a caller that is itself one of many.
+    A lone task runs on the calling thread, with BLAS's own threads. A stream submits from outside
+    any block, and may be abandoned: its threads then end with it, and nothing is left to undo.
     """
 
-    def __init__(self, *, inline: bool = False) -> None:
-        self._inline, self._limited = inline, False
-        self._cleanup = ExitStack()
+    def __init__(self) -> None:
         self._pool: Threads | None = None
+        self._cleanup: ExitStack | None = None
         self._first: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
         self._running: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
 
     def __enter__(self) -> Self:
+        self._cleanup = ExitStack()
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        with self._cleanup:
+        assert self._cleanup
+        with self._cleanup as cleanup:
+            if self._pool:
+                cleanup.callback(self._pool.shutdown, cancel_futures=True)
+            first, self._first, self._pool = self._first, None, None
             if error is None:
-                if self._first:
-                    task, consume = self._first
-                    quietly(consume)(quietly(task)())
+                if first:
+                    quietly(first[1])(quietly(first[0])())
                 self._drain(0)
 
     def submit(
         self, task: Callable[[], Outcome], consume: Callable[[Outcome], None] = lambda _: None
     ) -> None:
         """Run `task` somewhere, then `consume` its result here, in the order submitted."""
-        if self._inline:
-            if not self._limited:
-                self._cleanup.enter_context(_blas.single_threaded())
-                self._cleanup.enter_context(_blas.limit())
-                self._limited = True
-            quietly(consume)(quietly(task)())
-            return
         if self._pool is None:
             if self._first is None:
                 self._first = task, consume
                 return
-            self._cleanup.enter_context(_blas.single_threaded())
-            self._pool = Threads(_THREADS, "regstats", _blas.limit)
-            self._cleanup.callback(self._pool.shutdown, cancel_futures=True)
+            if self._cleanup:
+                self._cleanup.enter_context(_blas.single_threaded())
+            self._pool = Threads(_THREADS, "regstats", _blas.limit_this_thread)
             first, self._first = self._first, None
             self.submit(*first)
-        self._running.append((self._pool.submit(quietly(task)), consume))
+        self._running.append((self._pool.submit(_blas.single_threaded()(quietly(task))), consume))
         self._drain(_THREADS)
 
     def _drain(self, keep: int) -> None:
@@ -119,15 +116,18 @@ class _BlasThreads:
                 if not self._users:
                     self._restore.close()
 
-    def limit(self) -> Any:
-        """Set the count to 1. Each worker does, as OpenMP builds have a count for each thread."""
-        return self._controller.limit(limits=1, user_api="blas")
+    def limit_this_thread(self) -> None:
+        """OpenMP builds have a count for each thread, which ends with it."""
+        with self.single_threaded():
+            self._controller.limit(limits=1, user_api="blas")
 
     def _hold(self) -> None:
         # Only the thread that set a limit may lift it, and the last pass to end may be on any.
         keeper, limit = self._restore.enter_context(Threads(1)), ExitStack()
         self._restore.callback(lambda: keeper.submit(limit.close).result())
-        keeper.submit(lambda: limit.enter_context(self.limit())).result()
+        keeper.submit(
+            lambda: limit.enter_context(self._controller.limit(limits=1, user_api="blas"))
+        ).result()
 
 
 _blas = _BlasThreads()

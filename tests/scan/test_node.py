@@ -3,6 +3,7 @@
 import gc
 import pickle
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -131,8 +132,7 @@ def test_a_plan_gives_one_answer_however_it_is_run(hive, job, keys):
 
 @with_and_without_keys
 def test_a_failed_run_leaves_no_trace_and_is_freed_with_its_plan(keys, small_batches):
-    gc.collect()
-    before, signs = len(node._running), [-1]
+    before, signs = set(node._running), [-1]
     weights = pl.col("w").map_batches(lambda w: w * signs[0], pl.Float64, is_elementwise=True)
     query = ROWS.lazy().regstats.summary("y", WIDE, weights=weights, group_by=keys)
     with pytest.raises(DataError, match="negative"):
@@ -141,7 +141,11 @@ def test_a_failed_run_leaves_no_trace_and_is_freed_with_its_plan(keys, small_bat
     expected = ROWS.regstats.summary("y", WIDE, weights="w", group_by=keys)
     for again in (query, pickle.loads(pickle.dumps(query))):
         assert_same(again.collect(), expected)
-    assert len(node._running) == before + 1
+    [failed] = set(node._running) - before
     del query, again
-    gc.collect()
-    assert len(node._running) == before
+    for _ in range(100):  # Polars winds the failed run's tasks down in the background
+        gc.collect()
+        if failed not in node._running:
+            break
+        time.sleep(0.1)
+    assert failed not in node._running
