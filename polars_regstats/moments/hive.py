@@ -14,6 +14,8 @@ from polars_regstats.moments.listing import Listing
 
 Scan: TypeAlias = Callable[..., pl.LazyFrame]
 
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
 
 @dataclass(frozen=True)
 class Hive:
@@ -70,11 +72,11 @@ def _parsed(paths: list[str], keys: list[str], own: pl.Schema) -> pl.DataFrame:
         if [key for key, _ in _pairs(path)] != keys:
             problem = f"{path} does not have the hive keys of {paths[0]}"
             raise pl.exceptions.SchemaError(hinted(problem, "pass hive_partitioning=False"))
-    written = [[unquote(value) for _, value in _pairs(path)] for path in paths]
+    written = [[unquote(value) or _NULL for _, value in _pairs(path)] for path in paths]
     return pl.read_csv(
         pl.DataFrame(written, keys, orient="row").write_csv().encode(),
         schema_overrides={key: own[key] for key in keys if key in own},
-        null_values="__HIVE_DEFAULT_PARTITION__",
+        null_values=_NULL,
         try_parse_dates=True,
         infer_schema_length=None,
     )

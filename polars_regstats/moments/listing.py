@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 from urllib.request import url2pathname
 
@@ -30,7 +30,7 @@ class Listing:
     """The files in order, one that is listed twice twice; and what the source says of hives."""
 
     files: list[str]
-    below: list[str]  # each file's path below its folder, if the source is of folders alone
+    below: list[str]  # the part of each path that has its hive keys
     is_one_folder: bool
 
     @classmethod
@@ -42,41 +42,51 @@ class Listing:
         names = [os.fspath(entry) for entry in entries]
         listed = {name: _list(name, storage_options) for name in dict.fromkeys(names)}
         files = [file for name in names for file in listed[name].files]
-        if not all(one.is_one_folder for one in listed.values()):
-            return cls(files, files, is_one_folder=False)
-        return cls(files, [path for name in names for path in listed[name].below], len(names) == 1)
+        # Keys come from below the folders or, beside a file or a glob, from the paths as written.
+        are_folders = all(one.is_one_folder for one in listed.values())
+        starts = {name: "" if are_folders else _split(name)[0] for name in listed}
+        below = [starts[name] + path for name in names for path in listed[name].below]
+        return cls(files, below, are_folders and len(names) == 1)
 
 
 def _list(name: str, storage_options: dict[str, Any] | None) -> Listing:
     def expand(pattern: str) -> list[str]:
         return _expand_paths(pattern, storage_options=storage_options).collect()["path"].to_list()
 
-    root, wildcards = _split(name)
-    is_url = "://" in root
+    start, wildcards = _split(name)
+    is_url = "://" in start
+    root = start if is_url else Path(start).absolute().as_posix()  # for the workers
+    root = root.rstrip("/") if wildcards else root
     pattern = (root if is_url else glob.escape(root)) + wildcards
-    files = []
-    if is_url or os.path.exists(root):
+    found = []
+    if is_url or os.path.exists(start or "."):
         # Polars refuses a folder whose files, the hidden ones too, have several extensions.
         with suppress(pl.exceptions.InvalidOperationError):
-            files = expand(pattern)
-        files = files or expand(f"{pattern.rstrip('/')}/**/*")
-    files = [file for file in files if not _is_hidden(file.removeprefix(root))]
+            found = expand(pattern)
+        if not found and not wildcards:
+            found = expand(f"{pattern.rstrip('/')}/**/*")
+    files = [file for file in found if not _is_hidden(file.removeprefix(root))]
     if not files:
-        raise FileNotFoundError(hinted(f"no file is found at {name!r}", "check the path"))
+        hint = "names that start with _ or . are passed over" if found else "check the path"
+        raise FileNotFoundError(hinted(f"no file is found at {name!r}", hint))
     is_folder = not wildcards and files != [root]
+    if is_folder and len(kinds := {PurePosixPath(file).suffix: file for file in files}) > 1:
+        problem = f"{name!r} has files with different extensions, as {[*kinds.values()][:2]}"
+        raise pl.exceptions.InvalidOperationError(hinted(problem, "end it with /**/*.parquet"))
     return Listing(files, [file.removeprefix(root) for file in files], is_folder)
 
 
 def _split(name: str) -> tuple[str, str]:
-    """The literal start of a source, made absolute for the workers; and the glob below it."""
-    if name.startswith("file://"):
-        name = url2pathname(name.removeprefix("file://"))
+    """The literal start of a source, and the glob below it."""
+    if name.startswith("file:/"):
+        name = url2pathname(re.sub("^file:(//)?", "", name))
     if "://" not in name:
         name = Path(name).expanduser().as_posix()
     wildcard = None if os.path.exists(name) else _WILDCARD.search(name)
-    cut = name.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(name)
-    root = name[:cut] if "://" in name else Path(name[:cut]).absolute().as_posix()
-    return (root.rstrip("/"), f"/{name[cut:]}") if wildcard else (root, "")
+    if not wildcard:
+        return name, ""
+    cut = name.rfind("/", 0, wildcard.start()) + 1
+    return name[:cut], f"/{name[cut:]}"
 
 
 def _is_hidden(path: str) -> bool:

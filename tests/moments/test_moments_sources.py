@@ -71,8 +71,9 @@ def test_an_expression_that_depends_on_the_cuts_is_refused(folder):
         lambda f: f"{f}/*",
         lambda f: sorted(f.glob("*.parquet")),
         lambda f: f.as_uri() + "/*.parquet",
+        lambda f: f.as_uri().replace("://", ":"),
     ],
-    ids=["directory", "glob", "list", "URL"],
+    ids=["directory", "glob", "list", "URL", "Hadoop"],
 )
 def test_parquet_sources(folder, form):
     assert_whole(Moments.from_parquet(form(folder), COLUMNS, **OPTIONS))
@@ -204,3 +205,25 @@ def test_a_worker_that_dies_mid_run_loses_and_repeats_nothing(client, folder, tm
     state = Moments.from_parquet(folder, COLUMNS, query=die_once, executor=client, **OPTIONS)
     assert grave.exists()
     assert_whole(state)
+
+
+def test_a_stray_copy_in_a_folder_is_refused_and_a_glob_passes_it(folder):
+    ROWS.write_parquet(folder / "00.parquet.tmp")
+    with pytest.raises(pl.exceptions.InvalidOperationError, match=r"00\.parquet\.tmp"):
+        Moments.from_parquet(folder)
+    assert_whole(Moments.from_parquet(f"{folder}/**/*.parquet", COLUMNS, **OPTIONS))
+    (folder / "_SUCCESS").write_text("done")
+    with pytest.raises(FileNotFoundError, match="passed over"):
+        Moments.from_parquet(f"{folder}/_*")
+
+
+@pytest.mark.parametrize("source", ["rows/**/*.parquet", "*/*/*", ["rows/k=/0", "rows/k=3/0"]])
+@pytest.mark.parametrize("above", ["x0=1", "run=7"])
+def test_the_working_directory_gives_no_hive_keys(source, above, tmp_path, monkeypatch):
+    name = "0.parquet" if "parquet" in source else "0"
+    for key in ("", 3):
+        ROWS.write_parquet(tmp_path / above / "rows" / f"k={key}" / name, mkdir=True)
+    monkeypatch.chdir(tmp_path / above)
+    found = Moments.from_parquet(source, group_by="k", hive_partitioning=True)
+    wanted = pl.scan_parquet(source, hive_partitioning=True).regstats.moments(group_by="k")
+    assert_same(found.summary("y"), wanted.summary("y"))
