@@ -1,5 +1,6 @@
 """Correlation, R² and feature selection for Polars. Importing this registers `.regstats`."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -9,6 +10,7 @@ from polars_regstats.expr import ExprRegStats
 from polars_regstats.frame import RegStats
 
 if TYPE_CHECKING:
+    from polars_regstats.fit import Fit
     from polars_regstats.moments import Moments
 
 __version__ = "0.1.0"
@@ -16,6 +18,7 @@ __all__ = [
     "ColumnTypeError",
     "DataError",
     "ExprRegStats",
+    "Fit",
     "LimitError",
     "Moments",
     "RegStats",
@@ -28,9 +31,7 @@ pl.api.register_expr_namespace("regstats")(ExprRegStats)
 
 
 def __getattr__(name: str) -> object:
-    """Import `Moments`, and NumPy with it, on first use."""
-    if name != "Moments":
+    """Import `Fit` and `Moments`, and NumPy with them, on first use."""
+    if name not in ("Fit", "Moments"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from polars_regstats.moments import Moments
-
-    return Moments
+    return getattr(import_module(f"{__name__}.{name.lower()}"), name)

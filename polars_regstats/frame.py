@@ -5,9 +5,8 @@ Each method imports what it runs, which keeps NumPy out of `import polars_regsta
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic
-
-import polars as pl
 
 from polars_regstats.request.job import Job, Request
 from polars_regstats.request.options import (
@@ -19,10 +18,15 @@ from polars_regstats.request.options import (
     IntoColumns,
     Kernel,
     Nulls,
+    RowNulls,
+    ScreenNulls,
     Search,
+    Vcov,
+    check_frame,
 )
 
 if TYPE_CHECKING:
+    from polars_regstats.fit import Fit
     from polars_regstats.moments import Moments
     from polars_regstats.plot import Plot
     from polars_regstats.stats.report import Statistic
@@ -40,10 +44,11 @@ class RegStats(Generic[Frame]):
     | argument | meaning |
     |---|---|
     | `target` | The column to explain. |
-    | `features` | Numbers or levels; by default every other numeric and Boolean column. |
+    | `features` | Numbers or levels; by default all other numbers and Booleans; `[]` for none. |
     | `group_by` | Keys, by which the result is sorted. Other expressions stay within a group. |
     | `weights` | Precision weights. A row whose weight is 0 or missing does not count. |
     | `nulls` | Use the rows complete `"pairwise"` or `"listwise"`, or `"raise"` an error. |
+    | `nulls="level"` | In a fit or `screen`, keep every row that has a target: a gap is a level. |
     | `nulls=None` | Listwise, with a `RowLossWarning` if over a tenth of the rows are lost. |
     | `min_samples` | With fewer complete rows than this, the result is null. |
     | `intercept` | Whether the fit has one. Without it, R² is uncentred, as in R. |
@@ -73,8 +78,7 @@ class RegStats(Generic[Frame]):
     """
 
     def __init__(self, frame: Frame) -> None:
-        if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
-            raise TypeError(f"expected a Polars DataFrame or LazyFrame, not {type(frame)}")
+        check_frame(frame)
         self._of: Frame = frame
 
     @property
@@ -277,7 +281,7 @@ class RegStats(Generic[Frame]):
         label: str = "column",
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: RowNulls | None = None,
         min_samples: int = 2,
     ) -> Frame:
         """The correlation of each pair once the other `columns` are accounted for.
@@ -472,6 +476,7 @@ class RegStats(Generic[Frame]):
         target: IntoColumn,
         features: IntoColumns | None = None,
         *,
+        absorb: IntoColumns | None = None,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: FitNulls | None = None,
@@ -483,6 +488,12 @@ class RegStats(Generic[Frame]):
         Gives `n`, `n_dropped`, `r2`, `adj_r2`, `sst`, `ssr`, `sse`, `sigma`, `df_model`,
         `df_resid`, `f`, `p_value`, `aic`, `bic`, `features` (those in the fit), `aliased` (the
         features or single levels left out) and `status` (`"ok"`, or why `r2` is null).
+
+        Parameters
+        ----------
+        absorb
+            Keys, each of whose values gets an intercept. The figures are those of a fit with an
+            indicator for each, and `within_r2` is R² of what varies within the keys.
 
         Examples
         --------
@@ -499,7 +510,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import fit
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.fit(target, features, intercept=intercept)
+        job = request.fit(target, features, intercept=intercept, absorb=absorb)
         return self._run(job, fit.summary(job))
 
     def coefficients(
@@ -508,6 +519,9 @@ class RegStats(Generic[Frame]):
         features: IntoColumns | None = None,
         *,
         confidence: float = 0.95,
+        vcov: Vcov = "classical",
+        cluster: IntoColumns | None = None,
+        absorb: IntoColumns | None = None,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: FitNulls | None = None,
@@ -522,6 +536,12 @@ class RegStats(Generic[Frame]):
         ----------
         confidence
             The level of the interval.
+        vcov
+            `"HC0"` to `"HC3"` allow for unequal variances, and read the rows twice.
+        cluster
+            Keys within which the errors may be correlated, as in a panel.
+        absorb
+            Keys, each of whose values gets an intercept that is not reported.
 
         Examples
         --------
@@ -537,11 +557,90 @@ class RegStats(Generic[Frame]):
         │ shop[b]     ┆ 5.086879  ┆ 0.979723  │
         └─────────────┴───────────┴───────────┘
         """
-        from polars_regstats.stats import fit
+        from polars_regstats.stats import coefficients
+
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job = request.fit(target, features, intercept=intercept, absorb=absorb, cluster=cluster)
+        return self._run(job, coefficients.coefficients(job, confidence, vcov))
+
+    def fit(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls | None = None,
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> Fit:
+        """Read the rows now, and keep a model that predicts and scores other rows.
+
+        Expressions must be row-wise, since they are applied to those rows too.
+
+        Examples
+        --------
+        >>> model = df.head(6).regstats.fit("sales", ["price", "ads"])
+        >>> df.tail(2).select("sales", model.predict())
+        shape: (2, 2)
+        ┌───────┬────────────┐
+        │ sales ┆ prediction │
+        │ ---   ┆ ---        │
+        │ i64   ┆ f64        │
+        ╞═══════╪════════════╡
+        │ 45    ┆ 37.719873  │
+        │ 24    ┆ 17.837209  │
+        └───────┴────────────┘
+        """
+        from polars_regstats.fit import Fit, inputs
+        from polars_regstats.scan import readings
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
         job = request.fit(target, features, intercept=intercept)
-        return self._run(job, fit.coefficients(job, confidence))
+        inputs.require_row_wise(job)
+        return Fit(job, *readings.regression(job).now())
+
+    def compare(
+        self,
+        target: IntoColumn,
+        models: Mapping[str, IntoColumns | None],
+        *,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls | None = None,
+        min_samples: int = 2,
+    ) -> Frame:
+        """Fit several models on the rows that they have in common, in one pass.
+
+        Gives `model`, `n`, `df_model`, `r2`, `adj_r2`, `aic`, `bic`, and the `f` and `p_value` of
+        each against the one before; null unless it contains that one.
+
+        Parameters
+        ----------
+        models
+            The features of each model, by its name.
+
+        Examples
+        --------
+        >>> models = {"mean": [], "price": ["price"], "both": ["price", "ads"]}
+        >>> df.regstats.compare("sales", models).select("model", "adj_r2", "f", "p_value")
+        shape: (3, 4)
+        ┌───────┬──────────┬───────────┬──────────┐
+        │ model ┆ adj_r2   ┆ f         ┆ p_value  │
+        │ ---   ┆ ---      ┆ ---       ┆ ---      │
+        │ str   ┆ f64      ┆ f64       ┆ f64      │
+        ╞═══════╪══════════╪═══════════╪══════════╡
+        │ mean  ┆ 0.0      ┆ null      ┆ null     │
+        │ price ┆ 0.41201  ┆ 5.904966  ┆ 0.051161 │
+        │ both  ┆ 0.869839 ┆ 22.104503 ┆ 0.00533  │
+        └───────┴──────────┴───────────┴──────────┘
+        """
+        from polars_regstats.stats import compare
+
+        job, labels = Request(self._frame, group_by, weights, nulls, min_samples).models(
+            target, models
+        )
+        return self._run(job, compare.compare(job, labels))
 
     def screen(
         self,
@@ -550,7 +649,7 @@ class RegStats(Generic[Frame]):
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: Nulls = "pairwise",
+        nulls: ScreenNulls = "pairwise",
         min_samples: int = 2,
     ) -> Frame:
         """Each feature fitted alone, best first, at a cost linear in the features.
@@ -706,7 +805,7 @@ class RegStats(Generic[Frame]):
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: RowNulls | None = None,
     ) -> Moments:
         """Read the rows now, and keep a small state that can be merged, stored and asked.
 

@@ -13,7 +13,7 @@ import polars as pl
 import pytest
 from samples import mixed
 
-from polars_regstats import ExprRegStats, Moments, RegStats
+from polars_regstats import ExprRegStats, Fit, Moments, RegStats
 from polars_regstats.plot import Plot
 from polars_regstats.request import limits
 
@@ -26,7 +26,7 @@ PAGES = [
 ]
 PUBLIC = {
     f"{owner.__name__}.{name}".rstrip("."): getattr(owner, name) if name else owner
-    for owner in (RegStats, ExprRegStats, Moments, Plot)
+    for owner in (RegStats, ExprRegStats, Moments, Fit, Plot)
     for name in ["", *vars(owner)]
     if not name.startswith("_") and (name or owner is not Plot)
 }
@@ -84,6 +84,7 @@ SHOWN = {
     "panel": "true_beta ? beta",
     "dask_cluster": "Moments(n=327346",
     "daily_state": "6043 flights",
+    "predict": "On 82609 later flights, R² = 0.8211",
     "new_york": "wrote flights.parquet",
 }
 

@@ -45,6 +45,7 @@ LAYERS = [
     "second_read",
     "execute",
     "columnwise",
+    "fit",
     "moments",
     "plot",
     "expr",

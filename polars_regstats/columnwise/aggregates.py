@@ -12,7 +12,6 @@ from polars_regstats.columnwise.groups import (
     Groups,
     flattened,
     for_each_target,
-    literal,
     on_groups,
     typed,
 )
@@ -21,7 +20,7 @@ from polars_regstats.native.rows import as_number
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
-from polars_regstats.request.columns import Column
+from polars_regstats.request.columns import Column, literal
 from polars_regstats.request.options import IntoColumn, IntoColumns, check_count
 from polars_regstats.solve.model import Model
 

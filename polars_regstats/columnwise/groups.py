@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
 from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import limits
-from polars_regstats.request.columns import Column, kept_outputs, listed, require_one
+from polars_regstats.request.columns import Column, kept_outputs, listed, literal, require_one
 from polars_regstats.request.options import IntoColumn, IntoColumns
 from polars_regstats.scan.blocks import Runs
 from polars_regstats.scan.factoring import factor_of
@@ -44,11 +43,6 @@ class Groups:
     def spec(self, min_samples: int) -> Spec:
         """The fit, under a rule for its rows."""
         return Spec(self.features, self.target, Formulas(True, min_samples), {})
-
-
-def literal(column: IntoColumn) -> pl.Expr:
-    """An expression, or the column with exactly this name."""
-    return cs.by_name(column).as_expr() if isinstance(column, str) else column
 
 
 def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:

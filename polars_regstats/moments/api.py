@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import polars as pl
 
+from polars_regstats.fit import Fit
 from polars_regstats.moments import arrow, parallel, parquet, storage
 from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
@@ -16,13 +17,23 @@ from polars_regstats.moments.stored import Stored
 from polars_regstats.request.job import Request
 from polars_regstats.request.options import (
     Criterion,
-    FitNulls,
     IntoColumn,
     IntoColumns,
+    RowNulls,
     Search,
     check_choice,
 )
-from polars_regstats.stats import correlation, fit, importance, partial, screen, subsets, vif
+from polars_regstats.stats import (
+    coefficients,
+    compare,
+    correlation,
+    fit,
+    importance,
+    partial,
+    screen,
+    subsets,
+    vif,
+)
 
 
 class Moments:
@@ -115,7 +126,7 @@ class Moments:
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: RowNulls | None = None,
     ) -> Moments:
         """Read a Polars frame; the same as `frame.regstats.moments()`.
 
@@ -134,7 +145,7 @@ class Moments:
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: RowNulls | None = None,
     ) -> Moments:
         """Read Arrow data once, a batch at a time. Expressions must be row-wise.
 
@@ -158,7 +169,7 @@ class Moments:
         *,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: RowNulls | None = None,
         query: parquet.Query | None = None,
         executor: Any = None,
         progress: bool | None = None,
@@ -365,7 +376,38 @@ class Moments:
         [31.125, 2.25]
         """
         job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
-        return self._stored.answer(job, fit.coefficients(job, confidence))
+        return self._stored.answer(job, coefficients.coefficients(job, confidence))
+
+    def fit(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        min_samples: int = 2,
+        intercept: bool = True,
+    ) -> Fit:
+        """As `RegStats.fit`. Other rows must have the stored columns, ready under their labels.
+
+        Examples
+        --------
+        >>> df.regstats.moments().fit("sales").score(df)["r2"].round(3).item()
+        0.907
+        """
+        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        return self._stored.fit(job)
+
+    def compare(
+        self, target: IntoColumn, models: Mapping[str, IntoColumns | None], *, min_samples: int = 2
+    ) -> pl.DataFrame:
+        """As `RegStats.compare`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().compare("sales", {"a": [], "b": None})["f"].round(1).to_list()
+        [None, 24.4]
+        """
+        job, labels = self._stored.request(min_samples).models(target, models)
+        return self._stored.answer(job, compare.compare(job, labels))
 
     def screen(
         self, target: IntoColumn, features: IntoColumns | None = None, *, min_samples: int = 2

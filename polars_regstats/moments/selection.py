@@ -7,7 +7,7 @@ import polars as pl
 from polars_regstats.errors import hinted
 from polars_regstats.request.columns import listed
 from polars_regstats.request.job import Job, Request
-from polars_regstats.request.options import FitNulls, IntoColumn, IntoColumns
+from polars_regstats.request.options import IntoColumn, IntoColumns, RowNulls
 
 
 class Selection:
@@ -18,7 +18,7 @@ class Selection:
         columns: IntoColumns | None,
         group_by: IntoColumns | None,
         weights: IntoColumn | None,
-        nulls: FitNulls | None,
+        nulls: RowNulls | None,
     ) -> None:
         self._columns = None if columns is None else listed("columns", columns)
         self._keys = None if group_by is None else listed("group_by", group_by)

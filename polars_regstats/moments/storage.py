@@ -167,4 +167,5 @@ def _parse(header: dict[str, Any], table: pl.DataFrame) -> Stored:
         )
     arrays["anchor"] = anchor.complete(arrays["anchor"], (column.dtype for column in columns))
     arrays["chol"] *= _units(columns)
+    arrays["gap_column"] = np.zeros(arrays["infinite"].shape, np.int16)
     return Stored(columns, keys, header["weights"], groups, Factor(**arrays))

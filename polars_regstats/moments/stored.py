@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from polars_regstats.errors import hinted
+from polars_regstats.fit import Fit
 from polars_regstats.numeric import anchor
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job, Request
 from polars_regstats.scan import readings
 from polars_regstats.scan.accumulator import Accumulator
-from polars_regstats.scan.reading import Source
+from polars_regstats.scan.reading import Reading, Source
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.scan.workers import quietly
 from polars_regstats.state.factor import Factor
@@ -55,13 +56,26 @@ class Stored:
         frame = pl.DataFrame(schema=schema | {key.label: key.dtype for key in self.keys})
         return Request(frame, [key.label for key in self.keys], None, "raise", min_samples)
 
-    @quietly
     def answer(self, job: Job, statistic: Statistic[Source]) -> pl.DataFrame:
-        """Compute a statistic, with each of its reductions read off the factor."""
-        reading = statistic.read(job)
+        """Compute a statistic."""
+        return statistic.close(job, statistic.solution(*self._read(statistic.read(job))))
+
+    def fit(self, job: Job) -> Fit:
+        """A model for rows that have the stored columns, in their own types."""
+        found, stored = self._read(readings.regression(job)), {c.label: c for c in self.columns}
+        columns, targets = (
+            tuple(stored[c.label] for c in role) for role in (job.columns, job.targets)
+        )
+        weights = None if self.weights is None else Column(self.weights, pl.Float64())
+        job = replace(job, columns=columns, targets=targets, weights=weights, nulls="listwise")
+        return Fit(replace(job, warns_of_row_loss=True), *found)
+
+    @quietly
+    def _read(self, reading: Reading[Source]) -> tuple[pl.DataFrame, Source]:
+        """Take each of its reductions from the factor, in place of the rows."""
         assert isinstance(reading, Accumulator)
         results = [(self.groups, r.of_factor(self._select(r.columns))) for r in reading.reductions]
-        return statistic.close(job, statistic.solution(*reading.combine(results)))
+        return reading.combine(results)
 
     def _select(self, columns: Sequence[Column]) -> Factor:
         positions = []

@@ -89,6 +89,8 @@ def fit_frame(job: Job) -> pl.LazyFrame:
 
 def _require_fitting(job: Job) -> None:
     limits.NATIVE_COLUMNS.check(len(job.variables))
+    if job.nulls == "level":
+        raise ValueError(hinted("kernel='expr' takes no nulls='level'", limits.NATIVE_COLUMNS.hint))
     for column in job.columns:
         if column.has_levels:
             problem = f"feature {column.label!r} is {column.dtype}, but kernel='expr' takes numbers"

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array, padded
+from polars_regstats.numeric.arrays import Array, padded, ratio
 
 Anchor: TypeAlias = Array  # whose last axis is the parts
 
@@ -75,6 +75,20 @@ def difference_across(left: Anchor, right: Anchor) -> Array:
 def value(anchor: Anchor) -> Array:
     """An anchor as the nearest Float64."""
     return difference(anchor, np.zeros_like(anchor))
+
+
+def moved(anchor: Anchor, step: Array) -> Anchor:
+    """An anchor about a `step` further on. Limbs stay whole, so that they subtract exactly."""
+    found, step = anchor.copy(), ratio(step, unit_of(anchor))
+    found[..., 0] += np.where(anchor[..., 1:LIMBS].any(axis=-1), step.round(), step)
+    return found
+
+
+def origins(anchor: Anchor) -> tuple[pl.Series, Array]:
+    """Anchors (groups, parts) as exact whole physical values, and the fractions beyond those."""
+    whole = np.floor(anchor[:, :LIMBS])
+    integers = [sum(map(int, limbs)) for limbs in whole]
+    return pl.Series(integers, dtype=pl.Int128), anchor[:, 0] - whole[:, 0]
 
 
 def unit_of(anchor: Anchor) -> Array:

@@ -30,11 +30,11 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     check_count("seed", seed, 0)
     limits.CHART_PANELS.check(len(job.columns))
     statistic = screen(job)
-    keys, (pairs, cells) = statistic.read(job).now()
+    keys, source = statistic.read(job).now()
     names = group_names(job, keys)
-    scores = statistic.solve((pairs, cells)).sort("group")
+    scores = statistic.solve(source).sort("group")
     sample = _sample(job.with_listwise_targets(), max_points, seed)
-    fits, levels = _lines(job, pairs), filter(None, cells)
+    fits, levels = _lines(job, source.numbers), filter(None, source.levels)
 
     panels = []
     for position, feature in enumerate(job.columns):

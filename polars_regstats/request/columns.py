@@ -115,6 +115,13 @@ def apart(columns: Iterable[Column]) -> list[pl.Expr]:
     return [column.expr.alias(f"c{plan}_{position}") for position, column in enumerate(columns)]
 
 
+def literal(column: IntoColumn) -> pl.Expr:
+    """An expression, or the column with exactly this name."""
+    if not isinstance(column, str):
+        return column
+    return pl.selectors.by_name(column).as_expr() if hints.is_pattern(column) else pl.col(column)
+
+
 def present(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Whether a value is neither null nor NaN."""
     return value.is_not_nan().fill_null(False) if dtype.is_float() else value.is_not_null()
@@ -177,6 +184,20 @@ class Resolver:
         """Claim an argument that must be exactly one column."""
         return require_one(argument, self.claim(argument, wanted))
 
+    def claim_key(self, argument: str, wanted: IntoColumns | None) -> Column | None:
+        """Claim any keys, as one column whose distinct values are their combinations."""
+        keys = self.claim(argument, wanted)
+        if wanted is not None and not keys:
+            raise ValueError(hinted(f"`{argument}` selects no column", "name one, or leave it out"))
+        for key in keys:
+            key.require_key(argument)
+        if len(keys) < 2:
+            return next(iter(keys), None)
+        fields = {str(place): key for place, key in enumerate(keys)}
+        dtype = pl.Struct({name: key.dtype for name, key in fields.items()})
+        packed = pl.struct(key.expr.alias(name) for name, key in fields.items())
+        return Column(", ".join(key.label for key in keys), dtype, packed)
+
     def unclaimed(self, kind: type[pl.DataType] = pl.DataType) -> list[Column]:
         """The columns of some kind that have no role."""
         return [
@@ -217,7 +238,9 @@ class Resolver:
         if expr.meta.is_column_selection():
             columns = [self._named(argument, name) for name in outputs]
         elif expr.meta.has_multiple_outputs():
-            fields = map(pl.struct(expr).struct.__getitem__, range(len(outputs)))
+            # By name where `field` allows it, since other rows may have other columns.
+            places = (i if hints.is_pattern(name) else name for i, name in enumerate(outputs))
+            fields = map(pl.struct(expr).struct.__getitem__, places)
             columns = list(map(Column, outputs.names(), outputs.dtypes(), fields))
         else:
             return [Column(label, dtype, expr) for label, dtype in outputs.items()]

@@ -16,10 +16,14 @@ _UNNAMED = re.compile(r"|_duplicated_\d+")
 _SEPARATORS = {";": "separator=';'", "\t": r"separator='\t'", "|": "separator='|'"}
 
 
+def is_pattern(name: str) -> bool:
+    """Whether `pl.col` would read a name as a pattern."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
+
+
 def reference(name: str) -> str:
-    """The code that selects a column; `pl.col` would read some names as patterns."""
-    is_pattern = name == "*" or (name.startswith("^") and name.endswith("$"))
-    return f"pl.selectors.by_name({name!r}).as_expr()" if is_pattern else f"pl.col({name!r})"
+    """The code that selects a column."""
+    return f"pl.selectors.by_name({name!r}).as_expr()" if is_pattern(name) else f"pl.col({name!r})"
 
 
 def to_number(column: str, dtype: pl.DataType, values: pl.Series | None) -> str:

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
+from typing import Any
 
 import polars as pl
 
 from polars_regstats.errors import hinted, target_as_feature
 from polars_regstats.request import first_rows, hints, limits
-from polars_regstats.request.columns import Column, Resolver, apart, present, require_distinct
+from polars_regstats.request.columns import (
+    Column,
+    Resolver,
+    apart,
+    listed,
+    present,
+    require_distinct,
+)
 from polars_regstats.request.folds import random_folds, row_number
 from polars_regstats.request.options import (
     FitNulls,
@@ -19,10 +27,14 @@ from polars_regstats.request.options import (
     IntoColumns,
     Kernel,
     Nulls,
+    RowNulls,
+    ScreenNulls,
     check_choice,
     check_count,
     check_type,
 )
+
+_SINGLE_ROLES = ("weights", "folds", "absorb", "cluster")
 
 
 @dataclass(frozen=True)
@@ -35,12 +47,15 @@ class Job:
     keys: tuple[Column, ...] = ()
     weights: Column | None = None
     folds: Column | None = None
-    nulls: Nulls = "listwise"
+    absorb: Column | None = None
+    cluster: Column | None = None
+    nulls: ScreenNulls = "listwise"
     min_samples: int = 2
     intercept: bool = True
     warns_of_row_loss: bool = False
     kernel: Kernel = "auto"
     given: pl.DataFrame | pl.LazyFrame | None = None  # the frame, before any check was added
+    only_numbers: bool = False  # it is no fit, and so has no levels
     defaulted: bool = False  # the columns are the default ones
 
     @property
@@ -50,8 +65,13 @@ class Job:
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        """The keys, the variables, then any weights and folds."""
-        return (*self.keys, *self.variables, *filter(None, [self.weights, self.folds]))
+        """The keys, the variables, any weights, then the inner keys."""
+        return (*self.keys, *self.variables, *filter(None, [self.weights]), *self.inner_keys)
+
+    @property
+    def inner_keys(self) -> tuple[Column, ...]:
+        """What splits each group into cells."""
+        return tuple(filter(None, [self.folds, self.absorb, self.cluster]))
 
     @property
     def across(self) -> tuple[Column, ...]:
@@ -107,10 +127,16 @@ class Job:
         keys, columns, targets = (
             tuple(next(moved) for _ in role) for role in (self.keys, self.columns, self.targets)
         )
-        weights = next(moved, None)
-        return replace(
-            self, frame=rows, keys=keys, columns=columns, targets=targets, weights=weights
-        )
+        others: dict[str, Any] = {
+            name: getattr(self, name) and next(moved) for name in _SINGLE_ROLES
+        }
+        return replace(self, frame=rows, keys=keys, columns=columns, targets=targets, **others)
+
+    def with_features(self) -> Job:
+        """The same job, for a statistic that has nothing to say without a feature."""
+        if not self.columns:
+            raise _nothing_usable("features", [], self.frame.collect_schema())
+        return self
 
     def with_listwise_targets(self) -> Job:
         """Restate listwise deletion as pairwise, by blanking the targets of incomplete rows."""
@@ -128,7 +154,7 @@ class Request:
     frame: pl.DataFrame | pl.LazyFrame
     group_by: IntoColumns | None = None
     weights: IntoColumn | None = None
-    nulls: Nulls | None = None
+    nulls: ScreenNulls | None = None
     min_samples: int = 2
     kernel: Kernel = "auto"
 
@@ -136,6 +162,7 @@ class Request:
         self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
     ) -> Job:
         """Resolve a job on pairs of numbers; `ranks` also take an Enum, in its order."""
+        check_choice("nulls", self.nulls, Nulls)
         resolver = Resolver(self.frame.collect_schema())
         targets = resolver.claim("target", target)
         if target is not None and not targets:
@@ -152,20 +179,53 @@ class Request:
 
     def joint(self, columns: IntoColumns | None, target: IntoColumns | None = None) -> Job:
         """Resolve a job on numbers that needs the rows complete in all of them."""
-        return self._listwise(lambda request: request.matrix(columns, target))
+        return self._listwise(lambda request: request.matrix(columns, target), RowNulls)
 
     def screen(self, target: IntoColumn, features: IntoColumns | None, *, levels: bool) -> Job:
         """Resolve a job that takes each feature alone; `levels` are among its defaults, or not."""
+        check_choice("nulls", self.nulls, ScreenNulls if levels else Nulls)
         resolver = Resolver(self.frame.collect_schema())
-        return self._with_features(resolver, features, [target], levels=levels)
+        return self._with_features(resolver, features, [target], levels=levels).with_features()
 
     def fit(
-        self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool = True
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None,
+        *,
+        intercept: bool = True,
+        absorb: IntoColumns | None = None,
+        cluster: IntoColumns | None = None,
     ) -> Job:
-        """Resolve a least-squares fit."""
+        """Resolve a least-squares fit; an empty list of `features` leaves the intercept alone."""
         check_type("intercept", intercept, bool)
-        job = self._fit(Resolver(self.frame.collect_schema()), features, target)
-        return replace(job, intercept=intercept)
+        if absorb is not None and not intercept:
+            problem = "`absorb` gives each key an intercept, but intercept=False"
+            raise ValueError(hinted(problem, "leave `intercept` out"))
+        resolver = Resolver(self.frame.collect_schema())
+        absorbed, clusters = (
+            resolver.claim_key("absorb", absorb),
+            resolver.claim_key("cluster", cluster),
+        )
+        job = self._fit(resolver, features, target)
+        return replace(job, intercept=intercept, absorb=absorbed, cluster=clusters)
+
+    def models(
+        self, target: IntoColumn, models: Mapping[str, IntoColumns | None]
+    ) -> tuple[Job, dict[str, list[str]]]:
+        """Resolve one fit on the features of several models; also give the labels of each one's."""
+        if not (isinstance(models, Mapping) and models and all(isinstance(m, str) for m in models)):
+            problem = f"`models` must map each model's name to its features, not {models!r}"
+            raise TypeError(hinted(problem, "pass, say, {'small': ['a'], 'large': ['a', 'b']}"))
+        jobs = {name: self.fit(target, features) for name, features in models.items()}
+        every = [column for job in jobs.values() for column in job.columns]
+        first = {column.label: column for column in reversed(every)}
+        columns = tuple(
+            c for c in every if c is first[c.label] or not c.expr.meta.eq(first[c.label].expr)
+        )
+        require_distinct(columns)
+        limits.TERMS.check(len(columns))
+        job = replace(max(jobs.values(), key=lambda job: job.defaulted), columns=columns)
+        return job, {name: [column.label for column in one.columns] for name, one in jobs.items()}
 
     def folded_fit(
         self, target: IntoColumn, features: IntoColumns | None, folds: int | IntoColumn, seed: int
@@ -185,18 +245,18 @@ class Request:
 
     def features(self, features: IntoColumns | None) -> Job:
         """Resolve fits of the features on each other."""
-        return self._fit(Resolver(self.frame.collect_schema()), features)
+        return self._fit(Resolver(self.frame.collect_schema()), features).with_features()
 
     def _fit(self, resolver: Resolver, features: IntoColumns | None, *target: IntoColumn) -> Job:
         return self._listwise(lambda request: request._with_features(resolver, features, target))
 
-    def _listwise(self, resolve: Callable[[Request], Job]) -> Job:
+    def _listwise(self, resolve: Callable[[Request], Job], choices: object = FitNulls) -> Job:
         """Resolve a job on complete rows, which warns of their loss unless `nulls` was given."""
         nulls = "listwise" if self.nulls is None else self.nulls
-        check_choice("nulls", nulls, FitNulls)
+        check_choice("nulls", nulls, choices)
         job = resolve(replace(self, nulls=nulls))
         limits.TERMS.check(len(job.columns))
-        return replace(job, warns_of_row_loss=self.nulls is None)
+        return replace(job, warns_of_row_loss=self.nulls is None, only_numbers=choices is RowNulls)
 
     def _with_features(
         self,
@@ -225,7 +285,6 @@ class Request:
         *,
         levels: bool = False,
     ) -> Job:
-        check_choice("nulls", self.nulls, Nulls)
         check_choice("kernel", self.kernel, Kernel)
         check_count("min_samples", self.min_samples, 1)
         keys = resolver.claim("group_by", self.group_by)
@@ -240,9 +299,10 @@ class Request:
             free = resolver.unclaimed()
             columns = tuple(c for c in free if c.is_number or (levels and c.has_levels and c.label))
         else:
+            wanted = listed(argument, wanted)
             columns = resolver.rest(argument, wanted)
         frame = self._checked(resolver, [*columns, *targets], defaults=wanted is None)
-        if not columns:
+        if not columns and (wanted != [] or argument != "features"):
             if frame is not self.frame and first_rows.has_cheap_head(self.frame.lazy()):
                 frame.lazy().head(1).collect()  # numbers read as text are the likelier cause
             raise _nothing_usable(argument, wanted, resolver.schema)

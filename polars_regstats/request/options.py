@@ -14,7 +14,10 @@ IntoColumn: TypeAlias = str | pl.Expr
 IntoColumns: TypeAlias = IntoColumn | Iterable[IntoColumn]
 
 Nulls: TypeAlias = Literal["pairwise", "listwise", "raise"]
-FitNulls: TypeAlias = Literal["listwise", "raise"]
+RowNulls: TypeAlias = Literal["listwise", "raise"]
+FitNulls: TypeAlias = Literal[RowNulls, "level"]
+ScreenNulls: TypeAlias = Literal[Nulls, "level"]
+Vcov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
 Kernel: TypeAlias = Literal["auto", "expr", "blas"]
 Correlation: TypeAlias = Literal["pearson", "spearman", "kendall"]
 Search: TypeAlias = Literal["forward", "backward", "exhaustive"]
@@ -51,3 +54,9 @@ def check_type(name: str, value: object, kind: type) -> None:
     """Require an instance of `kind`, so that the text "False" is never taken as true."""
     if not isinstance(value, kind):
         raise TypeError(f"`{name}` must be a {kind.__name__}, not {value!r}")
+
+
+def check_frame(frame: object) -> None:
+    """Require a Polars frame."""
+    if not isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        raise TypeError(f"expected a Polars DataFrame or LazyFrame, not {type(frame)}")

@@ -61,6 +61,11 @@ class Accumulator(Reading[Source]):
         self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
         self._turn = threading.Lock()
 
+    def number(self, groups: pl.DataFrame) -> None:
+        """Number the groups as these distinct keys are ordered, before any row is read."""
+        for index in self._indexes.values():
+            index.keys = groups
+
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, and wait for the workers."""
         with self._workers:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -33,6 +33,7 @@ class Block:
     numbers: Numbers
     rows: slice | Array
     valid: Array | None = None
+    groups: Array | slice = field(default_factory=lambda: slice(1))  # their numbers in the pass
     is_checked: bool = False  # whether `missing` and `infinite` look at the values themselves
 
     @property
@@ -180,7 +181,7 @@ class Runs:
         for run in np.flatnonzero(long):
             for start, stop in even_cuts(self.starts[run], self.lengths[run], most):
                 rows = slice(start, stop) if self.order is None else self.order[None, start:stop]
-                yield self.ids[run : run + 1], Block(numbers, rows)
+                yield self.ids[run : run + 1], Block(numbers, rows, None, self.ids[run : run + 1])
         if long.all():
             return
         # A merge holds several copies of each group's state.
@@ -188,7 +189,7 @@ class Runs:
             lengths, places = self.lengths[runs, None], np.arange(size)
             index = self.starts[runs, None] + np.minimum(places, lengths - 1)
             index = index if self.order is None else self.order[index]
-            yield self.ids[runs], Block(numbers, index, places < lengths)
+            yield self.ids[runs], Block(numbers, index, places < lengths, self.ids[runs])
 
 
 def block_rows(width: int) -> int:

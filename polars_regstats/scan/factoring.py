@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -12,24 +12,25 @@ from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.linalg import cholesky, clear_overflow, householder
 from polars_regstats.numeric.tolerances import LARGEST_VALUE
 from polars_regstats.scan.blocks import Block
-from polars_regstats.scan.indicators import beside_indicators, split_by_cell
+from polars_regstats.scan.indicators import Coding, beside_indicators, split_by_cell
 from polars_regstats.scan.prepared import Prepared
 from polars_regstats.scan.products import Products
 from polars_regstats.state.factor import Factor
 
+_NUMBERS = Coding()
+
 
 def factor_of(
-    block: Block, coded: Sequence[int] = (), watch: Callable[[Block], None] = lambda _: None
+    block: Block, coding: Coding = _NUMBERS, watch: Callable[[Block], None] = lambda _: None
 ) -> Factor:
-    """Factor a block; the `coded` columns hold the position of each row's indicator.
-
-    `watch` is shown the block once all its gaps are known.
-    """
-    if coded and len(pieces := block.pieces()) > 1:
-        return reduce(Factor.merge, map(partial(factor_of, coded=coded, watch=watch), pieces))
-    if coded:
-        prepared = Prepared.whole(block)
-        chol = _with_levels(prepared, coded)
+    """Factor a block; `watch` is shown it once all its gaps are known."""
+    block = block.checked() if coding.gappy and not block.is_checked else block
+    gaps = coding.gaps(block)
+    if (coding.coded or gaps) and len(pieces := block.pieces()) > 1:
+        return reduce(Factor.merge, (factor_of(piece, coding, watch) for piece in pieces))
+    if coding.coded or gaps:
+        prepared = Prepared.whole(block, coding.gappy)
+        chol = _with_levels(prepared, coding)
     elif block.shape[1] < 4 * (1 + len(block.numbers.columns)):
         prepared = Prepared.whole(block)
         chol = _by_householder(prepared, slice(None))
@@ -43,7 +44,9 @@ def factor_of(
     if weights is not None:
         log_weight = np.log(weights + (weights == 0)).sum(axis=-1)
     counts = block.count(block.valid), prepared.n, prepared.cov_divisor, log_weight
-    return Factor(*counts, prepared.infinite, prepared.anchor, chol)
+    gap_column = np.zeros(prepared.infinite.shape, np.int16)
+    gap_column[:, list(gaps)] = [1 + gap_column.shape[1] + gap for gap in gaps.values()]
+    return Factor(*counts, prepared.infinite, prepared.anchor, chol, gap_column)
 
 
 def _from_products(found: Products, by_householder: Callable[[Array], Array]) -> Array:
@@ -68,14 +71,9 @@ def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:
     return householder(np.concatenate(factors, axis=1))
 
 
-def _with_levels(prepared: Prepared, coded: Sequence[int]) -> Array:
-    block, matrix = prepared.block, prepared.matrix
-    codes = np.stack([block.take(block.numbers.columns[position][0]) for position in coded])
-    if prepared.used is not None:
-        codes *= prepared.used
-    matrix[:, [1 + position for position in coded]] = 0
-    prepared.anchor[:, coded, :LIMBS] = 0
-    within, means, cell_codes = split_by_cell(matrix, codes)
+def _with_levels(prepared: Prepared, coding: Coding) -> Array:
+    within, means, cell_codes = split_by_cell(prepared.matrix, coding.codes(prepared))
+    prepared.anchor[:, coding.coded, :LIMBS] = 0
     if within.shape[2] < 4 * within.shape[1]:
         return beside_indicators(householder(within.mT), means, cell_codes)
     chol = _from_products(Products.of(within), lambda hard: householder(within[hard].mT))

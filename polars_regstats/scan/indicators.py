@@ -7,10 +7,46 @@ mean. Only those few rows are as wide as the design.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, padded, ratio
 from polars_regstats.numeric.linalg import householder
+from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.prepared import Prepared
+
+
+@dataclass(frozen=True)
+class Coding:
+    """Which of a fit's columns hold the positions of indicators, and what becomes of its gaps."""
+
+    coded: list[int] = field(default_factory=list)
+    gappy: Container[int] = ()  # the numbers whose gaps are a level
+    gap: Callable[[int], int] = int  # the indicator of such a number's gaps
+
+    def gaps(self, block: Block) -> dict[int, int]:
+        """The indicator of each number that has gaps here, as a level."""
+        return {column: self.gap(column) for column in block.missing if column in self.gappy}
+
+    def codes(self, prepared: Prepared) -> Array:
+        """Move the codes out of the matrix, as (features, groups, rows); -1 is no indicator."""
+        block = prepared.block
+        codes = [block.take(block.numbers.columns[column][0]) for column in self.coded]
+        codes += [np.where(block.missing[c], gap, -1) for c, gap in self.gaps(block).items()]
+        prepared.matrix[:, [1 + column for column in self.coded]] = 0
+        found = np.array(codes, np.int16).reshape(-1, *block.shape)
+        return found if prepared.used is None else np.where(prepared.used, found, np.int16(-1))
+
+
+def with_indicators(rows: Array, codes: Array, width: int) -> Array:
+    """Widen rows (groups, rows, columns) by the indicators that their `codes` switch on."""
+    dense = padded(rows, *rows.shape[:2], width + 1)  # -1 goes to a spare column
+    for feature in codes:
+        column = np.where(feature < 0, width, rows.shape[2] + feature.astype(np.intp))
+        np.put_along_axis(dense, column[..., None], rows[..., :1], axis=2)
+    return dense[..., :width]
 
 
 def split_by_cell(stack: Array, codes: Array) -> tuple[Array, Array, Array]:
@@ -46,10 +82,8 @@ def beside_indicators(within: Array, means: Array, cell_codes: Array) -> Array:
     r = padded(within, groups, within.shape[1], width)
     step = max(4 * width, BLOCK_VALUES // (groups * width))
     for start in range(0, cells, step):
-        part = means[:, start : start + step]
-        rows = padded(part, groups, part.shape[1], width)
-        for feature in cell_codes[:, :, start : start + step]:
-            np.put_along_axis(rows, numeric + feature[..., None], part[..., :1], axis=2)
+        some = slice(start, start + step)
+        rows = with_indicators(means[:, some], cell_codes[:, :, some], width)
         r = householder(np.concatenate([r, rows], axis=1))
     return r
 
@@ -63,6 +97,6 @@ def _cells(codes: Array) -> tuple[Array, Array]:
     number = np.cumsum(first, axis=1) - 1
     cell = np.empty_like(number)
     np.put_along_axis(cell, order, number, axis=1)
-    cell_codes = np.zeros((*codes.shape[:2], number.max() + 1), np.intp)
+    cell_codes = np.full((*codes.shape[:2], number.max() + 1), -1)
     cell_codes[:, np.nonzero(first)[0], number[first]] = ordered[:, first]
     return cell, cell_codes

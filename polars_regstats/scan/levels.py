@@ -2,24 +2,56 @@
 
 from __future__ import annotations
 
+import threading
+
 import polars as pl
 
 from polars_regstats.errors import DataError, hinted
 from polars_regstats.request import hints, limits, text
 from polars_regstats.request.columns import Column
 from polars_regstats.request.first_rows import FIRST_ROWS
+from polars_regstats.request.job import Job
 from polars_regstats.scan.table import Index
-from polars_regstats.solve.model import Level
+from polars_regstats.solve.model import Level, Spec
 
 
 class Levels:
-    """Gives each level of each feature the position of its indicator."""
+    """Gives each level of each feature the position of its indicator.
 
-    def __init__(self, numbers: int = 0) -> None:
-        self._numbers = numbers
+    If it `keeps_missing`, null is a level, and a number with gaps gets an indicator for those.
+    """
+
+    def __init__(self, numbers: int = 0, *, keeps_missing: bool = False) -> None:
+        self._numbers, self.keeps_missing = numbers, keeps_missing
         self._indexes: dict[Column, Index] = {}
         self._indicators: dict[Column, list[int | None]] = {}
+        self._lock = threading.Lock()
+        self.gaps: dict[int, int] = {}  # by feature
         self.count = 0
+
+    @classmethod
+    def of_spec(cls, spec: Spec, job: Job) -> Levels:
+        """Number the levels of a job as an earlier read of the same rows did."""
+        levels = cls(keeps_missing=job.nulls == "level")
+        levels.gaps = dict(spec.gaps)
+        for feature, seen in spec.levels.items():
+            column = job.columns[feature]
+            levels._indexes[column] = index = Index([column.dtype])
+            index.ids([pl.Series([level.name for level in seen], dtype=column.dtype)])
+            levels._indicators[column] = [level.indicator for level in seen]
+        return levels
+
+    def gap(self, feature: int) -> int:
+        """The indicator of a number's gaps. The workers ask, since they are who find NaN."""
+        with self._lock:
+            if feature not in self.gaps:
+                self.gaps[feature] = self._next()
+            return self.gaps[feature]
+
+    def _next(self) -> int:
+        self.count += 1
+        limits.TERMS.check(self._numbers + self.count)
+        return self.count - 1
 
     def encode(self, column: Column, series: pl.Series) -> pl.Series:
         """Replace levels by their indicators' positions; nulls and numbers pass through."""
@@ -31,10 +63,9 @@ class Levels:
         names = index.keys.to_series()
         if len(names) > len(indicators):
             require_few(column, names, limits.LEVELS)
-            for missing in names[len(indicators) :].is_null():
-                indicators.append(None if missing else self.count)
-                self.count += not missing
-            limits.TERMS.check(self._numbers + self.count)
+            with self._lock:
+                for missing in names[len(indicators) :].is_null():
+                    indicators.append(None if missing and not self.keeps_missing else self._next())
         return pl.Series(indicators, dtype=pl.Int16).gather(ids)
 
     def of(self, column: Column) -> list[Level]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 
@@ -21,13 +21,20 @@ class Prepared:
     Its shape is (groups, 1 + columns, rows), so that each column is contiguous.
     """
 
-    def __init__(self, block: Block, *, pairwise: bool = False, first: bool = False) -> None:
-        """Keep `pairwise` rows with gaps; `first` anchors a group at its first complete row."""
+    def __init__(
+        self,
+        block: Block,
+        gappy: Container[int] = (),
+        *,
+        first: bool = False,
+        anchor: Anchor | None = None,
+    ) -> None:
+        """A gap in a `gappy` column keeps its row; `first` anchors at the first complete row."""
         self.block = block
         self.used = block.counted  # (groups, rows), or None for all
         self._blank = dict(block.infinite)  # by column: its own values that must become 0
         for position, missing in block.missing.items():
-            if pairwise:
+            if position in gappy:
                 self._blank[position] = (
                     missing | block.infinite[position] if position in block.infinite else missing
                 )
@@ -43,18 +50,18 @@ class Prepared:
             endless = np.isinf(self.weights)
             self.infinite |= endless.any(axis=-1, keepdims=True)
             self.weights[endless] = 1
-        self.anchor = self._anchors(first)
+        self.anchor = self._anchors(first) if anchor is None else anchor
 
     @classmethod
-    def whole(cls, block: Block, *, pairwise: bool = False, first: bool = False) -> Prepared:
+    def whole(cls, block: Block, gappy: Container[int] = (), *, first: bool = False) -> Prepared:
         """Prepare a block whose whole `matrix` is wanted, looking for NaN and inf if it has any."""
-        prepared = cls(block, pairwise=pairwise, first=first)
+        prepared = cls(block, gappy, first=first)
         if block.is_checked:
             return prepared
         flat = prepared.matrix.swapaxes(0, 1).reshape(1, prepared.matrix.shape[1], -1)
         if np.isfinite(products(flat[:, 1:], flat[:, :1])).all():
             return prepared
-        return cls(block.checked(), pairwise=pairwise, first=first)
+        return cls(block.checked(), gappy, first=first)
 
     @cached
     def matrix(self) -> Array:

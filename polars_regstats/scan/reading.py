@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Generic, TypeVar
 
 import polars as pl
 
-from polars_regstats.errors import DataError, missing_values
+from polars_regstats.errors import DataError, hinted, missing_values
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.scan.numbers import unnamed
@@ -62,3 +63,26 @@ class Reading(ABC, Generic[Source]):
             if values.has_nulls() or (values.dtype.is_float() and values.is_nan().any()):
                 raise DataError(missing_values(column.label))
         return batch
+
+
+def read_again(
+    job: Job, read: Callable[[Job], Reading[Source]], groups: pl.DataFrame, hint: str
+) -> tuple[pl.DataFrame, Source]:
+    """Read some groups a second time, which must give as many `rows` as the first did."""
+    rows, heights, keys = job.rows(), [], groups.drop("rows")
+    for key in keys:
+        if not key.dtype.is_nested():  # unlike the join, this prunes a hive
+            rows = rows.filter(pl.col(key.name).is_in(key.implode(), nulls_equal=True))
+    if keys.width:
+        rows = rows.join(keys.lazy(), on=keys.columns, how="semi", nulls_equal=True)
+
+    def count(batch: pl.DataFrame) -> pl.DataFrame:
+        heights.append(batch.height)
+        return batch
+
+    again = replace(job.reading(rows.map_batches(count, streamable=True)), warns_of_row_loss=False)
+    found = read(again).now()
+    if sum(heights) != groups["rows"].sum():
+        problem = "this needs a second read, but its source is spent or has changed"
+        raise DataError(hinted(problem, f"collect the rows first or, for a single read, {hint}"))
+    return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import combinations_with_replacement, starmap
-from typing import TypeAlias
+from typing import NamedTuple
 
 import polars as pl
 
@@ -16,6 +16,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.accumulator import Accumulator, Reduction, Results
 from polars_regstats.scan.blocks import even_cuts
 from polars_regstats.scan.factoring import factor_of
+from polars_regstats.scan.indicators import Coding
 from polars_regstats.scan.levels import Levels, require_few, require_not_numbers
 from polars_regstats.scan.reading import Source
 from polars_regstats.scan.row_loss import RowLoss
@@ -23,10 +24,18 @@ from polars_regstats.scan.summing import pair_sums_of
 from polars_regstats.solve.cells import Cells
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.solve.pairs import Correlations, Pairs, Tile
+from polars_regstats.solve.regression import Regression
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import PairSums
 
-Alone: TypeAlias = tuple[Pairs, Sequence[Cells | None]]
+
+class Alone(NamedTuple):
+    """What `screen` reads."""
+
+    numbers: Pairs
+    levels: Sequence[Cells | None]  # for each feature that has them; None with too many
+    target: Factor | None  # on all its rows, where gaps are a level
+
 
 # Against a target the columns do not meet, so they go in panels that stay in the cache.
 _PANEL = 24
@@ -41,7 +50,7 @@ def factor(job: Job, tally: RowLoss | None = None) -> Accumulator[Factor]:
 
 def model(job: Job) -> Accumulator[Model]:
     """The model of each group."""
-    return _factored(job, lambda keys, spec, state: (keys, Model(spec, state)))
+    return _factored(job, lambda keys, spec, state: (keys, Model(spec, state.mean_filled())))
 
 
 def cells(job: Job) -> Accumulator[tuple[Spec, Cells]]:
@@ -54,6 +63,24 @@ def cells(job: Job) -> Accumulator[tuple[Spec, Cells]]:
         return found.keys, (spec, found)
 
     return _factored(job, split)
+
+
+def regression(job: Job) -> Accumulator[Regression]:
+    """The model of each group, within any absorbed keys, and the factors of any clusters."""
+
+    def split(keys: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Regression]:
+        return Regression.of(
+            keys, spec, state, absorbs=bool(job.absorb), clusters=bool(job.cluster)
+        )
+
+    return _factored(job, split)
+
+
+def coding(job: Job, levels: Levels) -> Coding:
+    """How a job's features become indicators."""
+    coded = [position for position, column in enumerate(job.columns) if column.has_levels]
+    gappy = set(range(len(job.columns))) - set(coded) if levels.keeps_missing else set()
+    return Coding(coded, gappy, levels.gap)
 
 
 def pairs(job: Job) -> Accumulator[Pairs]:
@@ -73,17 +100,22 @@ def alone(job: Job) -> Accumulator[Alone]:
     coded = [column for column in job.columns if column.has_levels]
     tiles, panels = _pair_reductions(job, numbers or job.targets)
 
+    keeps = job.nulls == "level"
+    whole = Reduction(job.targets, job.keys, factor_of, lambda f: f, lambda: 4)
+
     def combine(results: Results) -> tuple[pl.DataFrame, Alone]:
+        target = results.pop(len(panels))[1] if keeps else None
         by_level: list[Cells | None] = []
         for column, (keys, state) in zip(coded, results[len(panels) :], strict=True):
             if not job.defaulted:  # the defaults were judged by their first rows
                 names = keys.to_series(-1).unique(maintain_order=True)
                 require_not_numbers(column, names, codes=True)
-            by_level.append(None if state is None else Cells.of(keys, state))
+            by_level.append(None if state is None else Cells.of(keys, state, keeps_missing=keeps))
         sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
-        return results[0][0], (sums, by_level)
+        return results[0][0], Alone(sums, by_level, target)
 
-    return Accumulator(job, [*panels, *(_by_level(job, column) for column in coded)], combine)
+    by_levels = (_by_level(job, column) for column in coded)
+    return Accumulator(job, [*panels, *[whole] * keeps, *by_levels], combine)
 
 
 def _factored(
@@ -91,23 +123,25 @@ def _factored(
     then: Callable[[pl.DataFrame, Spec, Factor], tuple[pl.DataFrame, Source]],
     tally: RowLoss | None = None,
 ) -> Accumulator[Source]:
-    """Factor the complete rows of each group; the folds, if any, are a last key."""
-    coded = [position for position, column in enumerate(job.columns) if column.has_levels]
-    levels, loss = Levels(len(job.columns) - len(coded)), tally or RowLoss()
+    """Factor the complete rows of each group; any inner keys come after the group's."""
+    numbers = sum(not column.has_levels for column in job.columns)
+    levels, loss = Levels(numbers, keeps_missing=job.nulls == "level"), tally or RowLoss()
+    indicators = coding(job, levels)
 
     def width() -> int:
         return 1 + len(job.variables) + levels.count
 
     def combine(results: Results) -> tuple[pl.DataFrame, Source]:
         [(keys, state)] = results
-        named = {position: levels.of(job.columns[position]) for position in coded}
+        named = {position: levels.of(job.columns[position]) for position in indicators.coded}
         target, formulas = next(iter(job.targets), None), Formulas(job.intercept, job.min_samples)
         if tally is None:
-            loss.warn(int(state.n.sum()))
-        return then(keys, Spec(job.columns, target, formulas, named), state.widened(width()))
+            loss.warn(int(state.n.sum()), has_levels=not job.only_numbers)
+        spec = Spec(job.columns, target, formulas, named, levels.gaps)
+        return then(keys, spec, state.widened(width()))
 
-    keys = (*job.keys, job.folds) if job.folds else job.keys
-    summarise = partial(factor_of, coded=coded, watch=partial(loss.count, job))
+    keys = (*job.keys, *job.inner_keys)
+    summarise = partial(factor_of, coding=indicators, watch=partial(loss.count, job))
     reduction = Reduction(job.variables, keys, summarise, lambda f: f, lambda: width() ** 2, levels)
     return Accumulator(job, [reduction], combine)
 
@@ -125,7 +159,7 @@ def _summed(job: Job, then: Callable[[Pairs], Source]) -> Accumulator[Source]:
 def _pair_reductions(
     job: Job, columns: Sequence[Column]
 ) -> tuple[list[Tile], list[Reduction[PairSums]]]:
-    pairwise, across = job.nulls == "pairwise", job.targets or columns
+    pairwise, across = job.nulls in ("pairwise", "level"), job.targets or columns
     size = len(columns) * len(across)
 
     def cuts(most: int) -> list[slice]:

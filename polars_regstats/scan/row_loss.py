@@ -47,7 +47,7 @@ class RowLoss:
             RowLoss(int(np.count_nonzero(reduce(or_, block.missing.values()) & offered)), by_column)
         )
 
-    def warn(self, used: int) -> None:
+    def warn(self, used: int, *, has_levels: bool = False) -> None:
         """Warn if over a tenth of the rows were lost, naming the worst columns."""
         offered = used + self.lost
         if 10 * self.lost <= offered:
@@ -56,6 +56,8 @@ class RowLoss:
         named = ", ".join(f"{label!r} ({count:,})" for label, count in worst)
         problem = f"the result uses only {used:,} of {offered:,} rows; most are missing in {named}"
         hint = "fill those columns or leave them out; to accept the loss, pass nulls='listwise'"
+        if has_levels:
+            hint = f"to keep the rows, pass nulls='level', or {hint}"
         warnings.warn(hinted(problem, hint), RowLossWarning, stacklevel=_user_level())
 
 

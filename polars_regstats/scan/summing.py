@@ -48,7 +48,7 @@ def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
 
 def _with_gaps(block: Block, targets: int) -> PairSums:
     """Sum by masked products, and then again, alone, each pair that those leave too few digits."""
-    prepared = Prepared.whole(block, pairwise=True)
+    prepared = Prepared.whole(block, gappy=range(len(block.numbers.columns)))
     x, y = sides(len(block.numbers.columns), targets)
     sums, doubtful = _masked(prepared, x, y)
     group, first, second = np.nonzero(doubtful)

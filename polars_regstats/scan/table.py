@@ -13,10 +13,11 @@ from polars_regstats.numeric.arrays import Array, padded
 from polars_regstats.scan.blocks import Block, Runs
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.workers import Workers
+from polars_regstats.solve.regression import Meat
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import PairSums
 
-State = TypeVar("State", Factor, PairSums)
+State = TypeVar("State", Factor, PairSums, Meat)
 
 
 class Table(Generic[State]):

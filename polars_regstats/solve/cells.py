@@ -1,14 +1,15 @@
-"""A factor that is split within each group by one more key: a level, or a fold."""
+"""A factor that is split within each group by one more key: a level, a fold or a cluster."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.anchor import difference
-from polars_regstats.numeric.arrays import Array, padded
+from polars_regstats.numeric.arrays import Array, chunks, padded
 from polars_regstats.request.columns import present
 from polars_regstats.state.factor import Factor
 
@@ -24,11 +25,12 @@ class Cells:
     factor: Factor
 
     @classmethod
-    def of(cls, keys: pl.DataFrame, factor: Factor) -> Cells:
-        """Split sorted keys before the last; rows that lack that one are incomplete."""
+    def of(cls, keys: pl.DataFrame, factor: Factor, *, keeps_missing: bool = False) -> Cells:
+        """Split sorted keys before the last; drop the cells that lack it, or keep them."""
         *outer, inner = keys.columns
         known = keys.select(present(pl.col(inner), keys.schema[inner])).to_series().to_numpy()
-        cells = keys[inner].filter(known), factor.take(known)
+        known = known | keeps_missing
+        cells = keys[inner].filter(known), factor if known.all() else factor.take(known)
         if not outer:
             return cls(pl.DataFrame(), 1, np.zeros(known.sum(), int), *cells)
         first = keys.select(pl.struct(outer).is_first_distinct()).to_series()
@@ -41,9 +43,26 @@ class Cells:
         """Where each group's cells start, and then where the last ones end."""
         return np.searchsorted(self.group, np.arange(self.groups + 1))
 
-    def totals(self) -> Factor:
-        """The factor of each group."""
-        return self.factor.spans(self.bounds[:-1], self.bounds[1:])
+    def totals(self, change: Callable[[Factor, Array], Factor] = lambda cells, _: cells) -> Factor:
+        """The factor of each group, after a `change` to its cells, which is given their groups."""
+        total, bounds = None, self.bounds
+        for chunk in chunks(len(self.group), 4 * self.factor.width**2):
+            some = self.group[chunk]
+            groups = np.arange(self.groups) if total is None else np.unique(some)
+            starts, stops = (
+                (bounds[groups + end] - chunk.start).clip(0, len(some)) for end in (0, 1)
+            )
+            part = change(self.factor.take(chunk), some).spans(starts, stops)
+            if total is None:
+                total = part
+            else:
+                total.put(groups, total.take(groups).merge(part))
+        assert total is not None
+        return total
+
+    def count(self) -> Array:
+        """How many of each group's cells have rows."""
+        return np.bincount(self.group[self.factor.n > 0], minlength=self.groups)
 
     def between_and_within(self, totals: Factor) -> tuple[Array, Array]:
         """Split the centred inner products of each group: X̃ᵀWX̃ = Σ bbᵀ + Σ WᵀW over its cells.

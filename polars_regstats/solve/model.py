@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,7 @@ from polars_regstats.state.factor import Factor
 class Level(NamedTuple):
     """One level of a feature, and the position of its indicator among all indicators."""
 
-    name: str
+    name: str | None
     indicator: int
 
 
@@ -34,6 +34,7 @@ class Spec:
     target: Column | None
     formulas: Formulas
     levels: Mapping[int, Sequence[Level]]  # by feature, the reference first
+    gaps: Mapping[int, int] = field(default_factory=dict)  # by number, the indicator of its gaps
 
     def terms(self) -> tuple[list[str], Array, Array]:
         """Each term's name, its feature, and its column of the factor after the ones."""
@@ -43,14 +44,22 @@ class Spec:
         variables = len(self.features) + (self.target is not None)
         for feature, column in enumerate(self.features):
             levels = self.levels.get(feature, ())
-            if column.has_levels:
-                names += [f"{column.label}[{level.name}]" for level in levels]
-                position += [variables + level.indicator for level in levels]
-            else:
+            if not column.has_levels:
                 names.append(column.label)
                 position.append(feature)
+                levels = [Level(None, self.gaps[feature])] if feature in self.gaps else []
+            for name, indicator in levels:
+                names.append(f"{column.label}[{'missing' if name is None else name}]")
+                position.append(variables + indicator)
             owner += [feature] * (len(names) - len(owner))
         return names, np.array(owner, int), np.array(position, int)
+
+
+class Absorbed(NamedTuple):
+    """What a model of the variation within some keys needs to know of the rest."""
+
+    keys: Array  # how many each group has
+    total: Model
 
 
 class Model:
@@ -59,32 +68,37 @@ class Model:
     Arrays are (groups, terms + 1), the target last; without a target that column is 0.
     """
 
-    def __init__(self, spec: Spec, factor: Factor) -> None:
-        self.spec, self.formulas = spec, spec.formulas
+    norm: Array
+
+    def __init__(self, spec: Spec, factor: Factor, absorbed: Absorbed | None = None) -> None:
+        self.spec, self.formulas, self.absorbed = spec, spec.formulas, absorbed
         self.names, self.owner, position = spec.terms()
         self.factor = factor = factor.widened(2 + int(position.max(initial=0)))
-        self._position = np.append(position, len(spec.features) if spec.target else 0)
+        self.position = np.append(position, len(spec.features) if spec.target else 0)
+        self.is_indicator = position >= factor.anchor.shape[1]
         self.finite = np.asarray(
             ~factor.infinite.any(axis=1) & np.isfinite(factor.chol).all(axis=(1, 2))
         )
         columns = [*(spec.features[feature] for feature in self.owner), spec.target]
-        rounding = np.array([column.rounding if column else 0 for column in columns])
+        rounding = (
+            np.array([column.rounding if column else 0 for column in columns])
+            * np.r_[~self.is_indicator, 1]
+        )
 
         origin = padded(anchor.value(factor.anchor), len(factor), factor.width - 1)[
-            :, self._position
+            :, self.position
         ]
         centred, offset = factor.centred()
-        offset, root = offset[:, self._position], np.sqrt(factor.weight)[:, None]
-        self.mean = origin + offset
+        offset, root = offset[:, self.position], np.sqrt(factor.weight)[:, None]
+        self.mean, self._offset = origin + offset, offset
         if spec.formulas.intercept:
-            self._shift, matrix = offset, centred[..., self._position]
+            self.shift, matrix = offset, centred[..., self.position]
             norm = norms(matrix, axis=1)
-            anchored, uncentred = np.hypot(norm, root * offset), np.hypot(norm, root * self.mean)
+            anchored = np.hypot(norm, root * offset)
+            uncentred = np.hypot(absorbed.total.norm if absorbed else norm, root * self.mean)
         else:
-            self._shift = -origin
-            matrix = (
-                factor.chol[..., 1 + self._position] + factor.chol[..., :1] * origin[:, None, :]
-            )
+            self.shift = -origin
+            matrix = factor.chol[..., 1 + self.position] + factor.chol[..., :1] * origin[:, None, :]
             norm = anchored = uncentred = norms(matrix, axis=1)
 
         self.listed = self._listed(anchored[:, :-1] > 0)
@@ -96,7 +110,8 @@ class Model:
         matrix = ratio(matrix, self.norm[:, None, :])
         matrix[~self.finite] = 0
         relative = np.where(live, ratio(noise(rounding, uncentred, anchored), self.norm), 0)
-        self.design = Design(matrix, relative, np.maximum(factor.n - spec.formulas.intercept, 0))
+        intercepts = absorbed.keys if absorbed else spec.formulas.intercept
+        self.design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
 
     def __len__(self) -> int:
         return len(self.factor)
@@ -136,30 +151,40 @@ class Model:
             "finite": self.finite,
             "log_weight": self.factor.log_weight,
         }
-        if len(self.owner) == 1:
+        if self.absorbed:
+            # The fit with an indicator for each key, of which this model is the part within.
+            norm = self.absorbed.total.norm[:, -1]
+            sse = fit.sse * ratio(self.norm[:, -1], norm) ** 2
+            rank = fit.rank + np.maximum(self.absorbed.keys - 1, 0)
+            within = {"within_ssr": fit.ssr, "within_sse": fit.sse, "within_norm": columns["norm"]}
+            columns |= within | {"rank": rank, "ssr": 1 - sse, "sse": sse, "norm": norm}
+        elif len(self.owner) == 1:
             columns |= {"r": fit.slopes()[:, 0], "x_norm": self.norm[:, 0]}
         return columns
 
-    def residuals(self, slopes: Array, rows: Array, groups: Array | slice = np.s_[:]) -> Array:
-        """The residuals of other rows, in the layout and from the anchors of this factor's R.
+    def effects(self, slopes: Array, groups: Array | slice = np.s_[:]) -> tuple[Array, Array]:
+        """The slope of each term on its own scale, and the mean effect of each feature.
 
-        A level that this factor's rows lack gets the weighted mean effect of its feature.
+        A level or a gap that this factor's rows lack gets the latter.
         """
-        norm, shift, share = self.norm[groups], self._shift[groups], self.mean[groups, :-1]
-        scaled = ratio(slopes[groups], norm[:, :-1])
+        scaled, means = ratio(slopes[groups], self.norm[groups, :-1]), self._offset[groups, :-1]
+        mean_effect = self.per_feature(scaled * means)
+        unseen = self.is_indicator & (means == 0)
+        return np.where(unseen, mean_effect[:, self.owner], scaled), mean_effect
+
+    def residuals(self, slopes: Array, rows: Array, groups: Array | slice = np.s_[:]) -> Array:
+        """The residuals of other rows, in the layout and from the anchors of this factor's R."""
+        norm, shift = self.norm[groups], self.shift[groups]
         recipe = np.zeros((len(norm), rows.shape[-1]))
-        recipe[:, 0] = -np.vecdot(scaled, shift[:, :-1])
-        if self.spec.levels:
-            unseen = np.isin(self.owner, list(self.spec.levels)) & (share == 0)
-            scaled = np.where(unseen, self.per_feature(scaled * share)[:, self.owner], scaled)
-        recipe[:, 1 + self._position[:-1]] = scaled
+        recipe[:, 0] = -np.vecdot(ratio(slopes[groups], norm[:, :-1]), shift[:, :-1])
+        recipe[:, 1 + self.position[:-1]] = self.effects(slopes, groups)[0]
         predicted = (rows @ recipe[..., None])[..., 0] * norm[:, -1:]
-        actual = rows[..., 1 + self._position[-1]] - rows[..., 0] * shift[:, -1:]
+        actual = rows[..., 1 + self.position[-1]] - rows[..., 0] * shift[:, -1:]
         return np.asarray(actual - predicted)
 
     def _listed(self, occurs: Array) -> Array:
-        """Every number, and the levels that occur in each group, less its reference."""
-        listed = np.ones_like(occurs)
+        """Every number, and the gaps and levels that occur in each group, less the reference."""
+        listed: Array = occurs | ~self.is_indicator
         keeps_all = not self.formulas.intercept
         for feature in sorted(self.spec.levels):
             terms = self.owner == feature

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_regstats.formulas import merged_cov_divisor
-from polars_regstats.numeric.anchor import Anchor, difference
+from polars_regstats.numeric.anchor import Anchor, difference, moved
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
 from polars_regstats.numeric.linalg import clear_overflow, householder, norms
+from polars_regstats.numeric.tolerances import TIE
 
 
 @dataclass
@@ -18,7 +19,8 @@ class Factor(Batched):
     """For each group, a matrix R with RᵀR = XᵀWX and no more rows than columns.
 
     X is a column of ones, the variables less their anchors, then an indicator for each level.
-    A variable that has levels keeps its place as a column of zeros.
+    A variable that has levels keeps its place as a column of zeros. One whose gaps are a level
+    is 0 in them, as if they held its anchor.
     """
 
     rows: Array  # how many were read
@@ -28,6 +30,7 @@ class Factor(Batched):
     infinite: Array  # (groups, variables)
     anchor: Anchor  # (groups, variables, parts)
     chol: Array  # R
+    gap_column: Array  # (groups, variables): the indicator of a variable's gaps, or 0
 
     @property
     def weight(self) -> Array:
@@ -53,14 +56,35 @@ class Factor(Batched):
         """Keep some variables, of a factor without levels."""
         r = householder(self.chol[:, :, [0, *(1 + position for position in variables)]])
         infinite, anchor = self.infinite[:, variables], self.anchor[:, variables]
-        return replace(self, infinite=infinite, anchor=anchor, chol=r)
+        return replace(
+            self, infinite=infinite, anchor=anchor, chol=r, gap_column=self.gap_column[:, variables]
+        )
 
     def anchored(self, anchor: Anchor) -> Array:
         """R, with the variables measured from other anchors."""
-        shift = padded(difference(self.anchor, anchor), len(self), self.width - 1)
-        r = self.chol.copy()
-        r[..., 1:] += r[..., :1] * shift[:, None, :]
+        shift, r = difference(self.anchor, anchor), self.chol.copy()
+        r[..., 1 : 1 + shift.shape[1]] += self._present() * shift[:, None, :]
         return r
+
+    def mean_filled(self) -> Factor:
+        """Anchor each variable that has gaps at its mean, which is then what they hold."""
+        if not self.gap_column.any():
+            return self
+        present, values = self._present(), self.chol[..., 1 : 1 + self.anchor.shape[1]]
+        mean = ratio(np.vecdot(present.mT, values.mT), norms(present, axis=1) ** 2)
+        anchor = moved(self.anchor, np.where(self.gap_column > 0, mean, 0))
+        return replace(self, anchor=anchor, chol=self.anchored(anchor))
+
+    def _present(self) -> Array:
+        """For each variable, the ones less the indicator of its gaps; (groups, rows, 1) without."""
+        ones = self.chol[..., :1]
+        if not self.gap_column.any():
+            return ones
+        has_gaps = (self.gap_column > 0) & (self.gap_column < self.width)
+        gaps = np.take_along_axis(self.chol, (self.gap_column * has_gaps)[:, None, :], axis=2)
+        present = ones - gaps * has_gaps[:, None, :]
+        # Where every row lacks the variable, only rounding is left.
+        return np.asarray(present * (norms(present, 1) > TIE * norms(ones, 1))[:, None, :])
 
     def centred(self) -> tuple[Array, Array]:
         """R's columns after the first, less their means; and those means, from the anchors."""
@@ -73,7 +97,8 @@ class Factor(Batched):
     def merge(self, other: Factor) -> Factor:
         """Combine the factors of two sets of rows, by QR of one above the other."""
         mine, theirs = self.weight, other.weight
-        anchor = np.where((mine >= theirs)[:, None, None], self.anchor, other.anchor)
+        heavier = norms(self._present(), axis=1) >= norms(other._present(), axis=1)
+        anchor = np.where(heavier[..., None], self.anchor, other.anchor)
         width = max(self.width, other.width)
         both = [padded(f.anchored(anchor), len(f), f.chol.shape[1], width) for f in (self, other)]
         stacked = np.concatenate(both, axis=1)
@@ -87,6 +112,7 @@ class Factor(Batched):
             infinite=self.infinite | other.infinite | overflowed,
             anchor=anchor,
             chol=householder(stacked),
+            gap_column=np.maximum(self.gap_column, other.gap_column),
         )
 
     def spans(self, starts: Array, stops: Array) -> Factor:

@@ -19,14 +19,13 @@ def cross_validate() -> Statistic[tuple[Spec, Cells]]:
     def solve(source: tuple[Spec, Cells]) -> pl.DataFrame:
         spec, folds = source
         whole = Model(spec, folds.totals())
-        training = Model(spec, folds.others())
+        training = Model(spec, folds.others().mean_filled())
         # A fold's factor has the inner products of its rows, so it has their residual norm too.
         held_out = folds.factor.widened(training.factor.width).anchored(training.factor.anchor)
         residuals = training.residuals(predictive_slopes(training), held_out)
         shares = ratio(residuals, whole.norm[folds.group, -1:])
         sse = np.bincount(folds.group, np.vecdot(shares, shares), len(whole))
-        filled = np.bincount(folds.group[folds.factor.n > 0], minlength=len(whole))
-        cv_r2 = np.where(whole.explainable & (filled > 1), 1 - sse, np.nan)
+        cv_r2 = np.where(whole.explainable & (folds.count() > 1), 1 - sse, np.nan)
         return tidy((len(whole),), {"cv_r2": cv_r2})
 
     return Statistic(readings.cells, solve, {"cv_r2": FLOAT})

@@ -30,7 +30,7 @@ _ORDERS = 256  # each is also run backwards
 def importance(job: Job, seed: int) -> Statistic[Model]:
     """What each feature explains first, last, and on average over the orders of entry."""
     check_count("seed", seed, 0)
-    limits.SEARCH_FEATURES.check(len(job.columns))
+    limits.SEARCH_FEATURES.check(len(job.with_features().columns))
     count = len(job.columns)
     floats = ("r2_alone", "r2_unique", "shapley", "shapley_std_error", "adj_shapley")
 

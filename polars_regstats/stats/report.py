@@ -107,6 +107,8 @@ def tidy(shape: tuple[int, ...], columns: Mapping[str, Any]) -> pl.DataFrame:
 
 def name_lists(names: Sequence[str], mask: Array) -> pl.Series:
     """For each row of `mask`, the list of the names that it marks."""
+    if not names:
+        return pl.Series([[]], dtype=NAMES).new_from_index(0, len(mask))
     places = pl.Series(np.where(mask, np.arange(len(names)), np.nan).ravel(), nan_to_null=True)
     marked = pl.Series(names, dtype=TEXT).gather(places.cast(pl.UInt32))
     return marked.reshape(mask.shape).arr.to_list().list.drop_nulls()

@@ -6,13 +6,15 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.formulas import Formulas, sums_from_r
-from polars_regstats.numeric.arrays import Array, ratio
+from polars_regstats.numeric.anchor import LIMBS, difference
+from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
 from polars_regstats.scan import readings
 from polars_regstats.solve.cells import Cells
 from polars_regstats.solve.pairs import Pairs
 from polars_regstats.solve.ranking import by_falling
+from polars_regstats.state.factor import Factor
 from polars_regstats.stats import tails
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
@@ -26,8 +28,10 @@ def screen(job: Job) -> Statistic[readings.Alone]:
     coded = np.array([column.has_levels for column in job.columns])
 
     def solve(source: readings.Alone) -> pl.DataFrame:
-        pairs, cells = source
+        pairs, cells, target = source
         fits = _of_numbers(pairs, job.min_samples, int((~coded).sum()))
+        if target is not None:
+            fits = _with_gaps(fits, pairs, target)
         blank = {name: np.zeros(len(values), values.dtype) for name, values in fits.items()}
         blank |= {"n": np.full(len(fits["n"]), np.nan), "r": np.full(len(fits["n"]), np.nan)}
         by_level = [_of_levels(feature, job.defaulted) if feature else blank for feature in cells]
@@ -64,13 +68,38 @@ def _of_numbers(pairs: Pairs, min_samples: int, count: int) -> dict[str, Array]:
     return {name: values[:, :count, 0] for name, values in fits.items()}
 
 
+def _with_gaps(fits: dict[str, Array], pairs: Pairs, target: Factor) -> dict[str, Array]:
+    """The fits on all the rows, where each number has a term for its gaps.
+
+    Beside the line through the rows that have it, that term explains (ȳₚ - ȳ)²·Σwₚ·Σw/Σwₘ, for
+    the present rows p and the missing ones m.
+    """
+    spread, mean = target.centred()
+    norm, weight, n = norms(spread, axis=1), target.weight[:, None], target.n[:, None]
+    anchor = padded(target.anchor, len(n), 1, LIMBS + 1)[:, None]  # a feature may have more parts
+    count = fits["n"].shape[1]
+    present = pairs.read(lambda sums: sums.weight)[:, :count, 0]
+    gap = pairs.read(lambda sums: difference(sums.y_anchor, anchor) + sums.y_mean)[:, :count, 0]
+    partly = (fits["n"] > 0) & (fits["n"] < n)
+    between = ratio(gap - mean, norm) ** 2 * ratio(present * weight, (weight - present) * partly)
+    ssr = fits["ssr"] * ratio(fits["norm"], norm) ** 2 + between
+    return fits | {
+        "n": np.broadcast_to(n, ssr.shape),
+        "rank": fits["rank"] + partly,
+        "ssr": ssr,
+        "sse": np.where(partly | (fits["n"] == 0), np.maximum(1 - ssr, 0), fits["sse"]),
+        "norm": np.broadcast_to(norm, ssr.shape),
+        "finite": fits["finite"] & ~target.infinite,
+    }
+
+
 def _of_levels(cells: Cells, blanks_ids: bool) -> dict[str, Array]:
     """The one-way analysis of variance, (groups,), from the target's factor at each level."""
-    whole, level, group = cells.totals(), cells.factor, cells.group
+    whole, group = cells.totals(), cells.group
     norm = norms(whole.centred()[0], axis=1)[:, 0]
     between, within = cells.between_and_within(whole)
     parts = {"ssr": between[:, 0], "sse": norms(within, axis=1)[:, 0]}
-    levels = np.bincount(group[level.n > 0], minlength=len(whole))
+    levels = cells.count()
     # With under two rows a level, adjusted R² is mostly chance, and would often top the list.
     is_id = blanks_ids & (levels > np.maximum(whole.n / 2, np.minimum(whole.n - 1, _FEW_LEVELS)))
     return {

@@ -35,7 +35,7 @@ def subsets(
     """One row for each size, up to the first that spans all that the features do."""
     check_choice("method", method, Search)
     check_choice("criterion", criterion, Criterion)
-    most = len(job.columns)
+    most = len(job.with_features().columns)
     (limits.EXHAUSTIVE_FEATURES if method == "exhaustive" else limits.SEARCH_FEATURES).check(most)
     if max_features is not None:
         check_count("max_features", max_features, 0)

@@ -25,7 +25,7 @@ AT_THE_CALL = [
     (lambda f: f.r2("y", pl.col("y", "x0").forward_fill()), DuplicateError, "labelled 'y'"),
     (lambda f: f.r2(["y", "x0"]), ValueError, "`target` must be one column"),
     (lambda f: f.r2("y", cs.boolean()), ValueError, "no usable column for `features`"),
-    (lambda f: f.r2("y", []), ValueError, "no usable column for `features`"),
+    (lambda f: f.subsets("y", []), ValueError, "no usable column for `features`"),
     (lambda f: f.r2("y", [1, 2]), TypeError, "`features` takes names"),
     (lambda f: f.r2("y", ["x0", pl.col("x0") ** 2]), DuplicateError, r"'x0'.*\.alias"),
     (lambda f: f.pearson(), DuplicateError, "two columns named 'column'.*`label`"),

@@ -1,0 +1,152 @@
+"""`Fit`: signatures and docstrings over a fitted model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import polars as pl
+
+from polars_regstats import execute
+from polars_regstats.fit.display import Display
+from polars_regstats.fit.inputs import by_name, require_alike
+from polars_regstats.fit.prediction import Prediction
+from polars_regstats.request.columns import Column
+from polars_regstats.request.job import Job
+from polars_regstats.request.options import Frame, ScreenNulls, check_frame
+from polars_regstats.scan.workers import quietly
+from polars_regstats.solve.regression import Regression
+from polars_regstats.stats import coefficients, fit, holdout
+from polars_regstats.stats.report import Statistic
+
+
+class Fit:
+    """A least-squares model for each group, from `frame.regstats.fit`. It pickles.
+
+    Examples
+    --------
+    >>> df.regstats.fit("sales", ["price", "ads"])
+    Fit of sales
+    term         estimate  std_error       t    p_value
+    (intercept)     53.44      4.338   12.32  6.245e-05
+    price           -4.25     0.6856  -6.199   0.001595
+    ads             3.401     0.7234   4.702    0.00533
+    n = 8 (0 dropped), R² = 0.907, adjusted R² = 0.8698
+    sigma = 3.425, F(2, 5) = 24.39, p = 0.002636
+    """
+
+    __slots__ = ("_groups", "_job", "_regression")
+
+    def __init__(self, job: Job, groups: pl.DataFrame, regression: Regression) -> None:
+        self._job = replace(job, frame=pl.DataFrame(), given=None)
+        self._groups, self._regression = groups, regression
+
+    def __repr__(self) -> str:
+        return self._display().text()
+
+    def _repr_html_(self) -> str:
+        return self._display().html()
+
+    @quietly
+    def predict(self) -> pl.Expr:
+        """The prediction for each row, as a native expression that streams and serialises.
+
+        It is null for an unknown or unfitted group and, unless the fit had `nulls="level"`, for a
+        missing feature. An unseen level, or a first gap, gets its feature's mean effect.
+
+        Examples
+        --------
+        >>> model = df.regstats.fit("sales", ["price", "shop"])
+        >>> pl.DataFrame({"price": [5, 5], "shop": ["a", "new"]}).with_columns(model.predict())
+        shape: (2, 3)
+        ┌───────┬──────┬────────────┐
+        │ price ┆ shop ┆ prediction │
+        │ ---   ┆ ---  ┆ ---        │
+        │ i64   ┆ str  ┆ f64        │
+        ╞═══════╪══════╪════════════╡
+        │ 5     ┆ a    ┆ 39.119385  │
+        │ 5     ┆ new  ┆ 41.662825  │
+        └───────┴──────┴────────────┘
+        """
+        return self._prediction().predicted().alias("prediction")
+
+    @quietly
+    def residuals(self) -> pl.Expr:
+        """The target less its prediction, as a native expression.
+
+        Examples
+        --------
+        >>> df.select(df.regstats.fit("sales").residuals()).head(2)
+        shape: (2, 1)
+        ┌───────────┐
+        │ residual  │
+        │ ---       │
+        │ f64       │
+        ╞═══════════╡
+        │ -2.238836 │
+        │ -3.067247 │
+        └───────────┘
+        """
+        return self._prediction().residual().alias("residual")
+
+    def score(self, frame: Frame) -> Frame:
+        """How well it predicts some rows, with no refit: `n`, `r2` and `rmse` for each group.
+
+        `r2` is 1 - SSE/SST on those rows, and is negative where their own mean would do better.
+        The fit's weights apply. A LazyFrame gives a LazyFrame, which streams.
+
+        Examples
+        --------
+        >>> df.head(5).regstats.fit("sales").score(df.tail(3))
+        shape: (1, 3)
+        ┌─────┬──────────┬─────────┐
+        │ n   ┆ r2       ┆ rmse    │
+        │ --- ┆ ---      ┆ ---     │
+        │ i64 ┆ f64      ┆ f64     │
+        ╞═════╪══════════╪═════════╡
+        │ 3   ┆ 0.533421 ┆ 5.96353 │
+        └─────┴──────────┴─────────┘
+        """
+        check_frame(frame)
+        job = self._job
+        require_alike(job.inputs, frame.collect_schema())
+        keys, target, weights = (
+            tuple(replace(column, source=by_name(column)) for column in role if column)
+            for role in (job.keys, job.targets, [job.weights])
+        )
+        # Under this label in a `RowLossWarning`.
+        residual = Column("prediction", pl.Float64(), self.residuals())
+        scored = Job(frame, (residual,), target, keys, next(iter(weights), None), only_numbers=True)
+        nulls: ScreenNulls = "raise" if job.nulls == "raise" else "listwise"
+        scored = replace(scored, nulls=nulls, warns_of_row_loss=job.warns_of_row_loss)
+        return execute.run(scored, holdout.holdout(scored))  # type: ignore[return-value]
+
+    def summary(self) -> pl.DataFrame:
+        """As `RegStats.summary`.
+
+        Examples
+        --------
+        >>> df.regstats.fit("sales").summary()["adj_r2"].round(3).item()
+        0.87
+        """
+        return self._answer(fit.summary(self._job))
+
+    def coefficients(self, *, confidence: float = 0.95) -> pl.DataFrame:
+        """As `RegStats.coefficients`, with classical errors.
+
+        Examples
+        --------
+        >>> df.regstats.fit("sales", "ads").coefficients()["estimate"].round(3).to_list()
+        [31.125, 2.25]
+        """
+        return self._answer(coefficients.coefficients(self._job, confidence))
+
+    def _answer(self, statistic: Statistic[Regression]) -> pl.DataFrame:
+        return statistic.close(self._job, statistic.solution(self._groups, self._regression))
+
+    def _prediction(self) -> Prediction:
+        return Prediction(self._job, self._groups, self._regression.model)
+
+    def _display(self) -> Display:
+        keys = len(self._job.keys)
+        terms = pl.DataFrame() if keys else self.coefficients()
+        return Display.of(self._job.targets[0].label, keys, self.summary(), terms)

@@ -1,0 +1,34 @@
+"""The score of given predictions, with no refit."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.formulas import Formulas
+from polars_regstats.numeric import anchor
+from polars_regstats.numeric.arrays import ratio
+from polars_regstats.numeric.linalg import norms
+from polars_regstats.request.job import Job
+from polars_regstats.scan import readings
+from polars_regstats.state.factor import Factor
+from polars_regstats.stats.report import FIT_FRAME, FLOAT, Statistic, tidy
+
+
+def holdout(job: Job) -> Statistic[Factor]:
+    """1 - SSE/SST and √(SSE/Σw), for a job whose one feature is the residual."""
+
+    def solve(factor: Factor) -> pl.DataFrame:
+        spread, mean = factor.centred()
+        (scatter, norm), root = norms(spread, axis=1).T, np.sqrt(factor.weight)
+        miss = np.hypot(scatter, root * (anchor.value(factor.anchor) + mean)[:, 0])
+        fit = {"n": factor.n, "norm": norm, "finite": ~factor.infinite.any(axis=1)}
+        return tidy(norm.shape, fit | {"sse": ratio(miss, norm) ** 2, "rmse": miss / root})
+
+    solved = {name: FIT_FRAME[name] for name in ("n", "sse", "norm", "finite")} | {"rmse": FLOAT}
+    formulas = {
+        "n": pl.col("n"),
+        "r2": Formulas(True, job.min_samples).r2_score,
+        "rmse": pl.when("finite").then("rmse"),
+    }
+    return Statistic(readings.factor, solve, solved, formulas)
