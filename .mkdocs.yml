@@ -4,6 +4,7 @@ theme: readthedocs
 nav:
   - index.md
   - choosing-features.md
+  - models.md
   - expressions.md
   - large-data.md
   - moments.md
