@@ -7,7 +7,7 @@ import sys
 
 # Some machines set these, and they keep OpenBLAS from its best kernel.
 SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
-SUITES = ["targets", "interfaces", "shapes", "memory", "states", "imports", "accuracy"]
+SUITES = ["targets", "models", "interfaces", "shapes", "memory", "states", "imports", "accuracy"]
 
 
 def main():
@@ -32,6 +32,7 @@ def main():
     scale = 20 if options.quick else 1
     suites = {
         "targets": lambda: speed.run(cases.targets(scale), options.only),
+        "models": lambda: speed.run(cases.models(scale), options.only),
         "interfaces": lambda: speed.run(cases.interfaces(scale), options.only),
         "shapes": lambda: speed.run(cases.shapes(scale), options.only),
         "memory": lambda: memory.memory(scale, options.only),

@@ -102,6 +102,17 @@ def exhaustive(frame):
     return frame.regstats.subsets("y", method="exhaustive")["r2"][1:]
 
 
+def standard_errors(**options):
+    def ours(frame, features):
+        return frame.regstats.coefficients("y", features, **options)["std_error"][-len(features) :]
+
+    return ours
+
+
+def predict(frame, fitted):
+    return frame.lazy().select(fitted.predict()).collect()
+
+
 def _shape(scale, rows, columns, groups=0, change=None, note="", files=1):
     rows = rows if rows <= 2000 else rows // scale
     groups = groups if groups <= 1000 else groups // scale
@@ -199,6 +210,24 @@ def targets(scale):
                 Case("pearson, lazy", in_memory("pearson"), peers.PEARSON),
             ],
         )
+
+
+def models(scale):
+    """Robust errors and predictions."""
+    jobs = [({"vcov": "HC1"}, 3), ({"cluster": "g"}, 2), ({"absorb": "g"}, 2)]
+    errors = [
+        Case(
+            f"coefficients, {next(iter(job))}",
+            standard_errors(**job),
+            peers.standard_errors(**job),
+            aim,
+        )
+        for job, aim in jobs
+    ]
+    yield *_shape(scale, 2_000_000, 6, 5000), errors
+    yield *_shape(scale, 30_000, 12, 200), errors
+    by_hand = {"the sum by hand": peers.sum_by_hand}
+    yield *_shape(scale, 4_000_000, 21), [Case("predict", predict, by_hand, 1 / 1.3)]
 
 
 def interfaces(scale):

@@ -66,6 +66,14 @@ class Data:
         return self.numbers.to_pandas()
 
     @cached_property
+    def keyed_pandas(self):
+        return self.frame.to_pandas()
+
+    @cached_property
+    def fitted(self):
+        return self.frame.regstats.fit("y", self.features)
+
+    @cached_property
     def complete(self):
         """The rows of a fit as Float64, with a column for each level but the first."""
         levels = [name for name in self.features if self.frame.schema[name] == pl.String]

@@ -12,7 +12,9 @@ import polars as pl
 import polars_ds as pds
 import polars_ols  # noqa: F401
 import polars_qr
+import polars_reg
 import polars_statistics
+import pyfixest
 import statsmodels.api as sm
 from scipy import stats
 from sklearn.feature_selection import SequentialFeatureSelector, f_regression
@@ -251,3 +253,25 @@ ROLLING_R2 = {
         )
     ),
 }
+
+
+def standard_errors(absorb="", cluster=None, vcov="iid"):
+    """The peers for the standard errors of the slopes."""
+
+    def formula(features):
+        return f"y ~ {' + '.join(features)}" + f" | {absorb}" * bool(absorb)
+
+    def by_pyfixest(keyed_pandas, features):
+        kind = {"CRV1": cluster} if cluster else vcov
+        return pyfixest.feols(formula(features), keyed_pandas, vcov=kind).se()[features]
+
+    def by_polars_reg(frame, features):
+        fit = polars_reg.ols(formula(features), frame, vcov=vcov, cluster=cluster)
+        return [fit.se[fit.names.index(name)] for name in features]
+
+    return {"pyfixest": by_pyfixest, "polars-reg": by_polars_reg}
+
+
+def sum_by_hand(frame, fitted):
+    (_, constant), *slopes = fitted.coefficients().select("term", "estimate").rows()
+    return frame.lazy().select(sum((pl.col(x) * b for x, b in slopes), pl.lit(constant))).collect()

@@ -103,8 +103,7 @@ def test_absorbing_a_key_equals_an_indicator_for_each(ask, weights, vcov, nulls)
 @weighted
 @pytest.mark.parametrize("cluster", [None, "firm", "sector", "year"])
 def test_absorbing_equals_pyfixest(ask, weights, cluster):
-    import pyfixest
-
+    pyfixest = pytest.importorskip("pyfixest")
     vcov = {"CRV1": cluster} if cluster else "iid"
     table = COMPLETE.to_pandas().astype({"sector": object})
     fit = pyfixest.feols("y ~ x0 + x1 + x2 | firm", table, vcov=vcov, weights=weights)
