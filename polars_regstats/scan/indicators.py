@@ -42,7 +42,7 @@ class Coding:
 
 def with_indicators(rows: Array, codes: Array, width: int) -> Array:
     """Widen rows (groups, rows, columns) by the indicators that their `codes` switch on."""
-    dense = padded(rows, *rows.shape[:2], width + 1)  # -1 goes to a spare column
+    dense = padded(rows, *rows.shape[:2], width + bool(len(codes)))  # -1 goes to a spare column
     for feature in codes:
         column = np.where(feature < 0, width, rows.shape[2] + feature.astype(np.intp))
         np.put_along_axis(dense, column[..., None], rows[..., :1], axis=2)

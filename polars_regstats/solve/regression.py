@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
+from polars_regstats.numeric.arrays import Array, Batched, chunks, nonzero, padded, ratio
 from polars_regstats.numeric.linalg import householder, norms
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
 from polars_regstats.solve.cells import Cells
@@ -67,13 +67,12 @@ class Regression:
         """Q and e, for rows (units, rows, columns) laid out as R is; e in norms of the target."""
         model, group, origin = self.model, self.group[units], self.origin(units)
         shift = origin.centred()[1][:, model.position] if model.absorbed else model.shift[group]
-        values = rows[..., 1 + model.position] - rows[..., :1] * shift[:, None, :]
-        z = ratio(values, model.norm[group, None, :])
-        ones = (
-            ratio(rows[..., :1], np.sqrt(origin.weight)[:, None, None]) * model.formulas.intercept
-        )
-        e = z[..., -1] - (z[..., :-1] @ fit.slopes[group, :, None])[..., 0]
-        return np.concatenate([ones, z[..., :-1] @ fit.duals[group]], axis=2), e
+        ones, z = rows.mT[:, :1], rows.mT[:, 1 + model.position]  # long rows suit NumPy's loops
+        z -= ones * shift[..., None]
+        z /= nonzero(model.norm[group])[..., None]
+        first = ones * ratio(model.formulas.intercept, np.sqrt(origin.weight))[:, None, None]
+        e = z[:, -1] - (fit.slopes[group, None] @ z[:, :-1])[:, 0]
+        return np.concatenate([first, fit.duals[group].mT @ z[:, :-1]], axis=1).mT, e
 
     def clustered(self, fit: Basis) -> tuple[Array, Array, Array]:
         """Each group's Σ ssᵀ, its number of clusters, and whether each unit lies in just one.
