@@ -78,9 +78,10 @@ def value(anchor: Anchor) -> Array:
 
 
 def moved(anchor: Anchor, step: Array) -> Anchor:
-    """An anchor about a `step` further on. Limbs stay whole, so that they subtract exactly."""
+    """An anchor about a `step` further on. A long integer stays whole, to subtract exactly."""
     found, step = anchor.copy(), ratio(step, unit_of(anchor))
-    found[..., 0] += np.where(anchor[..., 1:LIMBS].any(axis=-1), step.round(), step)
+    may_meet_limbs = (anchor.shape[-1] > 1) & (anchor[..., 0] % 1 == 0)
+    found[..., 0] += np.where(may_meet_limbs, step.round(), step)
     return found
 
 

@@ -1,11 +1,13 @@
 """`nulls="level"` equals filling each gap beside an indicator for it."""
 
+import numpy as np
 import polars as pl
 import pytest
 from exact import assert_same, near
 from samples import FEATURES, NUMBERS, in_chunks, mixed
 
 from polars_regstats import RowLossWarning
+from polars_regstats.numeric import anchor
 
 ROW = pl.row_index()
 ROWS = mixed(400, gaps=0).with_columns(
@@ -106,3 +108,18 @@ def test_only_fits_offer_it(ask):
             getattr(ROWS.regstats, call)(nulls="level")
     with pytest.raises(ValueError, match="kernel='expr' takes no nulls='level'"):
         ask(ROWS, "r2", "y", NUMBERS, nulls="level", kernel="expr")
+
+
+def test_a_filled_integer_subtracts_exactly_from_one_that_is_cut_into_limbs():
+    filled = anchor.moved(np.array([-5.0, 0]), np.array(1 / 3))
+    plain, cut = np.array([-7.0, 0]), np.array([2.0**43 - 7, -(2.0**43)])
+    assert anchor.difference(filled, cut) == anchor.difference(filled, plain)
+
+
+def test_a_long_integer_beside_a_small_float_changes_nothing():
+    rows = ROWS.with_columns(pl.col("x0") * 1e-7 * (ROW % 4 == 0), x2=ROW.cast(pl.Int64) % 11)
+    options = {"features": ["x0", "x2"], "nulls": "level"}
+    both = rows, rows.cast({"x2": pl.Float64})
+    for method in ("coefficients", "cv_r2", "importance"):
+        assert_same(*(getattr(f.regstats, method)("y", **options) for f in both))
+    assert_same(*(f.select(f.regstats.fit("y", **options).predict()) for f in both))
