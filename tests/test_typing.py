@@ -34,6 +34,7 @@ def test_the_typed_route_keeps_the_kind_of_frame(tmp_path, monkeypatch):
 
 LAYERS = [
     "errors",
+    "progress",
     "request",
     "formulas",
     "numeric",

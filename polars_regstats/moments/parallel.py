@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import closing
@@ -19,11 +18,11 @@ from polars_regstats.moments.merging import Merger
 from polars_regstats.moments.parquet import Part, Query
 from polars_regstats.moments.selection import Selection
 from polars_regstats.moments.stored import Stored
+from polars_regstats.progress import progress_bar
 from polars_regstats.request.job import Job
 from polars_regstats.scan.row_loss import RowLoss
 
 _IN_FLIGHT = 1024  # enough parts for a large cluster
-_SECONDS_BEFORE_BAR = 2
 _IMPORTED_BY = os.getpid()
 
 Outcome = tuple[Stored, RowLoss]
@@ -38,20 +37,13 @@ def summarise(
     progress: bool | None,
 ) -> Stored:
     """The summary of all the files, or an error; never that of some."""
-    from tqdm import tqdm
-
     pool = None if executor is None else _as_executor(executor)
     merger = Merger(Stored.of(_job(whole.scan(), selection, query), frames=[]))
     parts, loss = whole.cut(for_workers=pool is not None), RowLoss()
     task = partial(_summarise_part, selection=selection, query=query)
     arrivals = _on(pool, task, parts) if pool else ((part, partial(task, part)) for part in parts)
 
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    shown, delay = (watched, _SECONDS_BEFORE_BAR) if progress is None else (progress, 0)
-    with (
-        closing(arrivals),
-        tqdm(total=len(parts), unit="part", disable=not shown, delay=delay) as bar,
-    ):
+    with closing(arrivals), progress_bar("part", len(parts), progress) as bar:
         for part, result in arrivals:
             summary, lost = result()
             with part.blamed():

@@ -47,7 +47,8 @@ class Stored:
             tuple(Column(c.label, c.dtype) for c in role) for role in (job.columns, job.keys)
         )
         weights = job.weights.label if job.weights else None
-        return cls(columns, keys, weights, groups, replace(factor, anchor=anchors))
+        square = replace(factor, anchor=anchors).widened(factor.width, factor.width)
+        return cls(columns, keys, weights, groups, square)
 
     def request(self, min_samples: int) -> Request:
         """Resolve arguments as a frame would that had these columns and no rows."""

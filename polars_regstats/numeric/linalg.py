@@ -98,7 +98,7 @@ def triangle(matrices: Array) -> Array:
 
 def clear_overflow(matrices: Array) -> Array:
     """Zero the columns that QR would overflow on, spreading NaN to the others; say which."""
-    if np.abs(matrices).max(initial=0) < LARGEST_VALUE:
+    if matrices.min(initial=0) > -LARGEST_VALUE and matrices.max(initial=0) < LARGEST_VALUE:
         return np.zeros((len(matrices), matrices.shape[2]), bool)
     overflowed = np.asarray(~(np.abs(matrices) < LARGEST_VALUE).all(axis=1))
     matrices.mT[overflowed] = 0

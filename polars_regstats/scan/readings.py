@@ -22,6 +22,7 @@ from polars_regstats.scan.reading import Source
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.scan.summing import pair_sums_of
 from polars_regstats.solve.cells import Cells
+from polars_regstats.solve.folds import Folds
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.solve.pairs import Correlations, Pairs, Tile
 from polars_regstats.solve.regression import Regression
@@ -53,14 +54,12 @@ def model(job: Job) -> Accumulator[Model]:
     return _factored(job, lambda keys, spec, state: (keys, Model(spec, state.mean_filled())))
 
 
-def cells(job: Job) -> Accumulator[tuple[Spec, Cells]]:
-    """The factor of each fold of each group."""
+def folds(job: Job) -> Accumulator[Folds]:
+    """The models with and without each fold of each group."""
 
-    def split(
-        keys: pl.DataFrame, spec: Spec, state: Factor
-    ) -> tuple[pl.DataFrame, tuple[Spec, Cells]]:
-        found = Cells.of(keys, state)
-        return found.keys, (spec, found)
+    def split(keys: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Folds]:
+        cells = Cells.of(keys, state)
+        return cells.keys, Folds(spec, cells)
 
     return _factored(job, split)
 

@@ -16,6 +16,9 @@ import numpy as np
 from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE, CLEARLY_NEW
 
+# The most columns that enter one by one.
+_PANEL = 24
+
 
 def noise(rounding: Array, uncentred_norm: Array, anchored_norm: Array) -> Array:
     """Bound the rounding in a column, in its own units."""
@@ -77,12 +80,63 @@ class Sweep:
 
     def enter_all(self, count: int) -> tuple[Array, Sweep]:
         """Enter the first `count` columns in turn; return which were kept, (models, count)."""
+        if count > _PANEL:
+            kept, basis = self.head(count).orthonormal()
+            return kept, self.skip(count).beyond(basis)
         kept, sweep = np.zeros((len(self.df_resid), count), bool), self
         for column in range(count):
             if not sweep.df_resid.any():
                 return kept, sweep.skip(count - column)
             kept[:, column], sweep = sweep.enter()
         return kept, sweep
+
+    def orthonormal(self) -> tuple[Array, Sweep]:
+        """Enter every column; return which were kept, and the unit direction that each added.
+
+        Many columns go by halves, so that matrix products do most of the work.
+        """
+        count, entered, models = self.inherited.shape
+        if count > _PANEL and self.df_resid.any():
+            kept, basis = self.head(count // 2).orthonormal()
+            later, more = self.skip(count // 2).beyond(basis).orthonormal()
+            return np.c_[kept, later], basis.then(more)
+        kept, sweep = np.zeros((models, count), bool), self
+        directions = np.zeros_like(self.residuals)
+        inherited = np.zeros((count, entered + count, models))
+        for column in range(count if self.df_resid.any() else 0):
+            head, own = sweep.residuals[0], np.concatenate([sweep.inherited[0], sweep.noise[:1]])
+            kept[:, column], sweep = sweep.enter()
+            scale = ratio(kept[:, column], np.linalg.norm(head, axis=0))
+            directions[column], inherited[column, : len(own)] = head * scale, own * scale
+        return kept, Sweep(directions, self.noise, inherited, sweep.df_resid)
+
+    def beyond(self, basis: Sweep) -> Sweep:
+        """What some `orthonormal` directions leave of these columns."""
+        directions, residuals = _by_model(basis.residuals), _by_model(self.residuals)
+        slopes = residuals @ directions.mT
+        residuals = residuals - slopes @ directions
+        again = residuals @ directions.mT  # one round leaves the rounding of what it removed
+        residuals -= again @ directions
+        inherited = -(slopes + again) @ _by_model(basis.inherited)
+        inherited[..., : self.inherited.shape[1]] += _by_model(self.inherited)
+        fields = np.moveaxis(residuals, 0, 2), self.noise, np.moveaxis(inherited, 0, 2)
+        return Sweep(*fields, basis.df_resid)
+
+    def then(self, later: Sweep) -> Sweep:
+        """These `orthonormal` directions, and some that were entered after them."""
+        inherited = padded(self.inherited, len(self.inherited), later.inherited.shape[1])
+        return Sweep(
+            np.concatenate([self.residuals, later.residuals]),
+            np.concatenate([self.noise, later.noise]),
+            np.concatenate([inherited, later.inherited]),
+            later.df_resid,
+        )
+
+    def head(self, count: int) -> Sweep:
+        """Just the first columns."""
+        return Sweep(
+            self.residuals[:count], self.noise[:count], self.inherited[:count], self.df_resid
+        )
 
     def skip(self, count: int = 1) -> Sweep:
         """Leave the first columns out."""
@@ -106,3 +160,8 @@ class Sweep:
 
         noise = self.noise[columns, models]
         return Sweep(pick(self.residuals), noise, pick(self.inherited), self.df_resid[models])
+
+
+def _by_model(field: Array) -> Array:
+    """With the models first, as matrix products need them."""
+    return np.ascontiguousarray(np.moveaxis(field, 2, 0))

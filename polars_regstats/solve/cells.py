@@ -13,6 +13,9 @@ from polars_regstats.numeric.arrays import Array, chunks, padded
 from polars_regstats.request.columns import present
 from polars_regstats.state.factor import Factor
 
+# From so many columns, a QR decomposition costs more than a search loses on a few more rows.
+_WIDE = 512
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -74,8 +77,30 @@ class Cells:
         gaps = padded(offsets, *means.shape) + means - totals.centred()[1][self.group]
         return gaps * np.sqrt(self.factor.weight)[:, None], within
 
+    def whole(self) -> Factor:
+        """As `totals`, but a wide factor may have more rows than columns."""
+        stacked = self._stacked(np.arange(self.groups), self.bounds[:-1], np.diff(self.bounds))
+        return self.totals() if stacked is None else stacked
+
     def others(self) -> Factor:
-        """For each cell, the factor of the rest of its group."""
-        cell = np.arange(len(self.group))
-        before = self.factor.spans(self.bounds[self.group], cell)
-        return before.merge(self.factor.spans(cell + 1, self.bounds[self.group + 1]))
+        """Likewise for each cell, the factor of the rest of its group."""
+        cell, bounds = np.arange(len(self.group)), self.bounds
+        starts, stops = bounds[self.group], bounds[self.group + 1]
+        stacked = self._stacked(self.group, cell + 1, stops - starts - 1)
+        if stacked is not None:
+            return stacked
+        return self.factor.spans(starts, cell).merge(self.factor.spans(cell + 1, stops))
+
+    def _stacked(self, group: Array, first: Array, count: Array) -> Factor | None:
+        """Stack `count` cells of each `group` from `first`, going round; None if QR repays."""
+        most, factor = int(count.max(initial=0)), self.factor
+        if factor.width < _WIDE or not 0 < most * factor.height <= 3 * factor.width:
+            return None
+        starts, sizes = self.bounds[group], np.diff(self.bounds)[group].clip(1)
+        parts = []
+        for step in range(most):
+            cells = starts + (first - starts + step) % sizes
+            parts.append(factor.take(cells * (step < count)))
+            for field in vars(parts[-1]).values():
+                field[step >= count] = 0
+        return Factor.stacked(parts)

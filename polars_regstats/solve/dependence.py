@@ -23,9 +23,11 @@ class Dependence:
     allowance: Array  # (models, extras): the noise in those coordinates
 
     @classmethod
-    def of(cls, design: Design, mask: Array | bool = True) -> Dependence:
-        """Fit the terms in `mask`."""
-        fit = design.fit(mask)
+    def of(
+        cls, design: Design, mask: Array | bool = True, fit: LeastSquares | None = None
+    ) -> Dependence:
+        """Fit the terms in `mask`, unless their `fit` is given."""
+        fit = design.fit(mask) if fit is None else fit
         left_out = design.offered(mask) & ~fit.kept
         extras = int(left_out.sum(axis=1).max(initial=0))
         aliased = np.argsort(~left_out, axis=1, kind="stable")[:, :extras]

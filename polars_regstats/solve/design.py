@@ -56,7 +56,7 @@ class Design(Batched):
     """For each model, its terms and then its target, each with norm 1 or all 0."""
 
     matrix: Array  # (models, rows, terms + 1)
-    noise: Array  # (models, terms + 1)
+    noise: Array  # (models, terms + 1); 0 just where a column is
     df_total: Array  # n, less 1 for an intercept
 
     @property
@@ -66,7 +66,7 @@ class Design(Batched):
 
     def offered(self, mask: Array | bool = True) -> Array:
         """The terms in `mask` that vary."""
-        return np.asarray(self.matrix[..., :-1].any(axis=1) & mask)
+        return np.asarray((self.noise[:, :-1] > 0) & mask)
 
     def sweep(self) -> Sweep:
         """Start an elimination."""

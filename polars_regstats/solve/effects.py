@@ -9,7 +9,7 @@ from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.model import Model
 
 
-def predictive_slopes(model: Model) -> Array:
+def predictive_slopes(model: Model, mask: Array | bool = True) -> Array:
     """Of the slopes that fit the rows equally well, those that leave later features the least.
 
     Where a feature is partly aliased, as towns are with their regions, the order of its levels
@@ -17,13 +17,13 @@ def predictive_slopes(model: Model) -> Array:
     the variance of each such feature's effect, ‖X(β + Nt)‖², from the last feature to the first.
     A new town then gets the mean of its region.
     """
-    fit = model.design.fit()
+    fit = model.design.fit(mask)
     slopes, owner = fit.slopes(), model.owner
-    aliased = model.per_feature(model.design.offered() & ~fit.kept).sum(axis=0)
+    aliased = model.per_feature(model.design.offered(mask) & ~fit.kept).sum(axis=0)
     features = [feature for feature in sorted(model.spec.levels) if aliased[feature]]
     if not features:
         return slopes
-    dependence = Dependence.of(model.design)
+    dependence = Dependence.of(model.design, mask, fit)
     null_space = dependence.null_space()
     for feature in reversed(features):
         own = (dependence.aliased >= 0) & (owner[dependence.aliased] == feature)

@@ -10,7 +10,7 @@ import numpy as np
 
 from polars_regstats.formulas import Formulas
 from polars_regstats.numeric import anchor
-from polars_regstats.numeric.arrays import Array, padded, ratio
+from polars_regstats.numeric.arrays import Array, nonzero, padded, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
 from polars_regstats.request.columns import Column
@@ -35,6 +35,14 @@ class Spec:
     formulas: Formulas
     levels: Mapping[int, Sequence[Level]]  # by feature, the reference first
     gaps: Mapping[int, int] = field(default_factory=dict)  # by number, the indicator of its gaps
+    classes: Sequence[Level] = ()  # of a target that has levels; it is the indicator of the last
+
+    @property
+    def target_position(self) -> int:
+        """The target's column of the factor after the ones."""
+        if self.classes:
+            return len(self.features) + 1 + self.classes[-1].indicator
+        return len(self.features) if self.target else 0
 
     def terms(self) -> tuple[list[str], Array, Array]:
         """Each term's name, its feature, and its column of the factor after the ones."""
@@ -73,8 +81,8 @@ class Model:
     def __init__(self, spec: Spec, factor: Factor, absorbed: Absorbed | None = None) -> None:
         self.spec, self.formulas, self.absorbed = spec, spec.formulas, absorbed
         self.names, self.owner, position = spec.terms()
-        self.factor = factor = factor.widened(2 + int(position.max(initial=0)))
-        self.position = np.append(position, len(spec.features) if spec.target else 0)
+        self.position = np.append(position, spec.target_position)
+        self.factor = factor = factor.widened(2 + int(self.position.max()))
         self.is_indicator = position >= factor.anchor.shape[1]
         self.finite = np.asarray(
             ~factor.infinite.any(axis=1) & np.isfinite(factor.chol).all(axis=(1, 2))
@@ -88,12 +96,10 @@ class Model:
         origin = padded(anchor.value(factor.anchor), len(factor), factor.width - 1)[
             :, self.position
         ]
-        centred, offset = factor.centred()
-        offset, root = offset[:, self.position], np.sqrt(factor.weight)[:, None]
+        (matrix, offset), root = factor.centred(self.position), np.sqrt(factor.weight)[:, None]
         self.mean, self._offset = origin + offset, offset
         if spec.formulas.intercept:
-            self.shift, matrix = offset, centred[..., self.position]
-            norm = norms(matrix, axis=1)
+            self.shift, norm = offset, norms(matrix, axis=1)
             anchored = np.hypot(norm, root * offset)
             uncentred = np.hypot(absorbed.total.norm if absorbed else norm, root * self.mean)
         else:
@@ -107,9 +113,9 @@ class Model:
         live[:, :-1] &= self.listed
         live[:, -1] &= spec.target is not None
         self.norm = np.where(live, norm, 0)
-        matrix = ratio(matrix, self.norm[:, None, :])
+        matrix /= nonzero(self.norm)[:, None, :]
         matrix[~self.finite] = 0
-        relative = np.where(live, ratio(noise(rounding, uncentred, anchored), self.norm), 0)
+        relative = np.where(live, noise(rounding, uncentred / norm, anchored / norm), 0)
         intercepts = absorbed.keys if absorbed else spec.formulas.intercept
         self.design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
 

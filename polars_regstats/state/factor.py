@@ -16,7 +16,7 @@ from polars_regstats.numeric.tolerances import TIE
 
 @dataclass
 class Factor(Batched):
-    """For each group, a matrix R with RᵀR = XᵀWX and no more rows than columns.
+    """For each group, a matrix R with RᵀR = XᵀWX; as a rule, it has no more rows than columns.
 
     X is a column of ones, the variables less their anchors, then an indicator for each level.
     A variable that has levels keeps its place as a column of zeros. One whose gaps are a level
@@ -42,15 +42,22 @@ class Factor(Batched):
         """The columns of R."""
         return int(self.chol.shape[2])
 
-    def widened(self, width: int) -> Factor:
-        """Make R square and at least this wide, for levels that these rows lack."""
-        width = max(width, self.width)
-        return replace(self, chol=padded(self.chol, len(self), width, width))
+    @property
+    def height(self) -> int:
+        """The rows of R."""
+        return int(self.chol.shape[1])
+
+    def widened(self, width: int, height: int = 0) -> Factor:
+        """Make R at least this wide, for levels that these rows lack, and at least this high."""
+        shape = max(height, self.height), max(width, self.width)
+        return replace(self, chol=padded(self.chol, len(self), *shape))
 
     def put(self, groups: Array, other: Factor) -> None:
-        """Overwrite some groups, making room for any new level."""
-        self.chol = self.widened(other.width).chol
-        super().put(groups, other.widened(self.width))
+        """Overwrite some groups, making room for any new level or row."""
+        # Doubling, so that the groups are seldom copied.
+        height = max(other.height, min(2 * self.height, other.width))
+        self.chol = self.widened(other.width, height * (other.height > self.height)).chol
+        super().put(groups, other.widened(self.width, self.height))
 
     def select(self, variables: Sequence[int]) -> Factor:
         """Keep some variables, of a factor without levels."""
@@ -60,10 +67,12 @@ class Factor(Batched):
             self, infinite=infinite, anchor=anchor, chol=r, gap_column=self.gap_column[:, variables]
         )
 
-    def anchored(self, anchor: Anchor) -> Array:
-        """R, with the variables measured from other anchors."""
-        shift, r = difference(self.anchor, anchor), self.chol.copy()
-        r[..., 1 : 1 + shift.shape[1]] += self._present() * shift[:, None, :]
+    def anchored(self, anchor: Anchor, zeros: Array | None = None) -> Array:
+        """R, with the variables measured from other anchors; it may be written into `zeros`."""
+        shift = difference(self.anchor, anchor)
+        r = np.zeros(self.chol.shape) if zeros is None else zeros
+        np.multiply(self._present(), shift[:, None, :], out=r[..., 1 : 1 + shift.shape[1]])
+        r += self.chol
         return r
 
     def mean_filled(self) -> Factor:
@@ -86,34 +95,50 @@ class Factor(Batched):
         # Where every row lacks the variable, only rounding is left.
         return np.asarray(present * (norms(present, 1) > TIE * norms(ones, 1))[:, None, :])
 
-    def centred(self) -> tuple[Array, Array]:
-        """R's columns after the first, less their means; and those means, from the anchors."""
+    def centred(self, columns: Array | None = None) -> tuple[Array, Array]:
+        """R's columns after the first, or some, less their means; and those, from the anchors."""
         root = norms(self.chol[..., :1], axis=1)
         ones = ratio(self.chol[..., :1], root[:, None, :])
-        along = ones.mT @ self.chol[..., 1:]
-        # If R is triangular its first row is now 0; with that row last, it is triangular again.
-        return np.roll(self.chol[..., 1:] - ones * along, -1, axis=1), ratio(along[:, 0], root)
+        out = self.chol[..., 1:].copy() if columns is None else self.chol.take(1 + columns, axis=2)
+        along = ones.mT @ out
+        # If R is triangular its first row becomes 0; with that row last, it is triangular again.
+        first = out[:, :1] - ones[:, :1] * along
+        for rows in chunks(self.height - 1, out[:, 0].size):
+            out[:, :-1][:, rows] = out[:, 1:][:, rows] - ones[:, 1:][:, rows] * along
+        out[:, -1:] = first
+        return out, ratio(along[:, 0], root)
 
     def merge(self, other: Factor) -> Factor:
         """Combine the factors of two sets of rows, by QR of one above the other."""
-        mine, theirs = self.weight, other.weight
-        heavier = norms(self._present(), axis=1) >= norms(other._present(), axis=1)
-        anchor = np.where(heavier[..., None], self.anchor, other.anchor)
-        width = max(self.width, other.width)
-        both = [padded(f.anchored(anchor), len(f), f.chol.shape[1], width) for f in (self, other)]
-        stacked = np.concatenate(both, axis=1)
-        overflowed = clear_overflow(stacked)[:, 1 : 1 + self.infinite.shape[1]]
-        shares = ratio(mine, mine + theirs), ratio(theirs, mine + theirs)
-        return Factor(
-            rows=self.rows + other.rows,
-            n=self.n + other.n,
-            cov_divisor=merged_cov_divisor((self.cov_divisor, other.cov_divisor), shares, mine),
-            log_weight=self.log_weight + other.log_weight,
-            infinite=self.infinite | other.infinite | overflowed,
-            anchor=anchor,
-            chol=householder(stacked),
-            gap_column=np.maximum(self.gap_column, other.gap_column),
-        )
+        both = Factor.stacked([self, other])
+        return replace(both, chol=householder(both.chol))
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Factor]) -> Factor:
+        """The factors of several sets of rows, one above the other and from common anchors."""
+        total, weight = parts[0], parts[0].weight
+        heaviest = norms(total._present(), axis=1)
+        for part in parts[1:]:
+            its_weight, present = part.weight, norms(part._present(), axis=1)
+            shares = ratio(weight, weight + its_weight), ratio(its_weight, weight + its_weight)
+            divisors = total.cov_divisor, part.cov_divisor
+            total = Factor(
+                rows=total.rows + part.rows,
+                n=total.n + part.n,
+                cov_divisor=merged_cov_divisor(divisors, shares, weight),
+                log_weight=total.log_weight + part.log_weight,
+                infinite=total.infinite | part.infinite,
+                anchor=np.where((heaviest >= present)[..., None], total.anchor, part.anchor),
+                chol=total.chol,
+                gap_column=np.maximum(total.gap_column, part.gap_column),
+            )
+            weight, heaviest = weight + its_weight, np.maximum(heaviest, present)
+        stops = np.cumsum([part.height for part in parts])
+        r = np.zeros((len(total), stops[-1], max(part.width for part in parts)))
+        for part, stop in zip(parts, stops, strict=True):
+            part.anchored(total.anchor, r[:, stop - part.height : stop, : part.width])
+        overflowed = clear_overflow(r)[:, 1 : 1 + total.infinite.shape[1]]
+        return replace(total, chol=r, infinite=total.infinite | overflowed)
 
     def spans(self, starts: Array, stops: Array) -> Factor:
         """Merge the groups in each range, however long, in a few merges a range.
@@ -122,7 +147,7 @@ class Factor(Batched):
         then add the unpaired ends. Overlapping ranges share their inner ones.
         """
         if not (starts < stops).any():
-            return self.map(lambda field: padded(field[:0], len(starts))).widened(self.width)
+            return self.map(lambda field: padded(field[:0], len(starts)))
         inner_starts = (starts + 1) // 2
         inner = inner_starts << 32 | np.maximum(stops // 2, inner_starts)
         distinct, inverse = np.unique(inner, return_inverse=True)
