@@ -4,7 +4,6 @@ import sys
 
 import new_york
 import polars as pl
-import polars.selectors as cs
 
 import polars_regstats  # noqa: F401
 
@@ -20,26 +19,30 @@ pl.Config(
 
 weather = new_york.weather().drop("year", "month", "day", "hour")
 table = new_york.flights().join(weather, on=["origin", "time_hour"], how="left")
+train, test = table.filter(pl.col("day") <= 24), table.filter(pl.col("day") > 24)
 target = "arr_delay"
-known_at_takeoff = cs.exclude("arr_time", "air_time", "time_hour")
+known_at_takeoff = pl.exclude("arr_time", "air_time", "time_hour", "tailnum")
 
-print("Each feature alone; `year` is constant, `wind_gust` mostly null and `tailnum` an ID")
-screened = table.regstats.screen(target, known_at_takeoff)
-print(screened.select("feature", "n", "r", "adj_r2", "q_value"))
-useful = screened.filter(
-    pl.col("q_value") < 0.01, pl.col("n") > 0.9 * table.height, pl.col("feature") != "tailnum"
+print("One pass: search all the candidates, and again without each fold")
+path = train.regstats.subsets(
+    target, known_at_takeoff, nulls="level", criterion="cv", max_features=6
 )
-
-print("\nWhat the others determine; `sched_dep_time` is 100 * `hour` + `minute`")
-inflation = table.regstats.vif(useful["feature"])
-print(inflation)
-candidates = inflation.filter(~pl.col("aliased"))["feature"]
-
-print("\nThe best few")
-path = table.regstats.subsets(target, candidates, max_features=5)
-print(path.select("features", "adj_r2", "bic", "chosen"))
-
+print(path.select("features", "r2", "cv_r2", "chosen"))
 chosen = path.filter("chosen")["features"].item()
-reduced = table.select(target, *chosen)
-print(f"\n{table.width} columns reduced to {reduced.columns}")
-print(f"cross-validated R² = {reduced.regstats.cv_r2(target, chosen).item():.4f}")
+model = train.regstats.fit(target, chosen, nulls="level")
+print(f"{table.width} columns reduced to {len(chosen)}")
+print(f"R² on the last days of each month = {model.score(test)['r2'].item():.4f}")
+
+print("\nA curve: twenty bins of the departure time explain more than a line")
+bins = pl.col("dep_time").bin_quantiles(20, labels=[f"q{i}" for i in range(20)]).alias("binned")
+print(train.regstats.screen(target, ["dep_time", bins]).select("feature", "adj_r2"))
+
+print("\nA leak: `air_time`, measured on landing, adds far more last than first")
+print(train.regstats.importance(target, ["dep_delay", "distance", "air_time", "visib"])[:, :3])
+
+print("\nAnother: whether a flight failed to arrive shows in its gaps")
+failed = pl.col(target).is_null().alias("failed")
+print(train.regstats.screen(failed, pl.all().is_null()).select("feature", "r2").head(5))
+
+print("\nA class target: what tells the three airports apart")
+print(train.regstats.screen("origin", known_at_takeoff).select("feature", "adj_r2").head(5))

@@ -34,6 +34,12 @@ def adjusted_r_squared(r2: Any, df_total: Any, df_resid: Any) -> Any:
     return 1 - (1 - r2) * df_total / df_resid
 
 
+def adjusted_wilks(wilks: Any, df_total: Any, df_resid: Any, df_target: Any) -> Any:
+    """For k classes, adjusted R² = 1 - Λ·((n - 1)/(n - p - 1))^(k - 1)."""
+    root = adjusted_r_squared(1 - wilks ** (1 / df_target), df_total, df_resid)
+    return 1 - (1 - root) ** df_target
+
+
 def f_statistic(ssr: Any, df_model: Any, sse: Any, df_resid: Any) -> Any:
     """F = (SSR/p) / (SSE/(n - p - 1))."""
     return (ssr / df_model) / (sse / df_resid)
@@ -68,11 +74,14 @@ class Formulas:
     - `finite`: whether the model is clear of infinite values
     - `log_weight`: Σ log w, for the information criteria alone
     - `r` and `x_norm`: for a fit on one feature, its standardised slope and its norm
+
+    For a target of k classes, `df_target` is k - 1, and `sse` and `ssr` are Wilks' Λ and 1 - Λ.
     """
 
     intercept: bool
     min_samples: int
     column: Callable[[str], pl.Expr] = pl.col
+    df_target: pl.Expr | None = None
 
     @property
     def usable(self) -> pl.Expr:
@@ -112,7 +121,10 @@ class Formulas:
     @property
     def adj_r2(self) -> pl.Expr:
         """R², penalised for the terms spent."""
-        df_total = self.column("n") - int(self.intercept)
+        df_total, q = self.column("n") - int(self.intercept), self.df_target
+        if q is not None:
+            adjusted = adjusted_wilks(self._share("sse"), df_total, self.df_resid, q)
+            return pl.when(self.df_resid >= q).then(adjusted)
         return pl.when(self.df_resid > 0).then(adjusted_r_squared(self.r2, df_total, self.df_resid))
 
     @property
@@ -163,6 +175,18 @@ class Formulas:
         return pl.when(rank > 0, self.testable).then(f)
 
     @property
+    def f_test(self) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
+        """F and its two degrees of freedom. For classes it is Rao's, from Λ to the power 1/s."""
+        p, q = self.df_model, self.df_target
+        if q is None:
+            return self.f, p, self.df_resid
+        s = pl.when(p * q > 2).then((((p * q) ** 2 - 4) / (p * p + q * q - 5)).sqrt()).otherwise(1)
+        df_resid = s * (self.df_resid + (p - q - 1) / 2) - (p * q - 2) / 2
+        root = self._share("sse") ** (1 / s)
+        f = f_statistic(1 - root, p * q, root, df_resid)
+        return pl.when(p > 0, self.testable, self.df_resid >= q).then(f), p * q, df_resid
+
+    @property
     def aic(self) -> pl.Expr:
         """Akaike's criterion, as R has it."""
         return self._penalised_deviance(pl.lit(2.0))
@@ -189,9 +213,12 @@ class Formulas:
         )
 
     def _penalised_deviance(self, price: pl.Expr) -> pl.Expr:
-        """n·(log(2π·SSE/n) + 1) - Σ log w, and a price for each coefficient and the variance."""
-        n = self.column("n")
-        log_variance = (self._share("sse") / n).log() + 2 * self.column("norm").log()
+        """n·(log(2π·SSE/n) + 1) - Σ log w, and a price for each coefficient and the variance.
+
+        For classes it is that of q = k - 1 jointly normal indicators.
+        """
+        n, q = self.column("n"), pl.lit(1) if self.df_target is None else self.df_target
+        log_variance = self._share("sse").log() / q - n.log() + 2 * self.column("norm").log()
         deviance = n * (math.log(2 * math.pi) + log_variance + 1) - self.column("log_weight")
-        penalty = price * (self.column("rank") + int(self.intercept) + 1)
-        return pl.when(self.testable).then(deviance + penalty)
+        penalty = price * (self.column("rank") + int(self.intercept) + (q + 1) / 2)
+        return pl.when(self.testable).then(q * (deviance + penalty))

@@ -17,10 +17,10 @@ from polars_regstats.request.options import (
     IntoColumn,
     IntoColumns,
     Kernel,
+    Method,
     Nulls,
     RowNulls,
     ScreenNulls,
-    Search,
     Vcov,
     check_frame,
 )
@@ -43,7 +43,7 @@ class RegStats(Generic[Frame]):
 
     | argument | meaning |
     |---|---|
-    | `target` | The column to explain. |
+    | `target` | The column to explain: a number, or two classes as the indicator of the second. |
     | `features` | Numbers or levels; by default all other numbers and Booleans; `[]` for none. |
     | `group_by` | Keys, by which the result is sorted. Other expressions stay within a group. |
     | `weights` | Precision weights. A row whose weight is 0 or missing does not count. |
@@ -658,6 +658,8 @@ class RegStats(Generic[Frame]):
         (Benjamini-Hochberg, within each group). By default it takes levels as well as numbers,
         and a column with too many levels, such as an ID, gets nulls.
 
+        The target may have any number of classes; `r2` is then 1 - Wilks' Λ.
+
         Examples
         --------
         >>> df.regstats.screen("sales", ["shop", "price", "ads"]).drop("n", "p_value")
@@ -711,6 +713,46 @@ class RegStats(Generic[Frame]):
         job = Request(self._frame, group_by, weights, nulls, min_samples).features(features)
         return self._run(job, vif.vif())
 
+    def prune(
+        self,
+        features: IntoColumns | None = None,
+        *,
+        target: IntoColumn | None = None,
+        max_abs_r: float = 0.9,
+        max_vif: float | None = None,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: ScreenNulls | None = None,
+        min_samples: int = 3,
+    ) -> Frame:
+        """Which features to keep, once the constant and the redundant ones are dropped.
+
+        Gives `feature`, `kept`, and for a duplicate the nearest kept one, `duplicate_of`, and
+        their `r`. By default each r uses the pair's complete rows, of which two would always
+        give ±1, and the VIFs use the rows complete in every feature.
+
+        Parameters
+        ----------
+        target
+            A number or classes. The features are judged and listed by falling `adj_r2` against
+            it; without one, in the order given.
+        max_abs_r
+            Drop a number whose |r| with one that is already kept is over this.
+        max_vif
+            Then drop the feature of the highest `vif`, until none is over this. Only this step
+            drops categorical features.
+
+        Examples
+        --------
+        >>> df.with_columns(cents=pl.col("price") * 100).regstats.prune(target="sales")
+
+        """
+        from polars_regstats.stats import prune
+
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job = request.pruning(features, target, joint=max_vif is not None)
+        return self._run(job, prune.prune(job, max_abs_r, max_vif))
+
     def importance(
         self,
         target: IntoColumn,
@@ -757,9 +799,12 @@ class RegStats(Generic[Frame]):
         target: IntoColumn,
         features: IntoColumns | None = None,
         *,
-        method: Search = "forward",
+        method: Method = "forward",
         criterion: Criterion = "auto",
         max_features: int | None = None,
+        keep: IntoColumns | None = None,
+        folds: int | IntoColumn = 5,
+        seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: FitNulls | None = None,
@@ -767,17 +812,27 @@ class RegStats(Generic[Frame]):
     ) -> Frame:
         """A good model of each size, all on the rows complete in every candidate.
 
-        Gives `size`, `features`, `n`, `r2`, `adj_r2`, `aic`, `bic` and `chosen`.
+        Gives `size`, `features`, `n`, `r2`, `adj_r2`, `aic`, `bic` and `chosen`. A forward search
+        takes a target of any number of classes, unless the criterion is `"cv"`.
 
         Parameters
         ----------
         method
-            How to search.
+            How to search. `"lasso"` takes the features in the order that they enter the lasso
+            path, and refits each size by least squares; it needs the `sklearn` extra.
         criterion
             What compares the models, and picks the `chosen` one. `"auto"` is BIC where rows are
             plentiful, and else also pays for the search, which would find a model in noise.
+            `"cv"` repeats the search without each fold, and adds the held-out `cv_r2` of each size.
         max_features
-            The largest size to report.
+            The largest size to report. Without it, a forward or lasso search by `"cv"`, or among
+            over 500 features, stops once it is far past the best size.
+        keep
+            Features that every model has.
+        folds
+            As in `cv_r2`.
+        seed
+            As in `cv_r2`.
 
         Examples
         --------
@@ -795,9 +850,9 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats.stats import subsets
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
-        statistic = subsets.subsets(job, method, criterion, max_features)
-        return self._run(job, statistic)
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job, kept = request.search(target, features, keep, method, criterion, folds, seed)
+        return self._run(job, subsets.subsets(job, method, criterion, max_features, kept))
 
     def moments(
         self,

@@ -48,5 +48,5 @@ CALLS = {
     **dict.fromkeys(["spearman", "kendall"], ([*NUMBERS, "y"],)),
     **dict.fromkeys(["r2", "adj_r2", "cv_r2", "summary", "coefficients"], ("y", FEATURES)),
     **dict.fromkeys(["screen", "importance", "subsets"], ("y", FEATURES)),
-    "vif": (FEATURES,),
+    **dict.fromkeys(["vif", "prune"], (FEATURES,)),
 }

@@ -16,6 +16,7 @@ from samples import mixed
 from polars_regstats import ExprRegStats, Fit, Moments, RegStats
 from polars_regstats.plot import Plot
 from polars_regstats.request import limits
+from polars_regstats.sklearn import SubsetSelector
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
@@ -26,9 +27,9 @@ PAGES = [
 ]
 PUBLIC = {
     f"{owner.__name__}.{name}".rstrip("."): getattr(owner, name) if name else owner
-    for owner in (RegStats, ExprRegStats, Moments, Fit, Plot)
+    for owner in (RegStats, ExprRegStats, Moments, Fit, Plot, SubsetSelector)
     for name in ["", *vars(owner)]
-    if not name.startswith("_") and (name or owner is not Plot)
+    if not name.startswith(("_", "set_")) and (name or owner is not Plot)
 }
 
 
@@ -79,7 +80,7 @@ def run_example(name, folder, *arguments):
 SHOWN = {
     "five_rows": "r²          = 0.884183040052\nR²          = 0.884183040052",
     "flights": "327346 ? 0.8773 ? 0.8773 ? ok",
-    "choose_features": "28 columns reduced to ['arr_delay', 'dep_delay', ",
+    "choose_features": "28 columns reduced to 6",
     "plot_correlations": "wrote correlations.html",
     "panel": "true_beta ? beta",
     "dask_cluster": "Moments(n=327346",

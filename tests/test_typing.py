@@ -51,6 +51,7 @@ LAYERS = [
     "plot",
     "expr",
     "frame",
+    "sklearn",
     "__init__",
 ]
 

@@ -42,11 +42,12 @@ def aggregate(
         )
         first = items[0]
         several = isinstance(first, pl.Expr) and first.meta.has_multiple_outputs()
-        if weights is not None or len(items) > 1 or several:
+        if weights is not None or len(items) > 1 or several or y.is_binary:
             return general
 
         def choose(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-            x = typed("feature", expr, dtype)
+            x = typed(expr, dtype)
+            x.require_number("feature")
             parts = anchor.parts([x.dtype, y.dtype])
             # Natively, a long integer less a float would be rounded first.
             rounds = name == "r2_score" and parts > 1 and x.dtype.is_float() != y.dtype.is_float()

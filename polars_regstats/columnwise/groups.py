@@ -18,6 +18,7 @@ from polars_regstats.request import limits
 from polars_regstats.request.columns import Column, kept_outputs, listed, literal, require_one
 from polars_regstats.request.options import IntoColumn, IntoColumns
 from polars_regstats.scan.blocks import Runs
+from polars_regstats.scan.classes import TwoClasses
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.table import summarised
@@ -53,12 +54,9 @@ def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:
     return items
 
 
-def typed(role: str, expr: pl.Expr, dtype: pl.DataType) -> Column:
-    """A single expression whose type is known, which must be a number."""
-    label = expr.meta.output_name(raise_if_undetermined=False) or ""
-    column = Column(label, dtype, expr)
-    column.require_number(role)
-    return column
+def typed(expr: pl.Expr, dtype: pl.DataType) -> Column:
+    """A single expression whose type is known."""
+    return Column(expr.meta.output_name(raise_if_undetermined=False) or "", dtype, expr)
 
 
 def for_each_target(
@@ -67,7 +65,7 @@ def for_each_target(
     """Plan for each target once its type is known; in a `fit`, it cannot be its own feature."""
 
     def checked(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        y = typed("target", expr, dtype)
+        y = typed(expr, dtype).as_target()
         if fit and any(expr.meta.eq(pl.col(f) if isinstance(f, str) else f) for f in features):
             raise ValueError(target_as_feature(y.label))
         return plan(y)
@@ -152,6 +150,9 @@ def _run(
     parts = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
     series = [column for part in parts for column in part.struct.unnest()]
     y, *weights = series[len(wanted) :]
+    if target.is_binary:
+        classes = TwoClasses(target)
+        y = classes.encode(y) + classes.offset
     numbers = Numbers.of([*compress(series, wanted), y], *weights)
     runs = Runs.consecutive(lengths)
     values = compute(Groups(numbers, runs, features, target))

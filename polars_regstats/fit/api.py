@@ -37,6 +37,8 @@ class Fit:
     __slots__ = ("_groups", "_job", "_regression")
 
     def __init__(self, job: Job, groups: pl.DataFrame, regression: Regression) -> None:
+        if job.targets[0].is_binary:  # the reading has found its classes
+            job = replace(job, targets=tuple(filter(None, [regression.model.spec.target])))
         self._job = replace(job, frame=pl.DataFrame(), given=None)
         self._groups, self._regression = groups, regression
 

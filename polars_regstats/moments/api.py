@@ -16,11 +16,11 @@ from polars_regstats.moments.selection import Selection
 from polars_regstats.moments.stored import Stored
 from polars_regstats.request.job import Request
 from polars_regstats.request.options import (
-    Criterion,
+    InSample,
     IntoColumn,
     IntoColumns,
+    Method,
     RowNulls,
-    Search,
     check_choice,
 )
 from polars_regstats.stats import (
@@ -30,6 +30,7 @@ from polars_regstats.stats import (
     fit,
     importance,
     partial,
+    prune,
     screen,
     subsets,
     vif,
@@ -433,6 +434,25 @@ class Moments:
         job = self._stored.request(min_samples).features(features)
         return self._stored.answer(job, vif.vif())
 
+    def prune(
+        self,
+        features: IntoColumns | None = None,
+        *,
+        target: IntoColumn | None = None,
+        max_abs_r: float = 0.9,
+        max_vif: float | None = None,
+        min_samples: int = 3,
+    ) -> pl.DataFrame:
+        """As `RegStats.prune`.
+
+        Examples
+        --------
+        >>> df.regstats.moments().prune(max_abs_r=0.7)["kept"].to_list()
+        [True, True, False]
+        """
+        job = self._stored.request(min_samples).pruning(features, target, joint=max_vif is not None)
+        return self._stored.answer(job, prune.prune(job, max_abs_r, max_vif))
+
     def importance(
         self,
         target: IntoColumn,
@@ -456,17 +476,21 @@ class Moments:
         target: IntoColumn,
         features: IntoColumns | None = None,
         *,
-        method: Search = "forward",
-        criterion: Criterion = "auto",
+        method: Method = "forward",
+        criterion: InSample = "auto",
         max_features: int | None = None,
+        keep: IntoColumns | None = None,
         min_samples: int = 2,
     ) -> pl.DataFrame:
-        """As `RegStats.subsets`.
+        """As `RegStats.subsets`; folds need the rows, so the criterion cannot be `"cv"`.
 
         Examples
         --------
         >>> df.regstats.moments().subsets("sales").filter("chosen")["features"].to_list()
         [['price', 'ads']]
         """
-        job = self._stored.request(min_samples).fit(target, features)
-        return self._stored.answer(job, subsets.subsets(job, method, criterion, max_features))
+        check_choice("criterion", criterion, InSample)
+        job, kept = self._stored.request(min_samples).search(
+            target, features, keep, method, criterion
+        )
+        return self._stored.answer(job, subsets.subsets(job, method, criterion, max_features, kept))

@@ -26,7 +26,7 @@ def runs_natively(job: Job, *, fit: bool) -> bool:
     plain_fit, width = fit and not job.weights, len(job.variables)
     if width > _NARROW_FIT_BY_GROUP or job.nulls == "level" or not job.columns:
         return False
-    if any(column.has_levels for column in job.columns):
+    if any(column.has_levels or column.is_binary for column in job.variables):
         return False
     query = "".join(str(key.expr) for key in job.keys)
     if isinstance(job.given, pl.LazyFrame):

@@ -6,19 +6,33 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from polars_regstats.errors import missing_values, negative_weights, never
+from polars_regstats.errors import hinted, missing_values, negative_weights, never
 from polars_regstats.numeric.tolerances import LARGEST_SQUARES, SMALLEST_SQUARES
+from polars_regstats.request import text
 from polars_regstats.request.columns import Column, present
 from polars_regstats.request.job import Job
 
 
 def as_number(column: Column) -> pl.Expr:
     """Float64 for a float, and a physical number for time; integers keep all their digits."""
+    if column.is_binary:
+        return _second_class(column)
     if column.dtype.is_temporal():
         return column.expr.to_physical()
     if column.dtype == pl.Boolean:
         return column.expr.cast(pl.UInt8)
     return column.expr.cast(pl.Float64) if column.dtype.is_float() else column.expr
+
+
+def _second_class(column: Column) -> pl.Expr:
+    """Only the whole column tells which is the second, so this does not stream."""
+    names = column.expr.drop_nulls().unique()
+    refused = names.len() > 2
+    if column.dtype == pl.String:
+        refused |= text.is_number(names).any()
+    problem = f"target {column.label!r} is {column.dtype}, but a number or two classes are needed"
+    message = pl.lit(hinted(problem, "pass kernel='auto', which shows how to convert it"))
+    return pl.when(never(refused, message)).then(column.expr == names.max()).cast(pl.UInt8)
 
 
 def count(condition: pl.Expr) -> pl.Expr:

@@ -32,6 +32,8 @@ class Plot:
     ) -> Chart:
         """The correlation matrix, on a scale fixed at -1 to 1, with its values where they fit.
 
+        A target of over two classes has a column for each.
+
         Parameters
         ----------
         method
@@ -62,7 +64,8 @@ class Plot:
     ) -> Chart:
         """A panel for each feature, with its fitted line, r and R² from all the rows.
 
-        A feature with levels shows the mean of each. A lazy source is read twice.
+        A feature with levels shows the mean of each. A target of classes gets a strip
+        for each, with the feature's mean. A lazy source is read twice.
 
         Parameters
         ----------
@@ -92,6 +95,8 @@ class Plot:
         min_samples: int = 2,
     ) -> Chart:
         """A bar for each feature's `adj_shapley`, with marks for the R² it adds first and last.
+
+        A target of over two classes has a chart for each, against the rest.
 
         Examples
         --------

@@ -6,6 +6,7 @@ import altair as alt
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array
+from polars_regstats.plot.classes import with_indicators
 from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
@@ -21,6 +22,7 @@ _MOST_WITH_VALUES = 20
 def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
     """Draw the matrix of each group; an undefined cell is grey."""
     check_type("cluster", cluster, bool)
+    job = with_indicators(job)
     limits.CHART_CELLS.check(len(job.columns) * len(job.across))
     keys, found = reader(job, method)(job).now()
     names = np.array(group_names(job, keys))

@@ -19,6 +19,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_count
 from polars_regstats.scan.workers import quietly
 from polars_regstats.solve.cells import Cells
+from polars_regstats.solve.classes import Classes
 from polars_regstats.solve.pairs import Pairs
 from polars_regstats.stats.screen import screen
 
@@ -36,10 +37,19 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     sample = _sample(job.with_listwise_targets(), max_points, seed)
     fits, levels = _lines(job, source.numbers), filter(None, source.levels)
 
+    centres = zip(*(field[..., 0].T for field in _centres(source.numbers)), strict=True)
     panels = []
     for position, feature in enumerate(job.columns):
         points = sample.select("group", "y", x=f"x{position}").drop_nulls()
-        if feature.has_levels:
+        if source.classes:
+            limits.CHART_LEVELS.check(len(source.classes.names), "the target")
+            limits.CHART_LEVELS.check(points["x"].n_unique() * feature.has_levels, feature.label)
+            fitted = (
+                points.clear()
+                if feature.has_levels
+                else _class_means(source.classes, names, *next(centres))
+            )
+        elif feature.has_levels:
             fitted = _level_means(feature, next(levels), names)
         else:
             fitted = _segments(points, names, *next(fits))
@@ -73,10 +83,22 @@ def _drawn(column: Column) -> pl.Expr:
     return pl.when(value.is_finite()).then(value)
 
 
+def _centres(pairs: Pairs) -> tuple[Array, Array]:
+    """The mean of each number, and its rows."""
+    mean = pairs.read(lambda sums: anchor.value(sums.x_anchor) + sums.x_mean + 0 * sums.x_norm)
+    return mean, pairs.read(lambda sums: sums.n)
+
+
+def _class_means(classes: Classes, names: list[str], mean: Array, n: Array) -> pl.DataFrame:
+    group = pl.Series(names, dtype=pl.String).gather(classes.cells.group)
+    means = pl.DataFrame({"group": group, "x": mean, "y": classes.cells.names.cast(pl.String)})
+    return means.filter(classes.known & (n > 0) & np.isfinite(mean))
+
+
 def _lines(job: Job, pairs: Pairs) -> Iterator[tuple[Array, Array, Array]]:
     """For each number: the centre of its points, and its slope, by group."""
     r = pairs.pearson(job.min_samples).r
-    x = pairs.read(lambda sums: anchor.value(sums.x_anchor) + sums.x_mean)
+    x = _centres(pairs)[0]
     y = pairs.read(lambda sums: anchor.value(sums.y_anchor) + sums.y_mean)
     slope = r * pairs.read(lambda sums: sums.y_norm / sums.x_norm)
     return zip(x[..., 0].T, y[..., 0].T, slope[..., 0].T, strict=True)
@@ -120,15 +142,22 @@ def _panel(
 ) -> alt.LayerChart:
     free = alt.Scale(zero=False)
     x = alt.X("x:N") if feature.has_levels else alt.X("x:Q", scale=free).axis(labelSeparation=6)
+    [target] = job.targets
+    y = alt.Y("y:N") if target.has_levels else alt.Y("y:Q", scale=free)
     shared: dict[str, Any] = {
         "x": x.title(as_title(feature.label)),
-        "y": alt.Y("y:Q", scale=free, title=as_title(job.targets[0].label)),
+        "y": y.title(as_title(target.label)),
     }
     if job.keys:
         shared["color"] = alt.Color("group:N", title=None)
     dots = alt.Chart(inline(points)).mark_circle(size=16, opacity=0.4, aria=False)
     line = alt.Chart(inline(fitted))
-    mark = line.mark_tick if feature.has_levels else line.mark_line
+    if target.has_levels and feature.has_levels:
+        dots = dots.encode(size=alt.Size("count():Q", title="rows drawn"))
+    elif target.has_levels:
+        spread = points.with_columns(place=pl.int_range(pl.len()) * 0.618 % 1)
+        dots = dots.properties(data=inline(spread)).encode(yOffset="place:Q")
+    mark = line.mark_tick if feature.has_levels or target.has_levels else line.mark_line
     layers = [
         dots.encode(**shared),
         mark(color="#e45756", strokeWidth=2, aria=False).encode(**shared),

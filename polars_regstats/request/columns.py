@@ -28,6 +28,7 @@ class Column:
     label: str
     dtype: pl.DataType
     source: int | pl.Expr | None = None
+    is_binary: bool = False  # a target of two classes, to be read as the indicator of the second
 
     @property
     def expr(self) -> pl.Expr:
@@ -55,8 +56,8 @@ class Column:
 
     @property
     def has_levels(self) -> bool:
-        """Whether it is categorical."""
-        return isinstance(self.dtype, _LEVELS)
+        """Whether it is categorical, and is used as that."""
+        return isinstance(self.dtype, _LEVELS) and not self.is_binary
 
     @property
     def rounding(self) -> float:
@@ -77,6 +78,11 @@ class Column:
         problem = f"{role} {self.label!r} is {self.dtype}, but {expected} is needed"
         hint = hints.to_number(self.code, self.dtype, peek(self) if self.has_levels else None)
         raise ColumnTypeError(hinted(problem, hint))
+
+    def as_target(self) -> Column:
+        """A number, or levels that stand for one; only the rows can tell if there are just two."""
+        self.require_number("target", or_levels=True)
+        return replace(self, is_binary=True) if self.has_levels else self
 
     def require_key(self, role: str) -> None:
         """Refuse the one type that Polars cannot sort."""

@@ -48,7 +48,7 @@ def _from_text(column: str, dtype: pl.DataType, values: pl.Series | None) -> str
     if isinstance(dtype, pl.Enum):
         values = dtype.categories
     numbers, others = ([], []) if values is None else text.split(values.cast(pl.String))
-    if numbers and _mostly_numbers(numbers + others):
+    if numbers and text.mostly_numbers(pl.Series(numbers + others)):
         return as_number(string, numbers)
     if isinstance(dtype, pl.Enum):
         return f"for the order of its levels, pass `{column}.to_physical()`; {as_levels}"
@@ -65,10 +65,6 @@ def as_number(column: str, numbers: list[str]) -> str:
     if units := text.mixed_units(numbers):
         return f"to use it as a number, first bring its units ({', '.join(units)}) to one scale"
     return f"to use it as a number, pass `{column}{text.conversion(numbers)}`"
-
-
-def _mostly_numbers(values: list[str]) -> bool:
-    return bool(text.census(pl.LazyFrame({"c": values})).collect()["mostly_numbers"].item())
 
 
 def misread_numbers(columns: Mapping[str, pl.Series]) -> str:

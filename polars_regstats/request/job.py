@@ -22,10 +22,12 @@ from polars_regstats.request.columns import (
 )
 from polars_regstats.request.folds import random_folds, row_number
 from polars_regstats.request.options import (
+    Criterion,
     FitNulls,
     IntoColumn,
     IntoColumns,
     Kernel,
+    Method,
     Nulls,
     RowNulls,
     ScreenNulls,
@@ -34,7 +36,7 @@ from polars_regstats.request.options import (
     check_type,
 )
 
-_SINGLE_ROLES = ("weights", "folds", "absorb", "cluster")
+_SINGLE_ROLES = ("weights", "folds", "absorb", "cluster", "classes")
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Job:
     folds: Column | None = None
     absorb: Column | None = None
     cluster: Column | None = None
+    classes: Column | None = None
     nulls: ScreenNulls = "listwise"
     min_samples: int = 2
     intercept: bool = True
@@ -71,7 +74,12 @@ class Job:
     @property
     def inner_keys(self) -> tuple[Column, ...]:
         """What splits each group into cells."""
-        return tuple(filter(None, [self.folds, self.absorb, self.cluster]))
+        return tuple(filter(None, [self.folds, self.absorb, self.cluster, self.classes]))
+
+    @property
+    def cell_keys(self) -> tuple[Column, ...]:
+        """The keys, then the inner keys."""
+        return self.keys + self.inner_keys
 
     @property
     def across(self) -> tuple[Column, ...]:
@@ -121,9 +129,7 @@ class Job:
 
     def reading(self, rows: pl.LazyFrame) -> Job:
         """The same job on some of its `rows`, whose inputs are computed already."""
-        moved = (
-            Column(c.label, c.dtype, at) for at, c in zip(self.places, self.inputs, strict=True)
-        )
+        moved = (replace(c, source=at) for at, c in zip(self.places, self.inputs, strict=True))
         keys, columns, targets = (
             tuple(next(moved) for _ in role) for role in (self.keys, self.columns, self.targets)
         )
@@ -137,6 +143,10 @@ class Job:
         if not self.columns:
             raise _nothing_usable("features", [], self.frame.collect_schema())
         return self
+
+    def with_any_classes(self) -> Job:
+        """The same job, for a statistic that takes a target of any number of classes."""
+        return replace(self, targets=tuple(replace(t, is_binary=False) for t in self.targets))
 
     def with_listwise_targets(self) -> Job:
         """Restate listwise deletion as pairwise, by blanking the targets of incomplete rows."""
@@ -171,7 +181,7 @@ class Request:
         if ranks:
             down, across = (tuple(map(_ordinal, side)) for side in (job.columns, job.targets))
             job = replace(job, columns=down, targets=across)
-        self._require_numbers("target", job.targets)
+        job = replace(job, targets=tuple(target.as_target() for target in job.targets))
         self._require_numbers("column", job.columns)
         limits.MATRIX_COLUMNS.check(len(job.across))
         limits.STATE.check(len(job.columns) * len(job.across))
@@ -185,7 +195,25 @@ class Request:
         """Resolve a job that takes each feature alone; `levels` are among its defaults, or not."""
         check_choice("nulls", self.nulls, ScreenNulls if levels else Nulls)
         resolver = Resolver(self.frame.collect_schema())
-        return self._with_features(resolver, features, [target], levels=levels).with_features()
+        return (
+            self._with_features(resolver, features, [target], levels=levels)
+            .with_features()
+            .with_any_classes()
+        )
+
+    def pruning(
+        self, features: IntoColumns | None, target: IntoColumn | None, *, joint: bool
+    ) -> Job:
+        """Resolve a job on pairs of features which, if `joint`, also fits them on each other."""
+        nulls = self.nulls or "pairwise"
+        check_choice("nulls", nulls, ScreenNulls)
+        if joint and self.nulls == "pairwise":
+            problem = "`max_vif` needs a fit, which cannot be pairwise"
+            raise ValueError(hinted(problem, "leave `nulls` out, or pass nulls='level'"))
+        resolver, wanted = Resolver(self.frame.collect_schema()), [] if target is None else [target]
+        job = replace(self, nulls=nulls)._with_features(resolver, features, wanted)
+        (limits.TERMS if joint else limits.MATRIX_COLUMNS).check(len(job.columns))
+        return replace(job.with_features().with_any_classes(), warns_of_row_loss=self.nulls is None)
 
     def fit(
         self,
@@ -217,14 +245,7 @@ class Request:
             problem = f"`models` must map each model's name to its features, not {models!r}"
             raise TypeError(hinted(problem, "pass, say, {'small': ['a'], 'large': ['a', 'b']}"))
         jobs = {name: self.fit(target, features) for name, features in models.items()}
-        every = [column for job in jobs.values() for column in job.columns]
-        first = {column.label: column for column in reversed(every)}
-        columns = tuple(
-            c for c in every if c is first[c.label] or not c.expr.meta.eq(first[c.label].expr)
-        )
-        require_distinct(columns)
-        limits.TERMS.check(len(columns))
-        job = replace(max(jobs.values(), key=lambda job: job.defaulted), columns=columns)
+        job = _union(list(jobs.values()))
         return job, {name: [column.label for column in one.columns] for name, one in jobs.items()}
 
     def folded_fit(
@@ -242,6 +263,29 @@ class Request:
         fold.require_key("folds")
         job = self._fit(resolver, features, target)
         return replace(job, folds=fold.within(job.keys, resolver.schema))
+
+    def search(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None,
+        keep: IntoColumns | None,
+        method: Method,
+        criterion: Criterion,
+        folds: int | IntoColumn = 5,
+        seed: int = 0,
+    ) -> tuple[Job, list[str]]:
+        """Resolve a search among `features` and those to `keep`; also give the latter's labels."""
+        resolve: Callable[[IntoColumns | None], Job] = partial(self.fit, target)
+        if criterion == "cv":
+            resolve = partial(self.folded_fit, target, folds=folds, seed=seed)
+        elif not isinstance(folds, int) or folds != 5:
+            problem = f"`folds` is given, but criterion={criterion!r} uses none"
+            raise ValueError(hinted(problem, "pass criterion='cv'"))
+        job, kept = resolve(features), resolve([] if keep is None else listed("keep", keep))
+        job = _union([job, kept])
+        if method == "forward" and criterion != "cv":
+            job = job.with_any_classes()
+        return job, [column.label for column in kept.columns]
 
     def features(self, features: IntoColumns | None) -> Job:
         """Resolve fits of the features on each other."""
@@ -266,8 +310,7 @@ class Request:
         *,
         levels: bool = False,
     ) -> Job:
-        targets = tuple(resolver.claim_one("target", target) for target in wanted)
-        self._require_numbers("target", targets)
+        targets = tuple(resolver.claim_one("target", target).as_target() for target in wanted)
         job = self._job(resolver, "features", features, targets, levels=levels)
         for feature in job.columns:
             feature.require_number("feature", or_levels=True)
@@ -335,6 +378,18 @@ class Request:
     def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:
         for column in columns:
             column.require_number(role, peek=partial(first_rows.peek, self.frame))
+
+
+def _union(jobs: Sequence[Job]) -> Job:
+    """One job with the features of several, which are otherwise alike."""
+    every = [column for job in jobs for column in job.columns]
+    first = {column.label: column for column in reversed(every)}
+    columns = tuple(
+        c for c in every if c is first[c.label] or not c.expr.meta.eq(first[c.label].expr)
+    )
+    require_distinct(columns)
+    limits.TERMS.check(len(columns))
+    return replace(max(jobs, key=lambda job: job.defaulted), columns=columns)
 
 
 def _require_lag(feature: Column, target: Column) -> None:

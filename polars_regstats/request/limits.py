@@ -29,6 +29,7 @@ MATRIX_COLUMNS = Limit(12_000, "columns in a matrix", "pass `target`, or fewer c
 TERMS = Limit(5_000, "terms", "pass fewer features; `screen` finds the promising ones")
 LEVELS = Limit(2_000, "levels or more", _AN_ID)
 SCREEN_LEVELS = Limit(100_000, "levels or more", _AN_ID)
+CLASSES = Limit(1_000, "classes or more", "merge its rare classes, or pass a number")
 STATE = Limit(
     2**28,
     "numbers or more to keep (groups times terms squared)",
@@ -45,7 +46,7 @@ CHART_GROUPS = Limit(24, "groups to draw", "filter to some of them")
 CHART_CELLS = Limit(300**2, "cells to draw", "pass fewer columns, or see `pairs`")
 CHART_PANELS = Limit(100, "panels to draw", "pass the best features of `screen`")
 CHART_LEVELS = Limit(200, "levels to draw", _AN_ID)
-SEARCH_FEATURES = Limit(500, "features to compare", "keep the best of `screen` first")
+SEARCH_FEATURES = Limit(500, "features to compare", "keep the best of a forward search first")
 EXHAUSTIVE_FEATURES = Limit(
     50, "features for an exhaustive search", "use method='forward', or fewer features"
 )

@@ -20,8 +20,9 @@ ScreenNulls: TypeAlias = Literal[Nulls, "level"]
 Vcov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
 Kernel: TypeAlias = Literal["auto", "expr", "blas"]
 Correlation: TypeAlias = Literal["pearson", "spearman", "kendall"]
-Search: TypeAlias = Literal["forward", "backward", "exhaustive"]
-Criterion: TypeAlias = Literal["auto", "adj_r2", "aic", "bic"]
+Method: TypeAlias = Literal["forward", "backward", "exhaustive", "lasso"]
+InSample: TypeAlias = Literal["auto", "adj_r2", "aic", "bic"]
+Criterion: TypeAlias = Literal[InSample, "cv"]
 
 
 def check_choice(name: str, value: object, choices: object) -> None:
@@ -47,6 +48,15 @@ def check_share(name: str, value: object, *, ends: bool) -> None:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(expected)
     if not (0 < float(value) < 1 or (ends and value in (0, 1))):
+        raise ValueError(expected)
+
+
+def check_at_least(name: str, value: object, least: float) -> None:
+    """Require a finite number of at least `least`."""
+    expected = f"`{name}` must be a finite number of at least {least}, not {value!r}"
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(expected)
+    if not least <= float(value) < float("inf"):
         raise ValueError(expected)
 
 

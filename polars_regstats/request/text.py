@@ -24,10 +24,13 @@ PLAIN = r"^([0-9]+|true|false)$"
 _INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
 _VALUE = pl.col("value")
-_LIKE_A_NUMBER = (
-    _VALUE.str.contains(_NUMBER) & ~_VALUE.str.contains(_ORDINAL_TIME_OR_PHONE)
-) | _VALUE.str.contains(_BOOLEAN)
 _ITS_UNIT = _VALUE.str.extract(_NUMBER).str.to_lowercase().str.replace(r"\Bs?\.?$|\.$", "")
+
+
+def is_number(value: pl.Expr) -> pl.Expr:
+    """Whether some text is a number or a Boolean, as people write them."""
+    is_figure = value.str.contains(_NUMBER) & ~value.str.contains(_ORDINAL_TIME_OR_PHONE)
+    return is_figure | value.str.contains(_BOOLEAN)
 
 
 def census(values: pl.LazyFrame) -> pl.LazyFrame:
@@ -40,8 +43,8 @@ def census(values: pl.LazyFrame) -> pl.LazyFrame:
     """
     rows = values.with_row_index("row").unpivot(index="row", variable_name="column").drop_nulls()
     kinds = rows.unique(["column", "value"], keep="first", maintain_order=True).with_columns(
-        number=_LIKE_A_NUMBER,
-        unit=pl.when(_LIKE_A_NUMBER).then(_ITS_UNIT),
+        number=is_number(_VALUE),
+        unit=pl.when(is_number(_VALUE)).then(_ITS_UNIT),
         plain=_VALUE.str.contains(PLAIN),
         gap=_VALUE.str.contains(_NO_VALUE),
     )
@@ -75,10 +78,18 @@ def census(values: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
+def mostly_numbers(values: pl.Series) -> bool:
+    """Whether more of the distinct values are numbers than words."""
+    if not values.alias("c").str.contains(rf"\d|{_BOOLEAN}").any():
+        return False
+    found = census(values.alias("c").to_frame().lazy()).collect(engine="in-memory")
+    return bool(found["mostly_numbers"].item())
+
+
 def split(values: pl.Series) -> tuple[list[str], list[str]]:
     """The distinct values that look like numbers, and the others."""
     distinct = values.alias("value").drop_nulls().unique(maintain_order=True).to_frame()
-    numbers, others = distinct.filter(_LIKE_A_NUMBER), distinct.filter(~_LIKE_A_NUMBER)
+    numbers, others = distinct.filter(is_number(_VALUE)), distinct.filter(~is_number(_VALUE))
     return numbers["value"].to_list(), others["value"].to_list()
 
 

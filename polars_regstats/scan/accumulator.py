@@ -117,7 +117,7 @@ class Accumulator(Reading[Source]):
     def _batch_rows(self) -> tuple[int, int]:
         """The least and most rows in a batch; many groups need many rows to repay a merge."""
         least = most = 0
-        for reduction in (self.reductions[0], self.reductions[-1]):
+        for reduction in (*self.reductions[:2], self.reductions[-1]):
             width = len(reduction.columns) + 1
             rows = max(4 * BLOCK_VALUES // width, block_rows(width))
             if reduction.keys:

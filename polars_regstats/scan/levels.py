@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Container
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from polars_regstats.request import hints, limits, text
 from polars_regstats.request.columns import Column
 from polars_regstats.request.first_rows import FIRST_ROWS
 from polars_regstats.request.job import Job
+from polars_regstats.scan.classes import require_few_classes
 from polars_regstats.scan.table import Index
 from polars_regstats.solve.model import Level, Spec
 
@@ -21,8 +23,10 @@ class Levels:
     If it `keeps_missing`, null is a level, and a number with gaps gets an indicator for those.
     """
 
-    def __init__(self, numbers: int = 0, *, keeps_missing: bool = False) -> None:
-        self._numbers, self.keeps_missing = numbers, keeps_missing
+    def __init__(
+        self, numbers: int = 0, targets: Container[Column] = (), *, keeps_missing: bool = False
+    ) -> None:
+        self._numbers, self._targets, self.keeps_missing = numbers, targets, keeps_missing
         self._indexes: dict[Column, Index] = {}
         self._indicators: dict[Column, list[int | None]] = {}
         self._lock = threading.Lock()
@@ -62,10 +66,14 @@ class Levels:
         ids = index.ids([series])
         names = index.keys.to_series()
         if len(names) > len(indicators):
-            require_few(column, names, limits.LEVELS)
+            if is_target := column in self._targets:
+                require_few_classes(column, names)
+            else:
+                require_few(column, names, limits.LEVELS)
+            keeps_missing = self.keeps_missing and not is_target
             with self._lock:
                 for missing in names[len(indicators) :].is_null():
-                    indicators.append(None if missing and not self.keeps_missing else self._next())
+                    indicators.append(None if missing and not keeps_missing else self._next())
         return pl.Series(indicators, dtype=pl.Int16).gather(ids)
 
     def of(self, column: Column) -> list[Level]:

@@ -24,7 +24,8 @@ from polars_regstats.solve.regression import Basis, Meat, Regression
 def meat(job: Job, regression: Regression, fit: Basis, power: int) -> Meat:
     """The meat of each group, with each e² over (1 - leverage) to a `power`."""
     size, units = 1 + fit.duals.shape[2], regression.unit_keys
-    job = replace(job, keys=(*job.keys, *job.inner_keys), absorb=None)
+    targets = tuple(filter(None, [regression.model.spec.target]))  # two classes are known by now
+    job = replace(job, targets=targets, keys=job.cell_keys, absorb=None)
 
     def read(again: Job) -> Accumulator[Meat]:
         levels = Levels.of_spec(regression.model.spec, again)

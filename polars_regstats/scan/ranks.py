@@ -80,7 +80,7 @@ class Ranks(Reading[Correlations]):
         """Rank and correlate."""
         none = [pl.Series(dtype=column.dtype) for column in self.job.inputs]
         series = [pl.concat(parts) for parts in zip(*self._batches or [none], strict=True)]
-        self._labelled(series)
+        series = list(self._labelled(series).values())
         ranked = Ranked(self.job, series[: len(self.job.keys)], series[len(self.job.keys) :])
         return ranked.keys, self._method(ranked)
 

@@ -12,6 +12,7 @@ import polars as pl
 from polars_regstats.errors import DataError, hinted, missing_values
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
+from polars_regstats.scan.classes import TwoClasses
 from polars_regstats.scan.numbers import unnamed
 
 Source = TypeVar("Source")
@@ -22,6 +23,7 @@ class Reading(ABC, Generic[Source]):
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.binary = {target: TwoClasses(target) for target in job.targets if target.is_binary}
 
     @abstractmethod
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
@@ -56,13 +58,13 @@ class Reading(ABC, Generic[Source]):
         return self.finish()
 
     def _labelled(self, series: Sequence[pl.Series]) -> dict[Column, pl.Series]:
-        """A batch by its inputs, once it has passed `nulls="raise"`."""
+        """A batch by its inputs, once it has passed `nulls="raise"`; two classes become numbers."""
         batch = dict(zip(self.job.inputs, series, strict=True))
         for column in self.job.inputs[len(self.job.keys) :] if self.job.nulls == "raise" else ():
             values = unnamed(batch[column])
             if values.has_nulls() or (values.dtype.is_float() and values.is_nan().any()):
                 raise DataError(missing_values(column.label))
-        return batch
+        return batch | {c: classes.encode(batch[c]) for c, classes in self.binary.items()}
 
 
 def read_again(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement, starmap
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.scan.accumulator import Accumulator, Reduction, Results
 from polars_regstats.scan.blocks import even_cuts
+from polars_regstats.scan.classes import require_few_classes
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.indicators import Coding
 from polars_regstats.scan.levels import Levels, require_few, require_not_numbers
@@ -22,6 +24,7 @@ from polars_regstats.scan.reading import Source
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.scan.summing import pair_sums_of
 from polars_regstats.solve.cells import Cells
+from polars_regstats.solve.classes import Classes, ClassModel
 from polars_regstats.solve.folds import Folds
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.solve.pairs import Correlations, Pairs, Tile
@@ -36,6 +39,16 @@ class Alone(NamedTuple):
     numbers: Pairs
     levels: Sequence[Cells | None]  # for each feature that has them; None with too many
     target: Factor | None  # on all its rows, where gaps are a level
+    classes: Classes | None = None  # the others are then for each class, against a constant
+
+
+class Redundancy(NamedTuple):
+    """What `prune` reads."""
+
+    groups: int
+    numbers: Pairs
+    alone: Alone | None
+    model: Model | None
 
 
 # Against a target the columns do not meet, so they go in panels that stay in the cache.
@@ -51,7 +64,11 @@ def factor(job: Job, tally: RowLoss | None = None) -> Accumulator[Factor]:
 
 def model(job: Job) -> Accumulator[Model]:
     """The model of each group."""
-    return _factored(job, lambda keys, spec, state: (keys, Model(spec, state.mean_filled())))
+
+    def solve(keys: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Model]:
+        return keys, (ClassModel if len(spec.classes) > 2 else Model)(spec, state.mean_filled())
+
+    return _factored(job, solve)
 
 
 def folds(job: Job) -> Accumulator[Folds]:
@@ -77,7 +94,7 @@ def regression(job: Job) -> Accumulator[Regression]:
 
 def coding(job: Job, levels: Levels) -> Coding:
     """How a job's features become indicators."""
-    coded = [position for position, column in enumerate(job.columns) if column.has_levels]
+    coded = [position for position, column in enumerate(job.variables) if column.has_levels]
     gappy = set(range(len(job.columns))) - set(coded) if levels.keeps_missing else set()
     return Coding(coded, gappy, levels.gap)
 
@@ -93,28 +110,65 @@ def pearson(job: Job) -> Accumulator[Correlations]:
 
 
 def alone(job: Job) -> Accumulator[Alone]:
-    """Sum each number against the target, and factor the target by each feature that has levels."""
+    """Sum each number against the target, and factor the target by each feature that has levels.
+
+    A target of classes splits each group instead, and a constant takes its place.
+    """
+    [target] = job.targets
+    if target.has_levels:
+        constant = Column(target.label, pl.Boolean(), target.expr.is_not_null())
+        job = replace(job, targets=(constant,), classes=target)
     job = job.with_listwise_targets()
     numbers = [column for column in job.columns if not column.has_levels]
     coded = [column for column in job.columns if column.has_levels]
     tiles, panels = _pair_reductions(job, numbers or job.targets)
-
     keeps = job.nulls == "level"
-    whole = Reduction(job.targets, job.keys, factor_of, lambda f: f, lambda: 4)
+
+    def refuses_classes(keys: pl.DataFrame, least: int = limits.CLASSES.most) -> bool:
+        if job.classes and keys.height > least:
+            require_few_classes(target, keys.to_series(-1).unique(maintain_order=True))
+        return False
+
+    whole = Reduction(job.targets, job.cell_keys, factor_of, lambda f: f, lambda: 4)
+    wholes = [replace(whole, gives_up=refuses_classes)] if keeps or job.classes else []
 
     def combine(results: Results) -> tuple[pl.DataFrame, Alone]:
-        target = results.pop(len(panels))[1] if keeps else None
+        keys, total = results[0][0], results.pop(0)[1] if wholes else None
         by_level: list[Cells | None] = []
-        for column, (keys, state) in zip(coded, results[len(panels) :], strict=True):
+        for column, (cells, state) in zip(coded, results[len(panels) :], strict=True):
             if not job.defaulted:  # the defaults were judged by their first rows
-                names = keys.to_series(-1).unique(maintain_order=True)
+                names = cells.to_series(-1).unique(maintain_order=True)
                 require_not_numbers(column, names, codes=True)
-            by_level.append(None if state is None else Cells.of(keys, state, keeps_missing=keeps))
+            by_level.append(None if state is None else Cells.of(cells, state, keeps_missing=keeps))
         sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
-        return results[0][0], Alone(sums, by_level, target)
+        if total is None or not job.classes:
+            return keys, Alone(sums, by_level, total)
+        refuses_classes(keys, least=0)
+        classes = Classes(Cells.of(keys, total, keeps_missing=True))
+        return classes.cells.keys, Alone(sums, by_level, total if keeps else None, classes)
 
-    by_levels = (_by_level(job, column) for column in coded)
-    return Accumulator(job, [*panels, *[whole] * keeps, *by_levels], combine)
+    return Accumulator(job, [*wholes, *panels, *(_by_level(job, c) for c in coded)], combine)
+
+
+def redundancy(job: Job, *, joint: bool) -> Accumulator[Redundancy]:
+    """The pairs of the numbers; with a target, each feature alone; if `joint`, their model."""
+    features = replace(job, targets=())
+    numbers = [column for column in job.columns if not column.has_levels]
+    tiles, among = _pair_reductions(features, numbers) if numbers else ([], [])
+    first = alone(job) if job.targets else None
+    listwise = replace(features, nulls="listwise" if job.nulls == "pairwise" else job.nulls)
+    last = model(listwise) if joint or not (first or among) else None
+    before, after = (list(part.reductions) if part else [] for part in (first, last))
+
+    def combine(results: Results) -> tuple[pl.DataFrame, Redundancy]:
+        keys, screened = first.combine(results[: len(before)]) if first else (results[0][0], None)
+        sums = [state for _, state in results[len(before) :][: len(among)]]
+        fitted = last.combine(results[-1:])[1] if last else None
+        groups = keys.height if keys.width else 1
+        return keys, Redundancy(groups, Pairs(tiles, sums, symmetric=True), screened, fitted)
+
+    inputs = replace(first.job, nulls=job.nulls) if first else job
+    return Accumulator(inputs, [*before, *among, *after], combine)
 
 
 def _factored(
@@ -124,25 +178,32 @@ def _factored(
 ) -> Accumulator[Source]:
     """Factor the complete rows of each group; any inner keys come after the group's."""
     numbers = sum(not column.has_levels for column in job.columns)
-    levels, loss = Levels(numbers, keeps_missing=job.nulls == "level"), tally or RowLoss()
-    indicators = coding(job, levels)
+    levels = Levels(numbers, job.targets, keeps_missing=job.nulls == "level")
+    indicators, loss = coding(job, levels), tally or RowLoss()
 
     def width() -> int:
         return 1 + len(job.variables) + levels.count
 
     def combine(results: Results) -> tuple[pl.DataFrame, Source]:
         [(keys, state)] = results
-        named = {position: levels.of(job.columns[position]) for position in indicators.coded}
+        named = {position: levels.of(job.variables[position]) for position in indicators.coded}
         target, formulas = next(iter(job.targets), None), Formulas(job.intercept, job.min_samples)
         if tally is None:
             loss.warn(int(state.n.sum()), has_levels=not job.only_numbers)
-        spec = Spec(job.columns, target, formulas, named, levels.gaps)
+        if target and target.is_binary:
+            state.anchor[:, -1, 0] += binary[target].offset
+            target = binary[target].indicator()
+        classes = named.pop(len(job.columns), ())
+        spec = Spec(job.columns, target, formulas, named, levels.gaps, classes)
         return then(keys, spec, state.widened(width()))
 
-    keys = (*job.keys, *job.inner_keys)
     summarise = partial(factor_of, coding=indicators, watch=partial(loss.count, job))
-    reduction = Reduction(job.variables, keys, summarise, lambda f: f, lambda: width() ** 2, levels)
-    return Accumulator(job, [reduction], combine)
+    reduction = Reduction(
+        job.variables, job.cell_keys, summarise, lambda f: f, lambda: width() ** 2, levels
+    )
+    reading = Accumulator(job, [reduction], combine)
+    binary = reading.binary
+    return reading
 
 
 def _summed(job: Job, then: Callable[[Pairs], Source]) -> Accumulator[Source]:
@@ -168,7 +229,9 @@ def _pair_reductions(
         others = across[tile.y] if job.targets or tile.x != tile.y else ()
         summarise = partial(pair_sums_of, targets=len(others), pairwise=pairwise)
         of_factor = partial(PairSums.of_factor, targets=len(others))
-        return Reduction((*columns[tile.x], *others), job.keys, summarise, of_factor, lambda: size)
+        return Reduction(
+            (*columns[tile.x], *others), job.cell_keys, summarise, of_factor, lambda: size
+        )
 
     if job.targets:
         tiles = [Tile(x, slice(len(across))) for x in cuts(max(_PANEL, len(across)))]
@@ -190,5 +253,5 @@ def _by_level(job: Job, feature: Column) -> Reduction[Factor]:
             require_few(feature, names, limit, codes=True)
         return len(names) > limit.most
 
-    keys = (*job.keys, feature)
+    keys = (*job.cell_keys, feature)
     return Reduction(job.targets, keys, factor_of, lambda f: f, lambda: 4, gives_up=too_many)

@@ -65,6 +65,13 @@ class Sweep:
         last = self.residuals[-1]
         return np.asarray(np.einsum("rm,rm->m", last, last) * (self.df_resid > 0))
 
+    def spectrum(self, count: int) -> Array:
+        """The eigenvalues of what is left of the last columns' products, (models, count)."""
+        if count == 1:
+            return self.sse[:, None]
+        values = np.linalg.svdvals(_by_model(self.residuals[-count:])) ** 2
+        return np.asarray(values * (np.arange(count) < self.df_resid[:, None]))
+
     def enter(self) -> tuple[Array, Sweep]:
         """Enter the first column where it is new; return where that is, and the other columns."""
         head, rest = self.residuals[0], self.skip()

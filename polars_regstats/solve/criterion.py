@@ -1,4 +1,7 @@
-"""What a search pays for a model: n·log(SSE) plus a penalty on its k terms."""
+"""What a search pays for a model: n·log(SSE) plus a penalty on its k terms.
+
+For a target of q + 1 classes it is q times that, with the qth root of Wilks' Λ for SSE.
+"""
 
 from __future__ import annotations
 
@@ -21,19 +24,26 @@ class Penalty:
 
     criterion: Criterion
     n: Array
-    features: Array  # those that vary
+    df_target: Array
+    features: Array  # those that vary, and are not kept anyway
     terms: Array
 
     @classmethod
-    def of(cls, model: Model, criterion: Criterion) -> Penalty:
+    def of(cls, model: Model, criterion: Criterion, keep: Array) -> Penalty:
         """Count the rows and the candidates."""
         widths = model.per_feature(model.design.offered())
-        counts = model.factor.n, (widths > 0).sum(axis=1), widths.sum(axis=1)
+        features = (widths[:, ~keep] > 0).sum(axis=1)
+        counts = model.factor.n, model.df_target, features, widths.sum(axis=1)
         return cls(criterion, *(count[:, None].astype(float) for count in counts))
 
     def take(self, groups: Array) -> Penalty:
         """Keep some of the groups."""
-        return Penalty(self.criterion, self.n[groups], self.features[groups], self.terms[groups])
+        counts = self.n, self.df_target, self.features, self.terms
+        return Penalty(self.criterion, *(count[groups] for count in counts))
+
+    def saturated(self, k: Array) -> Array:
+        """Whether so many terms would fit any target exactly."""
+        return np.asarray(k >= self.n - self.df_target)
 
     def residual(self, sse: Array, k: Array) -> Array:
         """The penalised residual norm, √SSE·exp(penalty/2n), which ranks the models of one size.
@@ -41,7 +51,7 @@ class Penalty:
         A saturated model has no criterion, so it comes after all the others.
         """
         factor = np.fmin(np.exp(self._on_terms(k) / (2 * self.n)), _MOST_FACTOR)
-        return np.asarray(np.sqrt(sse) * factor + 2 * _MOST_FACTOR * (k >= self.n - 1))
+        return np.asarray(np.sqrt(sse) * factor + 2 * _MOST_FACTOR * self.saturated(k))
 
     def choose(self, sse: Array, k: Array, eligible: Array) -> Array:
         """Mark the best eligible model of each group, (groups, sizes); of equals, the smallest."""
@@ -49,18 +59,17 @@ class Penalty:
 
         n, p, size = self.n, self.features, np.arange(sse.shape[1])
         log_subsets = gammaln(p + 1) - gammaln(size + 1) - gammaln(np.maximum(p - size, 0) + 1)
-        penalty = self._on_terms(k) + 2 * log_subsets * self._scarce
+        penalty = self._on_terms(k) + 2 * log_subsets * self._scarce / self.df_target
         # Where the candidates can use up the rows, a long search drives SSE to 0 on noise alone.
         too_long = self._scarce & (self.terms > n - 3) & (size > n / np.log(n))
-        eligible = eligible & (k < n - 1) & ~too_long
+        eligible = eligible & ~self.saturated(k) & ~too_long
         norm = np.sqrt(sse)
 
         def cost(norm: Array) -> Array:
             return np.where(norm > TIE, np.log(norm) + penalty / (2 * n), -np.inf)
 
         least = np.where(eligible, cost(norm), np.inf).min(axis=1, keepdims=True)
-        best = eligible & (cost(norm - TIE) <= least)
-        return np.asarray(best & (best.cumsum(axis=1) == 1))
+        return first(eligible & (cost(norm - TIE) <= least))
 
     @property
     def _scarce(self) -> Array:
@@ -72,7 +81,13 @@ class Penalty:
         n = self.n
         if self.criterion == "adj_r2":
             return np.asarray(n * np.log((n - 1) / np.maximum(n - 1 - k, 0)))
-        if self.criterion == "aic":
+        if self.criterion in ("aic", "cv"):  # the two agree as the rows grow
             return 2.0 * k
-        few_rows = np.where(self._scarce & (k > 0), n / np.maximum(n - k - 2, 0), 1)
+        spare = np.maximum(n - k - 1 - self.df_target, 0)
+        few_rows = np.where(self._scarce & (k > 0), n / spare, 1)
         return np.asarray(k * np.log(n) * few_rows)
+
+
+def first(marked: Array) -> Array:
+    """Just the first mark of each row."""
+    return np.asarray(marked & (marked.cumsum(axis=1) == 1))

@@ -18,7 +18,8 @@ from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.search import fits_by_size, forward
+from polars_regstats.solve.search import Path, Search
+from polars_regstats.solve.stepwise import Forward
 
 
 @dataclass
@@ -32,17 +33,17 @@ class _Nodes(Batched):
 class _Best:
     """The best model known for each group and size; of equals, the one with earlier features."""
 
-    def __init__(self, model: Model, penalty: Penalty, masks: Array) -> None:
-        count = len(model.labels)
-        self._bits = 1 << np.arange(count)[::-1]
+    def __init__(self, search: Search, known: Path) -> None:
+        model, count, kept = search.model, len(search.keep), int(search.keep.sum())
+        self._bits, self._sizes = 1 << np.arange(count)[::-1], slice(kept, kept + len(known))
         self.residual = np.full((len(model), count + 1), -np.inf)
         self._code = np.zeros(self.residual.shape, np.int64)
-        self._code[:, : len(masks)] = (masks @ self._bits).T
-        for size, (fit, wanted) in enumerate(fits_by_size(model, masks)):
-            searched = wanted & model.explainable
-            terms = _charged(model, fit, masks[size]).sum(axis=1, keepdims=True)
-            self.residual[searched, size] = penalty.residual(fit.sse[:, None], terms)[searched, 0]
-        self._sizes = len(masks)
+        self._code[:, self._sizes] = (known.masks @ self._bits).T
+        for size, (mask, wanted) in enumerate(zip(known.masks, known.wanted, strict=True), kept):
+            fit, searched = model.design.fit(mask[:, model.owner]), wanted & model.explainable
+            terms = _charged(model, fit, mask).sum(axis=1, keepdims=True)
+            residual = search.penalty.residual(fit.sse[:, None], terms)
+            self.residual[searched, size] = residual[searched, 0]
 
     def offer(self, group: Array, members: Array, residual: Array) -> None:
         where = group, members.sum(axis=1)
@@ -58,15 +59,16 @@ class _Best:
         return nodes.take(hopeful.any(axis=1))
 
     def masks(self) -> Array:
-        return np.asarray((self._code.T[: self._sizes, :, None] & self._bits) > 0)
+        return np.asarray((self._code.T[self._sizes, :, None] & self._bits) > 0)
 
 
-def exhaustive(model: Model, penalty: Penalty, most: int) -> Array:
-    """Masks (sizes, groups, features) of the subsets that are best by the criterion."""
-    count, design = len(model.labels), model.design
-    best = _Best(model, penalty, forward(model, penalty, most))
-    members = model.per_feature(design.offered()) > 0
-    pending = [_Nodes(np.arange(len(model)), members, members, np.zeros((len(model), count + 1)))]
+def exhaustive(search: Search, steps: int) -> Path:
+    """The subsets that are best by the criterion."""
+    model, penalty, design = search.model, search.penalty, search.model.design
+    best = _Best(search, Forward(search).path(steps))
+    members = (model.per_feature(design.offered()) > 0) | search.keep
+    floor = np.zeros((len(model), len(search.keep) + 1))
+    pending = [_Nodes(np.arange(len(model)), members, members & ~search.keep, floor)]
     step, fitted = max(1, BLOCK_VALUES // 4 // (design.terms + 1) ** 2), 0
     while pending:
         nodes = best.promising(pending.pop())
@@ -79,7 +81,8 @@ def exhaustive(model: Model, penalty: Penalty, most: int) -> Array:
             fitted += len(nodes)
             limits.EXHAUSTIVE_MODELS.check(fitted // len(model), "the search")
             pending.append(_expand(model, penalty.take(nodes.group), nodes, best))
-    return best.masks()
+            search.tick()
+    return search.fitted(best.masks())
 
 
 def _charged(model: Model, fit: LeastSquares, members: Array) -> Array:

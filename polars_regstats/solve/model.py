@@ -77,6 +77,7 @@ class Model:
     """
 
     norm: Array
+    has_many_classes = False
 
     def __init__(self, spec: Spec, factor: Factor, absorbed: Absorbed | None = None) -> None:
         self.spec, self.formulas, self.absorbed = spec, spec.formulas, absorbed
@@ -118,6 +119,8 @@ class Model:
         relative = np.where(live, noise(rounding, uncentred / norm, anchored / norm), 0)
         intercepts = absorbed.keys if absorbed else spec.formulas.intercept
         self.design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
+        # An orthonormal basis of what is to be explained, and its dimension.
+        self.responses, self.df_target = matrix[..., -1:], np.ones(len(factor), int)
 
     def __len__(self) -> int:
         return len(self.factor)
@@ -146,17 +149,18 @@ class Model:
             out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
         return out
 
-    def fit_frame(self, fit: LeastSquares) -> dict[str, Array]:
-        """The columns that `Formulas` reads."""
-        columns = {
+    def totals(self) -> dict[str, Array]:
+        """The columns of the fit frame that no choice of features changes."""
+        return {
             "n": self.factor.n,
-            "rank": fit.rank,
-            "ssr": fit.ssr,
-            "sse": fit.sse,
             "norm": self.norm[:, -1],
             "finite": self.finite,
             "log_weight": self.factor.log_weight,
         }
+
+    def fit_frame(self, fit: LeastSquares) -> dict[str, Array]:
+        """The columns that `Formulas` reads."""
+        columns = self.totals() | {"rank": fit.rank, "ssr": fit.ssr, "sse": fit.sse}
         if self.absorbed:
             # The fit with an indicator for each key, of which this model is the part within.
             norm = self.absorbed.total.norm[:, -1]

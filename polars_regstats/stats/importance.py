@@ -18,9 +18,9 @@ from polars_regstats.scan import readings
 from polars_regstats.solve.aliasing import Sweep
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import Design
+from polars_regstats.solve.growth import additions
 from polars_regstats.solve.model import Model
 from polars_regstats.solve.ranking import by_falling
-from polars_regstats.solve.search import additions
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, tidy
 
 MOST_EXACT = 20
@@ -36,7 +36,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
 
     def solve(model: Model) -> pl.DataFrame:
         design, owner = model.design, model.owner
-        alone = 1 - additions(design.sweep(), owner, count)[0]
+        alone = 1 - additions(design.sweep(), owner, count)[0][..., 0]
         dependence = Dependence.of(design)
         unique = dependence.losses(owner, count)[0]
         if count <= MOST_EXACT:

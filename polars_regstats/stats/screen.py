@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -12,10 +14,11 @@ from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
 from polars_regstats.scan import readings
 from polars_regstats.solve.cells import Cells
+from polars_regstats.solve.classes import Classes
 from polars_regstats.solve.pairs import Pairs
 from polars_regstats.solve.ranking import by_falling
 from polars_regstats.state.factor import Factor
-from polars_regstats.stats import tails
+from polars_regstats.stats import class_screen, tails
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
 _FEW_LEVELS = 20
@@ -23,18 +26,25 @@ _FEW_LEVELS = 20
 
 def screen(job: Job) -> Statistic[readings.Alone]:
     """Rank the features, from the numbers' pairs and the cells of each feature that has levels."""
-    of = Formulas(True, job.min_samples)
+    df_target = pl.col("df_target") if job.targets[0].has_levels else None
+    of = Formulas(True, job.min_samples, df_target=df_target)
     floats = ("r", "r2", "adj_r2", "p_value", "q_value")
     coded = np.array([column.has_levels for column in job.columns])
 
     def solve(source: readings.Alone) -> pl.DataFrame:
-        pairs, cells, target = source
-        fits = _of_numbers(pairs, job.min_samples, int((~coded).sum()))
-        if target is not None:
-            fits = _with_gaps(fits, pairs, target)
+        pairs, cells, target, classes = source
+        count = int((~coded).sum())
+        if classes:
+            fits = _by_class(classes, pairs, job.min_samples, count, target is not None)
+        else:
+            fits = _of_numbers(pairs, job.min_samples, count)
+            fits = fits if target is None else _with_gaps(fits, pairs, target)
         blank = {name: np.zeros(len(values), values.dtype) for name, values in fits.items()}
         blank |= {"n": np.full(len(fits["n"]), np.nan), "r": np.full(len(fits["n"]), np.nan)}
-        by_level = [_of_levels(feature, job.defaulted) if feature else blank for feature in cells]
+        of_levels = partial(class_screen.of_levels, classes) if classes else _of_levels
+        by_level = [of_levels(feature) if feature else blank for feature in cells]
+        for fit in by_level if job.defaulted else ():
+            fit["finite"] &= ~_is_id(fit["rank"] + 1, fit["n"])
         place = np.argsort(np.argsort(coded, kind="stable"))
         columns = {
             name: np.column_stack([values, *(fit[name] for fit in by_level)])[:, place]
@@ -42,9 +52,9 @@ def screen(job: Job) -> Statistic[readings.Alone]:
         }
         frame = tidy(columns["n"].shape, columns | {"feature": [c.label for c in job.columns]})
         # The order and the q-values need these, so they cannot be left until the end.
-        p_value = tails.f_upper(of.f, of.df_model, of.df_resid)
+        p_value = tails.f_upper(*of.f_test)
         # A perfect relation has the p-value of r = ±1, so that a filter on `q_value` keeps it.
-        p_value = pl.when(of.r2 == 1, of.df_resid > 0).then(0.0).otherwise(p_value)
+        p_value = pl.when(of.r2 == 1, of.adj_r2.is_not_null()).then(0.0).otherwise(p_value)
         frame = frame.with_columns(**of.named("r2", "adj_r2"), p_value=p_value)
         q_value = _benjamini_hochberg(frame["p_value"].to_numpy().reshape(columns["n"].shape))
         frame = frame.with_columns(q_value=pl.Series(q_value.ravel(), nan_to_null=True))
@@ -93,24 +103,35 @@ def _with_gaps(fits: dict[str, Array], pairs: Pairs, target: Factor) -> dict[str
     }
 
 
-def _of_levels(cells: Cells, blanks_ids: bool) -> dict[str, Array]:
+def _by_class(
+    classes: Classes, pairs: Pairs, min_samples: int, count: int, keeps_missing: bool
+) -> dict[str, Array]:
+    """The same columns, for a target of classes."""
+    panels = [class_screen.of_numbers(classes, s, keeps_missing=keeps_missing) for s in pairs.sums]
+    fits = {name: np.hstack([panel[name] for panel in panels])[:, :count] for name in panels[0]}
+    return fits | {"r": np.where(fits["n"] >= min_samples, fits["r"].clip(-1, 1), np.nan)}
+
+
+def _is_id(levels: Array, n: Array) -> Array:
+    """With under two rows a level, adjusted R² is mostly chance, and would often top the list."""
+    return np.asarray(levels > np.maximum(n / 2, np.minimum(n - 1, _FEW_LEVELS)))
+
+
+def _of_levels(cells: Cells) -> dict[str, Array]:
     """The one-way analysis of variance, (groups,), from the target's factor at each level."""
     whole, group = cells.totals(), cells.group
     norm = norms(whole.centred()[0], axis=1)[:, 0]
     between, within = cells.between_and_within(whole)
     parts = {"ssr": between[:, 0], "sse": norms(within, axis=1)[:, 0]}
-    levels = cells.count()
-    # With under two rows a level, adjusted R² is mostly chance, and would often top the list.
-    is_id = blanks_ids & (levels > np.maximum(whole.n / 2, np.minimum(whole.n - 1, _FEW_LEVELS)))
     return {
         **{
             name: np.bincount(group, ratio(part, norm[group]) ** 2, len(whole))
             for name, part in parts.items()
         },
         "n": whole.n,
-        "rank": np.maximum(levels - 1, 0),
+        "rank": np.maximum(cells.count() - 1, 0),
         "norm": norm,
-        "finite": ~whole.infinite[:, 0] & np.isfinite(norm) & ~is_id,
+        "finite": ~whole.infinite[:, 0] & np.isfinite(norm),
         "r": np.full(len(whole), np.nan),
     }
 

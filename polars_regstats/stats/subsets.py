@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
 import numpy as np
 import polars as pl
 
+from polars_regstats.errors import hinted
 from polars_regstats.formulas import Formulas
+from polars_regstats.progress import progress_bar
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
-from polars_regstats.request.options import Criterion, Search, check_choice, check_count
+from polars_regstats.request.options import Criterion, Method, check_choice, check_count
 from polars_regstats.scan import readings
+from polars_regstats.solve.choice import Choice, HeldOut, Paths, choose
 from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.exhaustive import exhaustive
+from polars_regstats.solve.folds import Folds
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.search import backward, fits_by_size, forward
+from polars_regstats.solve.search import Search
+from polars_regstats.solve.stepwise import Forward, backward
 from polars_regstats.stats.report import (
     BOOLEAN,
     COUNT,
@@ -26,36 +35,75 @@ from polars_regstats.stats.report import (
     tidy,
 )
 
-_SEARCHES = {"forward": forward, "backward": backward, "exhaustive": exhaustive}
-
 
 def subsets(
-    job: Job, method: Search, criterion: Criterion, max_features: int | None
-) -> Statistic[Model]:
-    """One row for each size, up to the first that spans all that the features do."""
-    check_choice("method", method, Search)
+    job: Job, method: Method, criterion: Criterion, max_features: int | None, kept: Collection[str]
+) -> Statistic[Any]:
+    """One row for each size, from that of the `kept` features."""
+    check_choice("method", method, Method)
     check_choice("criterion", criterion, Criterion)
-    most = len(job.with_features().columns)
-    (limits.EXHAUSTIVE_FEATURES if method == "exhaustive" else limits.SEARCH_FEATURES).check(most)
-    if max_features is not None:
-        check_count("max_features", max_features, 0)
-        most = min(most, max_features)
+    keep = np.array([column.label in kept for column in job.with_features().columns])
+    most, start = _most_to_add(job, method, max_features, len(kept)), _starter(method)
+    is_costly = criterion == "cv" or len(keep) > limits.SEARCH_FEATURES.most
+    stops = is_costly and max_features is None and method in ("forward", "lasso")
 
-    def solve(model: Model) -> pl.DataFrame:
-        penalty = Penalty.of(model, criterion)
-        masks = _SEARCHES[method](model, penalty, most)
-        sizes = [model.fit_frame(fit) | {"wanted": at} for fit, at in fits_by_size(model, masks)]
-        fits = {name: np.column_stack([size[name] for size in sizes]) for name in sizes[0]}
-        eligible = fits["wanted"] & model.explainable[:, None]
-        members = masks[: len(sizes)].swapaxes(0, 1).reshape(-1, masks.shape[2])
-        fits |= {
-            "size": np.arange(len(sizes)),
-            "chosen": penalty.choose(fits["sse"], fits["rank"], eligible),
-        }
-        frame = tidy(eligible.shape, fits | {"features": name_lists(model.labels, members)})
-        return frame.filter("wanted")
+    def solve(source: Model | Folds) -> pl.DataFrame:
+        with progress_bar("step") as bar:
 
-    solved = FIT_FRAME | {"log_weight": FLOAT, "size": COUNT, "features": NAMES, "chosen": BOOLEAN}
-    criteria = Formulas(job.intercept, job.min_samples).named("r2", "adj_r2", "aic", "bic")
-    formulas = as_solved("size", "features", "n") | criteria | as_solved("chosen")
-    return Statistic(readings.model, solve, solved, formulas)
+            def search(model: Model) -> Search:
+                return Search(model, Penalty.of(model, criterion, keep), keep, bar.update)
+
+            if isinstance(source, Folds):
+                whole, held_out = (
+                    search(source.whole),
+                    HeldOut(source, start(search(source.training))),
+                )
+            else:
+                whole, held_out = search(source), None
+            return _rows(whole.model, choose(whole, start(whole), most, held_out, stops=stops))
+
+    solved = FIT_FRAME | {"log_weight": FLOAT, "df_target": COUNT}
+    solved |= {"size": COUNT, "features": NAMES, "chosen": BOOLEAN}
+    of = Formulas(job.intercept, job.min_samples, df_target=pl.col("df_target"))
+    formulas = as_solved("size", "features", "n") | of.named("r2", "adj_r2", "aic", "bic")
+    if criterion != "cv":
+        return Statistic(readings.model, solve, solved, formulas | as_solved("chosen"))
+    solved["cv_r2"] = FLOAT
+    return Statistic(readings.folds, solve, solved, formulas | as_solved("cv_r2", "chosen"))
+
+
+def _most_to_add(job: Job, method: Method, max_features: int | None, kept: int) -> int:
+    limit = {"backward": limits.SEARCH_FEATURES, "exhaustive": limits.EXHAUSTIVE_FEATURES}
+    limit.get(method, limits.TERMS).check(len(job.columns))
+    if max_features is None:
+        return len(job.columns) - kept
+    check_count("max_features", max_features, 0)
+    if max_features < kept:
+        problem = f"`keep` has {kept} features, but max_features={max_features}"
+        raise ValueError(hinted(problem, "count the kept features in `max_features`"))
+    return min(len(job.columns), int(max_features)) - kept
+
+
+def _starter(method: Method) -> Callable[[Search], Paths]:
+    if method == "lasso":
+        from polars_regstats.solve.lasso import Lasso
+
+        return lambda search: Lasso(search).path
+    if method == "forward":
+        return lambda search: Forward(search).path
+    return lambda search: partial(backward if method == "backward" else exhaustive, search)
+
+
+def _rows(model: Model, choice: Choice) -> pl.DataFrame:
+    path, by_group = choice.path, model.totals() | {"df_target": model.df_target}
+    sse, masks = path.sse.T ** model.df_target[:, None], path.masks.swapaxes(0, 1)
+    columns = {name: values[:, None] for name, values in by_group.items()} | {
+        "rank": path.rank.T,
+        "ssr": 1 - sse,
+        "sse": sse,
+        "size": masks.sum(axis=2),
+        "chosen": choice.chosen,
+        "cv_r2": np.nan if choice.cv_r2 is None else choice.cv_r2,
+    }
+    rows = tidy(sse.shape, columns).filter(choice.reported.ravel())
+    return rows.with_columns(features=name_lists(model.labels, masks[choice.reported]))

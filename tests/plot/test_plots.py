@@ -228,3 +228,19 @@ def test_a_missing_altair_is_explained(monkeypatch):
     monkeypatch.delitem(sys.modules, "polars_regstats.plot", raising=False)
     with pytest.raises(ModuleNotFoundError, match="`plot` extra"):
         linear().regstats.plot.heatmap()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_every_plot_takes_classes(count):
+    frame = mixed(gaps=0).with_columns(
+        y=pl.format("c{}", pl.col("y").rank("ordinal") * count // 241)
+    )
+    plot, names = frame.regstats.plot, [f"y[c{i}]" for i in range(count == 2, count)]
+    cells = pl.DataFrame(plot.heatmap(["x0"], target="y").to_dict()["datasets"].popitem()[1])
+    expected = [frame.select(pl.corr("x0", pl.col("y") == name[2:-1])).item() for name in names]
+    assert (cells["column"].to_list(), cells["r"].to_list()) == (names, pytest.approx(expected))
+    assert all(name in plot.importance("y", ["x0", "x1"]).to_json() for name in names)
+    chart = plot.scatter("y", ["x0", "kind"])
+    means = pl.DataFrame(chart.concat[0].layer[1].data["values"])
+    by_class = frame.group_by("y").agg(pl.mean("x0")).sort("y")
+    assert means["x"].to_list() == pytest.approx(by_class["x0"].to_list())

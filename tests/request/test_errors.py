@@ -17,7 +17,7 @@ AT_THE_CALL = [
     (lambda f: f.r2("y", ["x0", "nope"]), ColumnNotFoundError, "'nope' in `features`.*'x0'"),
     (lambda f: f.r2("y", pl.col("nope").log()), ColumnNotFoundError, "nope"),
     (lambda f: f.pearson(group_by="nope"), ColumnNotFoundError, "`group_by`"),
-    (lambda f: f.r2("kind"), ColumnTypeError, "target 'kind' is String.*levels"),
+    (lambda f: f.r2("pile"), ColumnTypeError, "target 'pile' is List"),
     (lambda f: f.r2("y", "pile"), ColumnTypeError, "'pile' is List"),
     (lambda f: f.pearson(["x0", "kind"]), ColumnTypeError, "'kind' is String"),
     (lambda f: f.r2("y", weights="kind"), ColumnTypeError, "weights 'kind'"),
@@ -39,7 +39,7 @@ AT_THE_CALL = [
     (lambda f: f.cv_r2("y", folds=None), ValueError, "`folds` must be one column"),
     (lambda f: f.coefficients("y", confidence=95), ValueError, "`confidence`"),
     (lambda f: f.pairs(method="kendall", weights="w"), ValueError, "takes no `weights`"),
-    (lambda f: f.subsets("y", method="lasso"), ValueError, "`method`"),
+    (lambda f: f.subsets("y", method="ridge"), ValueError, "`method`"),
 ]
 
 

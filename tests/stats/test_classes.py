@@ -1,0 +1,233 @@
+"""Targets that are classes, against their indicators, scikit-learn and determinants."""
+
+import math
+import pickle
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pytest
+from exact import assert_same, near, relative
+from polars.exceptions import InvalidOperationError
+from samples import CALLS, FEATURES, NUMBERS, design, in_chunks, mixed
+from sklearn.datasets import load_digits
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_selection import f_classif
+from sklearn.model_selection import cross_val_score
+from statsmodels.multivariate.multivariate_ols import multivariate_stats
+
+from polars_regstats import ColumnTypeError, LimitError
+
+pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
+
+
+def binary(dtype=pl.String, first="yes"):
+    """The same rows with classes, and with the indicator of "yes"; sorted, so one comes late."""
+    flags = mixed().with_columns(pl.col("y") > 1).sort("y", descending=first == "yes")
+    names = pl.when("y").then(pl.lit("yes")).when(~pl.col("y")).then(pl.lit("no"))
+    return flags.with_columns(y=names.cast(dtype)), flags
+
+
+def many(gaps=0.03):
+    frame = mixed(300, gaps=gaps)
+    return frame.with_columns(y=pl.format("c{}", (pl.col("y") / 1.5).floor().clip(-1, 2).cast(int)))
+
+
+@pytest.mark.parametrize("first", ["yes", "no"])
+@pytest.mark.parametrize("method", [m for m in CALLS if m not in ("pairs", "vif")])
+def test_two_classes_are_the_indicator_of_the_second(ask, method, first, small_batches):
+    classes, flags = (frame[::3] for frame in binary(first=first))
+    arguments, options = CALLS[method], {"group_by": pl.col("g") > 0}
+    if len(arguments) == 1:
+        arguments, options["target"] = [NUMBERS], "y"
+    found = ask(in_chunks(classes, 9), method, *arguments, **options)
+    assert_same(found, ask(flags, method, *arguments, **options))
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["no", "maybe", "yes"])])
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("coefficients", {"vcov": "HC1", "nulls": "level"}),
+        ("coefficients", {"cluster": "g"}),
+        ("summary", {"intercept": False}),
+        ("r2", {"kernel": "expr"}),
+        ("screen", {"nulls": "level", "weights": "w"}),
+        ("screen", {"nulls": "listwise"}),
+        ("subsets", {"criterion": "cv"}),
+        ("subsets", {"method": "lasso"}),
+    ],
+    ids=str,
+)
+def test_two_classes_of_any_type_under_any_option(ask, dtype, method, options):
+    features = NUMBERS if "kernel" in options else FEATURES
+    assert_same(*(ask(frame, method, "y", features, **options) for frame in binary(dtype)))
+
+
+def test_an_enums_order_says_which_class_is_second(each_kernel):
+    classes, flags = binary(pl.Enum(["yes", "no"]))
+    found, expected = (
+        each_kernel(f, "pearson", NUMBERS, target="y")["y"] for f in (classes, flags)
+    )
+    assert found.to_list() == near((-expected).to_list())
+
+
+def test_a_fit_of_two_classes_scores_other_rows():
+    classes, flags = binary()
+    fit, plain = (frame.regstats.fit("y", FEATURES) for frame in (classes, flags))
+    fit = pickle.loads(pickle.dumps(fit))
+    assert_same(classes.drop("y").select(fit.predict()), flags.select(plain.predict()))
+    assert_same(fit.score(classes.reverse()), plain.score(flags))
+    assert fit.score(classes.filter(y="no"))["rmse"].item() == near(
+        plain.score(flags.filter(y=False))["rmse"].item()
+    )
+    with pytest.raises(InvalidOperationError, match="a class beside the fitted ones"):
+        fit.score(classes.with_columns(pl.col("y").replace("no", "No")))
+
+
+def test_two_classes_in_expressions():
+    y = pl.col("y").regstats
+    asked = {
+        "r": y.pearson("x0"),
+        "score": y.r2_score("x1"),
+        "left": y.residuals("x0", "x1").over("g"),
+        "slope": y.rolling_slope("x0", window_size=200, min_samples=5),
+    }
+    assert_same(*(frame.select(**asked) for frame in binary()))
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        *((method, {}) for method in ("r2", "cv_r2", "summary", "coefficients", "importance")),
+        *(("subsets", {"method": method}) for method in ("backward", "exhaustive", "lasso")),
+        ("subsets", {"criterion": "cv"}),
+    ],
+    ids=str,
+)
+def test_more_classes_are_refused_with_advice(ask, method, options):
+    with pytest.raises(ColumnTypeError, match=r"(?s)over two classes.*== 'c.*`screen`"):
+        ask(many(), method, "y", NUMBERS, **options)
+
+
+@pytest.mark.parametrize("method", ["r2", "screen", "subsets"])
+@pytest.mark.parametrize(
+    "values", [["1.5", "2.5"], ["1", "2", "3", "NA"], list(map(str, range(3000)))]
+)
+def test_numbers_read_as_text_are_no_classes(ask, method, values):
+    frame = pl.DataFrame({"y": values * 4}).with_columns(x=pl.row_index().sin())
+    with pytest.raises(ColumnTypeError, match=r"(?s)most of its values are numbers.*Float64"):
+        ask(frame, method, "y")
+
+
+@pytest.mark.parametrize("method", ["screen", "subsets"])
+def test_an_id_is_no_target(ask, method):
+    frame = mixed(3000).with_columns(y=pl.format("user-{}", pl.row_index()))
+    with pytest.raises(LimitError, match="target 'y' has 3,000 classes"):
+        ask(frame, method, "y", NUMBERS)
+
+
+def wilks(frame, features, weights=None):
+    """Λ from its definition, the terms p and the classes less one."""
+    root = np.sqrt(frame[weights].to_numpy())[:, None] if weights else 1
+    y = frame["y"].to_dummies().to_numpy()[:, 1:] * root
+
+    def left(names):
+        x = design(frame, names) * root
+        residuals = y - x @ np.linalg.lstsq(x, y)[0]
+        return np.linalg.det(residuals.T @ residuals), np.linalg.matrix_rank(x) - 1
+
+    error, p = left(features)
+    return error / left([])[0], p, y.shape[1]
+
+
+def test_screening_classes_equals_f_classif(ask):
+    frame = many(0)
+    found = ask(frame, "screen", "y", NUMBERS).sort("feature")
+    f, p_value = f_classif(frame[NUMBERS].to_numpy(), frame["y"].to_numpy())
+    assert found["p_value"].to_list() == relative(list(p_value))
+    assert found["r2"].to_list() == near(list(3 * f / (3 * f + frame.height - 4)))
+    assert found["r"].null_count() == 3
+
+
+@pytest.mark.parametrize("nulls", ["pairwise", "listwise", "level"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_screening_classes_gives_wilks_lambda_and_raos_f(ask, nulls, weights):
+    frame = many().with_columns(pl.col("kind").shift(9), pl.col("w") + 0.5)
+    frame = frame.filter((pl.col("g") > 0) | (pl.col("y") != "c2"))
+    found = ask(frame, "screen", "y", FEATURES, nulls=nulls, weights=weights, group_by="g")
+    assert found.height == 12
+    for g, feature, n, _, r2, adj_r2, p_value, _ in found.rows():
+        needed = {"pairwise": [feature], "listwise": FEATURES, "level": []}[nulls]
+        rows = frame.filter(g=g).drop_nulls(["y", *needed])
+        rows = rows.with_columns(pl.col(NUMBERS).fill_null(0), gap=pl.col(feature).is_null() * 1)
+        value, p, q = wilks(rows, [feature, "gap"], weights)
+        adjusted = 1 - value * ((n - 1) / (n - p - 1)) ** q
+        tests = multivariate_stats(np.array([1 - value]), q, p, n - p - 1)
+        assert (n, r2, adj_r2) == near((rows.height, 1 - value, adjusted))
+        assert p_value == relative(tests.loc["Wilks' lambda", "Pr > F"])
+
+
+def test_screening_classes_on_hard_columns(ask):
+    frame = many(0).with_columns(
+        long=(pl.col("x0") * 1000).cast(pl.Int64) + 2**62,
+        short=(pl.col("x0") * 1000).cast(pl.Int64),
+        huge=(pl.col("x0") * 1000).cast(pl.Int64) * 1e290,
+        flat=0.1,
+        endless=1 / pl.row_index(),
+        leak=pl.col("y").rank("dense") / 7,
+        copy=pl.col("y"),
+        empty=pl.lit(None, pl.Float64),
+    )
+    found = {row[0]: row[3:6] for row in ask(frame, "screen", "y").rows()}
+    assert found["long"] == near(found["short"]) == found["huge"]
+    assert found["leak"] == found["copy"] == (1, 1, 0)
+    assert (found["flat"], found["endless"], found["empty"]) == ((0, 0, None), *[(None,) * 3] * 2)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_each_forward_step_lowers_wilks_lambda_most(ask, weights):
+    frame = many().with_columns(pl.col("w") + 0.5, twin=pl.col("x0") - pl.col("x1"))
+    frame = frame.filter((pl.col("g") > 0) | (pl.col("y") != "c2"))
+    features = [*FEATURES, "twin"]
+    paths = ask(frame, "subsets", "y", features, weights=weights, group_by="g", criterion="bic")
+    for (g,), path in paths.group_by("g"):
+        rows = frame.filter(g=g).drop_nulls()
+
+        def bic(some, rows=rows):
+            value, p, q = wilks(rows, list(some), weights)
+            return rows.height * math.log(value) + p * q * math.log(rows.height)
+
+        models = list(map(set, path["features"]))
+        assert path["r2"].to_list() == near([1 - wilks(rows, list(m), weights)[0] for m in models])
+        assert (path["bic"] - path["bic"][0]).to_list() == near(list(map(bic, models)))
+        assert path["chosen"].arg_true().to_list() == [path["bic"].arg_min()]
+        for small, large in pairwise(models):
+            # Any two of x0, x1 and twin span the third.
+            rivals = [small | {f} for f in set(features) - small]
+            assert bic(large) == near(min(bic(m) for m in rivals if not m >= {"x0", "x1", "twin"}))
+
+
+def test_a_feature_that_tells_a_class_apart_exactly_is_chosen_alone(ask):
+    path = ask(many(0).with_columns(leak=pl.col("y") == "c1"), "subsets", "y")
+    assert path.filter("chosen").select("features", "r2").rows() == [(["leak"], 1)]
+
+
+@pytest.mark.parametrize("method", ["screen", "subsets"])
+@pytest.mark.parametrize("rows", [0, 1, 3])
+def test_too_few_rows_of_classes_give_no_test(ask, method, rows):
+    frame = many(0).unique("y", maintain_order=True).head(rows)
+    found = ask(frame, method, "y", FEATURES)
+    assert found["adj_r2"].tail(-1).null_count() == found.height - 1
+
+
+def test_on_digits_a_search_beats_the_best_ten_alone():
+    x, y = load_digits(return_X_y=True)
+    frame = pl.DataFrame(x).with_columns(digit=pl.Series(y).cast(pl.String).cast(pl.Categorical))
+    searched = frame.regstats.subsets("digit", max_features=10)["features"][-1]
+    screened = frame.regstats.screen("digit")["feature"][:10]
+    first, second = (
+        cross_val_score(LinearDiscriminantAnalysis(), frame[list(names)].to_numpy(), y).mean()
+        for names in (searched, screened)
+    )
+    assert first >= second > 0.7
