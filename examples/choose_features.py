@@ -21,7 +21,7 @@ weather = new_york.weather().drop("year", "month", "day", "hour")
 table = new_york.flights().join(weather, on=["origin", "time_hour"], how="left")
 train, test = table.filter(pl.col("day") <= 24), table.filter(pl.col("day") > 24)
 target = "arr_delay"
-known_at_takeoff = pl.exclude("arr_time", "air_time", "time_hour", "tailnum")
+known_at_takeoff = pl.exclude("arr_time", "air_time", "time_hour", "tailnum", "day")
 
 print("One pass: search all the candidates, and again without each fold")
 path = train.regstats.subsets(

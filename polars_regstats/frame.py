@@ -745,6 +745,16 @@ class RegStats(Generic[Frame]):
         Examples
         --------
         >>> df.with_columns(cents=pl.col("price") * 100).regstats.prune(target="sales")
+        shape: (3, 4)
+        ┌─────────┬───────┬──────────────┬──────┐
+        │ feature ┆ kept  ┆ duplicate_of ┆ r    │
+        │ ---     ┆ ---   ┆ ---          ┆ ---  │
+        │ str     ┆ bool  ┆ str          ┆ f64  │
+        ╞═════════╪═══════╪══════════════╪══════╡
+        │ price   ┆ true  ┆ null         ┆ null │
+        │ cents   ┆ false ┆ price        ┆ 1.0  │
+        │ ads     ┆ true  ┆ null         ┆ null │
+        └─────────┴───────┴──────────────┴──────┘
 
         """
         from polars_regstats.stats import prune

@@ -66,7 +66,7 @@ def _log_volumes(model: Model, vectors: Array, kept: Array) -> Array:
     out, squares = np.zeros((len(model), len(model.labels))), np.vecdot(vectors, vectors)
     for features, terms in by_width(model.owner, len(model.labels)):
         if terms.shape[1] == 1:
-            diagonal = np.sqrt(np.where(kept, squares, 1)[:, terms])
+            diagonal = np.sqrt(np.where(kept[:, terms], squares[:, terms], 1))
         else:
             own = kept[:, terms, None]
             blocks = np.concatenate([vectors[:, terms] * own, np.eye(terms.shape[1]) * ~own], -1)
