@@ -5,15 +5,30 @@ from __future__ import annotations
 import polars as pl
 
 
-class ColumnTypeError(pl.exceptions.SchemaError, TypeError):
+class _Brief(Exception):
+    """Polars appends the expression that failed, which for ours is a page of internal ones."""
+
+    def __str__(self) -> str:
+        return super().__str__().partition("\n\nThis error occurred in the following")[0]
+
+
+class ArgumentError(_Brief, ValueError):
+    """An argument does not suit the columns that it meets."""
+
+
+class LabelError(_Brief, pl.exceptions.DuplicateError):
+    """Two columns have one label."""
+
+
+class ColumnTypeError(_Brief, pl.exceptions.SchemaError, TypeError):
     """A column has a type that its role cannot use."""
 
 
-class DataError(pl.exceptions.InvalidOperationError, ValueError):
+class DataError(_Brief, pl.exceptions.InvalidOperationError, ValueError):
     """The rows hold something that the call refuses, such as a negative weight."""
 
 
-class LimitError(pl.exceptions.InvalidOperationError, ValueError):
+class LimitError(_Brief, pl.exceptions.InvalidOperationError, ValueError):
     """The job is past one of the stated limits."""
 
 

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_regstats.request.options import IntoColumn, IntoColumns
+from polars_regstats.request.options import Closed, IntoColumn, IntoColumns, WindowSize
 
 
 class ExprRegStats:
     """Statistics of an expression: `expr.regstats`, or `ExprRegStats(expr)` for a type checker.
 
     The expression is the target, and names the result. Values and rules are those of the frame
-    methods, but features must be numbers. They work in `select`, `agg`, `over`,
-    `group_by_dynamic` and `rolling`, and hold the rows that they read.
+    methods; `r2`, `adj_r2` and `residuals` take categorical features, and the rest numbers. They
+    work in `select`, `agg`, `over`, `group_by_dynamic` and `rolling`, and hold the rows they read.
 
     | argument | meaning |
     |---|---|
     | `weights` | Precision weights. A row whose weight is 0 or missing does not count. |
-    | `window_size` | The last so many rows, incomplete ones included; None for all so far. |
+    | `window_size` | The last so many rows, or with `by` a duration; None for all so far. |
+    | `by` | Times or integers that measure the window, as in Polars' `rolling_*_by`. |
+    | `closed` | Which ends of a window in time belong to it; `"left"` leaves out the present. |
+    | `half_life` | A row's weight halves every so many rows, incomplete ones included. |
     | `min_samples` | With fewer complete rows than this, the result is null. |
 
-    For a window, `min_samples` defaults to `window_size` or, if that is None, to the number of
-    features plus 2.
+    For a window of so many rows, `min_samples` defaults to `window_size`. For any other, it
+    defaults to the number of features plus 2.
 
     Examples
     --------
@@ -62,6 +65,26 @@ class ExprRegStats:
         from polars_regstats.columnwise import aggregates
 
         return aggregates.aggregate("pearson", self._expr, [other], weights, min_samples)
+
+    def spearman(self, other: IntoColumn, *, min_samples: int = 2) -> pl.Expr:
+        """Spearman's rank correlation with another column; an Enum is ranked in its order.
+
+        Examples
+        --------
+        >>> df.group_by("shop").agg(pl.col("sales").regstats.spearman("price")).sort("shop")
+        shape: (2, 2)
+        ┌──────┬───────┐
+        │ shop ┆ sales │
+        │ ---  ┆ ---   │
+        │ str  ┆ f64   │
+        ╞══════╪═══════╡
+        │ a    ┆ -0.6  │
+        │ b    ┆ -0.8  │
+        └──────┴───────┘
+        """
+        from polars_regstats.columnwise import aggregates
+
+        return aggregates.spearman(self._expr, other, min_samples)
 
     def r2(
         self, *features: IntoColumns, weights: IntoColumn | None = None, min_samples: int = 2
@@ -171,7 +194,13 @@ class ExprRegStats:
         return residuals.residuals(self._expr, features, weights)
 
     def rolling_pearson(
-        self, other: IntoColumn, *, window_size: int | None, min_samples: int | None = None
+        self,
+        other: IntoColumn,
+        *,
+        window_size: WindowSize,
+        min_samples: int | None = None,
+        by: IntoColumn | None = None,
+        closed: Closed = "right",
     ) -> pl.Expr:
         """Pearson's r with another column, in each window.
 
@@ -191,12 +220,19 @@ class ExprRegStats:
         │ -0.859185 │
         └───────────┘
         """
-        from polars_regstats.columnwise import windows
+        from polars_regstats.columnwise import spans, windows
 
-        return windows.rolling("pearson", self._expr, [other], window_size, min_samples)
+        window = spans.Window(window_size, min_samples, by, closed)
+        return windows.rolling("pearson", self._expr, [other], window)
 
     def rolling_slope(
-        self, x: IntoColumn, *, window_size: int | None, min_samples: int | None = None
+        self,
+        x: IntoColumn,
+        *,
+        window_size: WindowSize,
+        min_samples: int | None = None,
+        by: IntoColumn | None = None,
+        closed: Closed = "right",
     ) -> pl.Expr:
         """The slope on `x`, in each window.
 
@@ -216,12 +252,18 @@ class ExprRegStats:
         │ -5.195122 │
         └───────────┘
         """
-        from polars_regstats.columnwise import windows
+        from polars_regstats.columnwise import spans, windows
 
-        return windows.rolling("slope", self._expr, [x], window_size, min_samples)
+        window = spans.Window(window_size, min_samples, by, closed)
+        return windows.rolling("slope", self._expr, [x], window)
 
     def rolling_r2(
-        self, *features: IntoColumns, window_size: int | None, min_samples: int | None = None
+        self,
+        *features: IntoColumns,
+        window_size: WindowSize,
+        min_samples: int | None = None,
+        by: IntoColumn | None = None,
+        closed: Closed = "right",
     ) -> pl.Expr:
         """R² of the fit on the features in each window, at a cost independent of its length.
 
@@ -241,6 +283,78 @@ class ExprRegStats:
         │ 0.958063 │
         └──────────┘
         """
-        from polars_regstats.columnwise import windows
+        from polars_regstats.columnwise import spans, windows
 
-        return windows.rolling("r2", self._expr, features, window_size, min_samples)
+        window = spans.Window(window_size, min_samples, by, closed)
+        return windows.rolling("r2", self._expr, features, window)
+
+    def rolling_coefficients(
+        self,
+        *features: IntoColumns,
+        window_size: WindowSize,
+        min_samples: int | None = None,
+        by: IntoColumn | None = None,
+        closed: Closed = "right",
+    ) -> pl.Expr:
+        """A struct of `(intercept)` and each feature's slope, in each window; null where aliased.
+
+        Examples
+        --------
+        >>> betas = pl.col("sales").regstats.rolling_coefficients("price", "ads", window_size=5)
+        >>> df.select(betas.struct.unnest()).tail(2)
+        shape: (2, 3)
+        ┌─────────────┬───────────┬──────────┐
+        │ (intercept) ┆ price     ┆ ads      │
+        │ ---         ┆ ---       ┆ ---      │
+        │ f64         ┆ f64       ┆ f64      │
+        ╞═════════════╪═══════════╪══════════╡
+        │ 60.274378   ┆ -5.812592 ┆ 4.467057 │
+        │ 58.319639   ┆ -4.765008 ┆ 3.415442 │
+        └─────────────┴───────────┴──────────┘
+        """
+        from polars_regstats.columnwise import spans, windows
+
+        window = spans.Window(window_size, min_samples, by, closed)
+        return windows.rolling("coefficients", self._expr, features, window)
+
+    def ewm_pearson(self, other: IntoColumn, *, half_life: float, min_samples: int = 2) -> pl.Expr:
+        """Pearson's r with another column, over the rows so far, with weights that decay.
+
+        An incomplete row repeats the figure before it, as in pandas' `ewm(halflife=).corr`.
+
+        Examples
+        --------
+        >>> df.select(pl.col("sales").regstats.ewm_pearson("price", half_life=3)).tail(2)
+        shape: (2, 1)
+        ┌───────────┐
+        │ sales     │
+        │ ---       │
+        │ f64       │
+        ╞═══════════╡
+        │ -0.438028 │
+        │ -0.726896 │
+        └───────────┘
+        """
+        from polars_regstats.columnwise import decay
+
+        return decay.decaying("pearson", self._expr, other, half_life, min_samples)
+
+    def ewm_slope(self, x: IntoColumn, *, half_life: float, min_samples: int = 2) -> pl.Expr:
+        """The slope on `x`, over the rows so far, with weights that decay.
+
+        Examples
+        --------
+        >>> df.select(pl.col("sales").regstats.ewm_slope("price", half_life=3)).tail(2)
+        shape: (2, 1)
+        ┌───────────┐
+        │ sales     │
+        │ ---       │
+        │ f64       │
+        ╞═══════════╡
+        │ -2.054307 │
+        │ -3.652301 │
+        └───────────┘
+        """
+        from polars_regstats.columnwise import decay
+
+        return decay.decaying("slope", self._expr, x, half_life, min_samples)

@@ -735,12 +735,12 @@ class RegStats(Generic[Frame]):
         ----------
         target
             A number or classes. The features are judged and listed by falling `adj_r2` against
-            it; without one, in the order given.
+            it, but those that lack over half the rows come last. Without one, in the order given.
         max_abs_r
             Drop a number whose |r| with one that is already kept is over this.
         max_vif
             Then drop the feature of the highest `vif`, until none is over this. Only this step
-            drops categorical features.
+            drops categorical features. Where there are no VIFs, `kept` is null.
 
         Examples
         --------

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from polars_regstats.errors import DataError, hinted
 from polars_regstats.frame import RegStats
@@ -24,7 +25,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["SubsetSelector"]
 
-_MOST_NUMBERED_CLASSES = 50
+_MOST_NUMBERED_CLASSES, _LEAST_ROWS_A_CLASS = 50, 5
 
 
 class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -36,8 +37,8 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     classes
-        Whether the numbers in `y` are labels. By default, integers are if they count up from 0 or
-        1 without a gap, to at most 50 values. Text is classes anyway.
+        Whether the numbers in `y` are labels. By default they are if they count up from -1, 0 or 1
+        without a gap, to at most 50 values with five rows each on average. Text always is.
 
     Attributes
     ----------
@@ -106,29 +107,23 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if isinstance(X, pl.DataFrame):
             return X
         if hasattr(self, "feature_names_in_"):
-            return pl.DataFrame(X)
+            return pl.DataFrame({name: _series(X[name]) for name in self.feature_names_in_})
         array = validate_data(self, X, ensure_all_finite="allow-nan")
         return pl.DataFrame(array, [f"x{i}" for i in range(array.shape[1])], orient="row")
 
     def _target(self, y: Any) -> pl.Series:
-        if isinstance(y, pl.Series):
-            target = y
-        elif hasattr(y, "isna") and y.ndim == 1:
-            target = pl.Series(y)
-        else:
-            values = column_or_1d(y, warn=True)
-            target = pl.Series(values.tolist() if values.dtype == object else values)
-        target = target.alias("y")
+        target = _series(y).alias("y")
         if not self._has_labels(target):
             return target
         known = target.fill_nan(None) if target.dtype.is_float() else target
         return known.cast(pl.String).cast(pl.Categorical)
 
     def _has_labels(self, target: pl.Series) -> bool:
-        if self.classes is not None or not target.dtype.is_integer():
+        if self.classes is not None or not target.dtype.is_numeric():
             return bool(self.classes)
-        values = target.drop_nulls().unique().sort().to_numpy()
-        if not (2 < len(values) <= _MOST_NUMBERED_CLASSES and values[0] in (0, 1)):
+        values = target.cast(pl.Float64).drop_nulls().drop_nans().unique().sort().to_numpy()
+        most = min(_MOST_NUMBERED_CLASSES, len(target) / _LEAST_ROWS_A_CLASS)
+        if not (2 < len(values) <= most and values[0] in (-1, 0, 1)):
             return False
         if (np.diff(values) != 1).any():
             return False
@@ -147,3 +142,17 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.input_tags.allow_nan = True
         return tags
+
+
+def _series(values: Any) -> pl.Series:
+    """A column; a pandas `category` is levels, whatever the type of its categories."""
+    if isinstance(values, pl.Series):
+        return values
+    if getattr(getattr(values, "dtype", None), "name", None) == "category":
+        levels = getattr(values, "array", values)
+        names, codes = list(map(str, levels.categories)), pl.Series(levels.codes)
+        return pl.Series(names, dtype=pl.Enum(names)).gather(codes.set(codes < 0, None))
+    if hasattr(values, "iloc") and values.ndim == 1 and values.dtype != object:
+        return pl.Series(values)
+    array = column_or_1d(values, warn=True)
+    return pl.Series(pa.array(array, from_pandas=True))  # which takes NaN among text for a gap

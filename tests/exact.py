@@ -111,8 +111,8 @@ def pearson(frame, a, b, weights=None):
     return _cosine(*sums)
 
 
-def slope(frame, x, y):
-    (sxx, _, sxy), _ = _comoments(frame, x, y, None) or ((0, 0, 0), None)
+def slope(frame, x, y, weights=None):
+    (sxx, _, sxy), _ = _comoments(frame, x, y, weights) or ((0, 0, 0), None)
     return float(sxy / sxx) if sxx else None
 
 

@@ -82,7 +82,7 @@ SHOWN = {
     "flights": "327346 ? 0.8773 ? 0.8773 ? ok",
     "choose_features": "28 columns reduced to 6",
     "plot_correlations": "wrote correlations.html",
-    "panel": "true_beta ? beta",
+    "panel": "true_beta ? market",
     "dask_cluster": "Moments(n=327346",
     "daily_state": "6043 flights",
     "predict": "On 82609 later flights, R² = 0.8211",

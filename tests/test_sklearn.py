@@ -59,6 +59,30 @@ def test_integer_labels_are_classes():
         assert support(y, criterion="cv") == support(y, criterion="cv", classes=False)
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda k: pd.Series(k * 10, dtype="category"),
+        pd.Categorical,
+        lambda k: pd.cut(k, 3),
+        lambda k: np.array([np.nan, *np.array(list("abc"))[k[1:]].tolist()], object),
+        lambda k: k - 1.0,
+    ],
+    ids=["category", "Categorical", "intervals", "objects", "signs"],
+)
+def test_labels_of_any_form_are_levels(form):
+    k, (signal, noise) = np.arange(300) % 3, np.random.default_rng(0).normal(size=(2, 300))
+    signal += 3 * (k == 1)  # which no line through the labels can see
+    assert list(SubsetSelector().fit(np.c_[signal, noise], form(k)).support_) == [True, False]
+    table = pd.DataFrame({"k": pd.Categorical(form(k)), "noise": noise})
+    assert list(SubsetSelector().fit(table, signal).support_) == [True, False]
+
+
+def test_a_count_of_the_rows_is_no_label():
+    x = np.arange(40)[:, None] + np.random.default_rng(0).normal(size=(40, 1))
+    assert SubsetSelector().fit(x, np.arange(40)).support_.all()
+
+
 def test_no_usable_model_is_an_error():
     with pytest.raises(DataError, match="`y` must vary"):
         SubsetSelector().fit(linear().drop("y"), np.ones(200))

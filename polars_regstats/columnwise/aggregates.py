@@ -20,8 +20,9 @@ from polars_regstats.native.rows import as_number
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
-from polars_regstats.request.columns import Column, literal
+from polars_regstats.request.columns import Column, literal, ordinal, present, require_one
 from polars_regstats.request.options import IntoColumn, IntoColumns, check_count
+from polars_regstats.scan.classes import TwoClasses
 from polars_regstats.solve.model import Model
 
 
@@ -37,9 +38,8 @@ def aggregate(
     items, is_fit = flattened(features), name in ("r2", "adj_r2")
 
     def plan(y: Column) -> pl.Expr:
-        general = on_groups(
-            y, items, weights, partial(_of_factor, name, min_samples), single=not is_fit
-        )
+        compute = partial(_of_factor, name, min_samples)
+        general = on_groups(y, items, compute, weights=weights, single=not is_fit, levels=is_fit)
         first = items[0]
         several = isinstance(first, pl.Expr) and first.meta.has_multiple_outputs()
         if weights is not None or len(items) > 1 or several or y.is_binary:
@@ -47,15 +47,42 @@ def aggregate(
 
         def choose(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
             x = typed(expr, dtype)
-            x.require_number("feature")
+            x.require_number("feature", or_levels=is_fit)
             parts = anchor.parts([x.dtype, y.dtype])
             # Natively, a long integer less a float would be rounded first.
             rounds = name == "r2_score" and parts > 1 and x.dtype.is_float() != y.dtype.is_float()
-            return general if rounds or parts > 2 else _natively(name, x, y, min_samples)
+            return (
+                general
+                if rounds or parts > 2 or x.has_levels
+                else _natively(name, x, y, min_samples)
+            )
 
         return literal(first).pipe_with_dtype(choose)
 
     return for_each_target(target, items, plan, fit=is_fit)
+
+
+def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
+    """Pearson's r of the ranks, among each group's rows that are complete in both."""
+    check_count("min_samples", min_samples, 1)
+
+    def plan(inputs: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
+        y, *others = (typed(*given) for given in inputs)
+        y, x = ordinal(y).as_target(), ordinal(require_one("other", others))
+        x.require_number("feature")
+        if y.is_binary:
+            flags = y.expr.map_batches(partial(_as_number, y), pl.Int8)
+            y = Column(y.label, pl.Int8(), flags)
+        both = present(x.expr, x.dtype) & present(y.expr, y.dtype)
+        finite = (c.expr.filter(both).is_finite().all() for c in (x, y) if c.dtype.is_float())
+        r = pl.corr(*(as_number(c).filter(both).rank() for c in (x, y))).fill_nan(None).clip(-1, 1)
+        return pl.when(both.sum() >= min_samples, *finite).then(r).alias(y.label)
+
+    return target.pipe_with_dtype(lambda y, _: pl.pipe_with_dtype([y, literal(other)], plan))
+
+
+def _as_number(target: Column, names: pl.Series) -> pl.Series:
+    return TwoClasses(target).encode(names)
 
 
 def _natively(name: str, x: Column, y: Column, min_samples: int) -> pl.Expr:
@@ -110,7 +137,7 @@ def _wide(column: Column, exact: bool) -> pl.Expr:
 
 
 def _of_factor(name: str, min_samples: int, groups: Groups) -> pl.Series:
-    model = Model(groups.spec(min_samples), groups.factor())
+    model = groups.model(min_samples)
     fit = model.fit_frame(model.design.fit())
     if name == "r2_score":
         fit["sse"] = ratio(_miss(model), fit["norm"]) ** 2

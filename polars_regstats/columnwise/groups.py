@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regstats.errors import hinted, target_as_feature
+from polars_regstats.errors import ArgumentError, hinted, target_as_feature
 from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import limits
@@ -20,11 +20,12 @@ from polars_regstats.request.options import IntoColumn, IntoColumns
 from polars_regstats.scan.blocks import Runs
 from polars_regstats.scan.classes import TwoClasses
 from polars_regstats.scan.factoring import factor_of
+from polars_regstats.scan.indicators import Coding
+from polars_regstats.scan.levels import Levels
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import quietly
-from polars_regstats.solve.model import Spec
-from polars_regstats.state.factor import Factor
+from polars_regstats.solve.model import Model, Spec
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,25 @@ class Groups:
     runs: Runs
     features: list[Column]
     target: Column
+    levels: Levels
+    timing: pl.Series | None
 
-    def factor(self) -> Factor:
-        """The factor of each group."""
-        size = (len(self.numbers.columns) + 1) ** 2
-        return summarised(factor_of, self.numbers, self.runs, size)
+    @property
+    def coding(self) -> Coding:
+        """Which of the features hold the positions of indicators."""
+        return Coding([place for place, column in enumerate(self.features) if column.has_levels])
+
+    def model(self, min_samples: int) -> Model:
+        """The model of each group."""
+        size = (len(self.numbers.columns) + 1 + self.levels.count) ** 2
+        limits.STATE.check(len(self.runs.ids) * size)
+        summarise = partial(factor_of, coding=self.coding)
+        return Model(self.spec(min_samples), summarised(summarise, self.numbers, self.runs, size))
 
     def spec(self, min_samples: int) -> Spec:
         """The fit, under a rule for its rows."""
-        return Spec(self.features, self.target, Formulas(True, min_samples), {})
+        levels = {place: self.levels.of(self.features[place]) for place in self.coding.coded}
+        return Spec(self.features, self.target, Formulas(True, min_samples), levels)
 
 
 def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:
@@ -67,22 +78,33 @@ def for_each_target(
     def checked(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         y = typed(expr, dtype).as_target()
         if fit and any(expr.meta.eq(pl.col(f) if isinstance(f, str) else f) for f in features):
-            raise ValueError(target_as_feature(y.label))
+            raise ArgumentError(target_as_feature(y.label))
         return plan(y)
 
     return target.pipe_with_dtype(checked)
 
 
+def floats(_: list[Column]) -> pl.DataType:
+    """The type of a plain value for each row."""
+    return pl.Float64()
+
+
 def on_groups(
     target: Column,
     features: list[IntoColumn],
-    weights: IntoColumn | None,
     compute: Callable[[Groups], pl.Series],
     *,
-    per_row: bool = False,
+    weights: IntoColumn | None = None,
+    per_row: Callable[[list[Column]], pl.DataType] | None = None,
     single: bool = False,
+    levels: bool = False,
+    timing: pl.Expr | None = None,
+    by: IntoColumn | None = None,
 ) -> pl.Expr:
-    """Compute a value for each group, or for each row; `single` allows only one feature."""
+    """Compute a float for each group or, of a type that depends on the features, a value `per_row`.
+
+    There may be just a `single` feature, or some with `levels`. `timing` is computed from `by`.
+    """
     weighing = [] if weights is None else listed("weights", weights)
     given = [*features, target.expr, *weighing]
     origins = [literal(part).meta.undo_aliases() for part in given]
@@ -94,10 +116,9 @@ def on_groups(
         end = sum(map(len, outputs[: len(features)]))
         if weights is not None:
             require_one("weights", columns[end + 1 :]).require_number("weights")
-        # As on a frame, a selector leaves out what the target and the weights read.
-        taken = {
-            name for part in given[len(features) :] for name in literal(part).meta.root_names()
-        }
+        # As on a frame, a selector leaves out what the other roles read.
+        roles = [*given[len(features) :], *([] if by is None else [by])]
+        taken = {name for part in roles for name in literal(part).meta.root_names()}
         taken |= {field.name for part in sources[len(features) + 1 :] for field in part}
         wanted = [
             keep
@@ -105,11 +126,12 @@ def on_groups(
             for keep in kept_outputs(item, [field.name for field in part], taken)
         ]
         kept = list(compress(columns, wanted))
-        _require_features(kept, single=single)
-        run = partial(_run, kept, target, wanted, compute, per_row)
-        rows = _packed([literal(part)] for part in compress(given, outputs))
+        _require_features(kept, single=single, levels=levels)
+        run = partial(_run, kept, target, wanted, compute, bool(per_row), timing is not None)
+        parts = [*map(literal, compress(given, outputs)), *([] if timing is None else [timing])]
+        rows = _packed([part] for part in parts)
         # Each group's rows become one list, so an elementwise call sees many groups at once.
-        out = pl.List(pl.Float64) if per_row else pl.Float64
+        out = pl.List(per_row(kept)) if per_row else pl.Float64
         values = rows.implode().map_batches(run, out, is_elementwise=True)
         return values.explode(empty_as_null=False) if per_row else values
 
@@ -128,13 +150,13 @@ def _fields(struct: object) -> list[Any]:
     return struct.fields
 
 
-def _require_features(features: list[Column], *, single: bool) -> None:
+def _require_features(features: list[Column], *, single: bool, levels: bool) -> None:
     for feature in features:
-        feature.require_number("feature")
+        feature.require_number("feature", or_levels=levels)
     limits.TERMS.check(len(features))
     if not features or (single and len(features) > 1):
         wanted = "one column" if single else "at least one column"
-        raise ValueError(f"expected {wanted} beside the target, not {len(features)}")
+        raise ArgumentError(f"expected {wanted} beside the target, not {len(features)}")
 
 
 @quietly
@@ -144,18 +166,21 @@ def _run(
     wanted: list[bool],
     compute: Callable[[Groups], pl.Series],
     per_row: bool,
+    is_timed: bool,
     lists: pl.Series,
 ) -> pl.Series:
     lengths: Array = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
     parts = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
     series = [column for part in parts for column in part.struct.unnest()]
+    timing = series.pop() if is_timed else None
     y, *weights = series[len(wanted) :]
     if target.is_binary:
         classes = TwoClasses(target)
         y = classes.encode(y) + classes.offset
-    numbers = Numbers.of([*compress(series, wanted), y], *weights)
+    levels = Levels(sum(not feature.has_levels for feature in features))
+    numbers = Numbers.of([*map(levels.encode, features, compress(series, wanted)), y], *weights)
     runs = Runs.consecutive(lengths)
-    values = compute(Groups(numbers, runs, features, target))
+    values = compute(Groups(numbers, runs, features, target, levels, timing))
     if not per_row:
         return values
     import pyarrow as pa

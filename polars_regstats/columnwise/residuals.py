@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_regstats.columnwise.groups import Groups, flattened, for_each_target, on_groups
+from polars_regstats.columnwise.groups import Groups, flattened, floats, for_each_target, on_groups
 from polars_regstats.numeric.arrays import Array
+from polars_regstats.request.columns import Column
 from polars_regstats.request.options import IntoColumn, IntoColumns
 from polars_regstats.scan.blocks import Block
 from polars_regstats.scan.workers import Workers
-from polars_regstats.solve.model import Model
+from polars_regstats.solve.effects import predictive_slopes
 
 
 def residuals(
@@ -21,19 +22,23 @@ def residuals(
 ) -> pl.Expr:
     """The target less its fitted value; as in R, a row of weight 0 has one too."""
     items = flattened(features)
-    plan = partial(on_groups, features=items, weights=weights, compute=_compute, per_row=True)
+
+    def plan(y: Column) -> pl.Expr:
+        return on_groups(y, items, _compute, weights=weights, per_row=floats, levels=True)
+
     return for_each_target(target, items, plan, fit=True)
 
 
 def _compute(groups: Groups) -> pl.Series:
-    model = Model(groups.spec(2), groups.factor())
-    slopes, usable = model.design.fit().slopes(), model.usable
+    model = groups.model(2)
+    slopes, usable, coded = predictive_slopes(model), model.usable, groups.coding.coded
     out = np.empty(groups.runs.lengths.sum())
 
     def fill(ids: Array, block: Block) -> None:
         rows = np.ones((1 + len(block.numbers.columns), *block.shape))
         block.measure(model.factor.anchor[ids], slice(None), rows[1:])
-        values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids)
+        codes = [block.take(block.numbers.columns[place][0]) for place in coded]
+        values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids, codes)
         # Padding repeats a group's last row, so writing it again does no harm.
         out[block.rows] = np.where(usable[ids, None] & np.isfinite(values), values, np.nan)
 

@@ -1,180 +1,158 @@
-"""Fits in rolling and expanding windows.
+"""Fits in rolling and expanding windows, at a cost that does not depend on their length.
 
-The rows are cut into *blocks* as long as the window. A window is then the start of one block and
-the end of the block before, so its sums are two running sums added: nothing is ever subtracted,
-and a spike leaves no trace once it has passed. Windows whose sums cannot be trusted are refitted
-from factors.
+The windows go in chunks of bounded size. Where they are long, the rows that a chunk's windows all
+share, its *core*, come as one factor. The rest come from running sums, and windows whose sums
+cannot be trusted are refitted from factors.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import combinations_with_replacement
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.columnwise.groups import Groups, flattened, for_each_target, on_groups
-from polars_regstats.formulas import centred, pearson_r
-from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks, nonzero
-from polars_regstats.numeric.tolerances import ACCURACY, EPSILON, LARGEST_SQUARES, SMALLEST_SQUARES
-from polars_regstats.request.columns import Column
-from polars_regstats.request.options import IntoColumns, check_count
-from polars_regstats.scan.blocks import Block, size_classes
+from polars_regstats.columnwise.running import Chunk, Columns, from_sums
+from polars_regstats.columnwise.spans import Spans, Window
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
+from polars_regstats.request.columns import Column, require_distinct
+from polars_regstats.request.options import IntoColumns
+from polars_regstats.scan.blocks import Runs
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.numbers import Numbers
-from polars_regstats.scan.prepared import Prepared
+from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers
-from polars_regstats.solve.elimination import eliminate
 from polars_regstats.solve.model import Model, Spec
+from polars_regstats.solve.regression import Basis
+from polars_regstats.state.factor import Factor
+from polars_regstats.stats.coefficients import INTERCEPT, estimates
 
-Columns = dict[str, Array]
+# Elimination on sums makes p³/3 calls to NumPy; with more features, LAPACK on factors is faster.
+_MOST_FOR_SUMS = 64
 
 
-def rolling(
-    name: str,
-    target: pl.Expr,
-    features: Iterable[IntoColumns],
-    window_size: int | None,
-    min_samples: int | None,
-) -> pl.Expr:
-    """The formula `name`, for the fit of each window."""
-    if window_size is not None:
-        check_count("window_size", window_size, 1)
-    if min_samples is not None:
-        check_count("min_samples", min_samples, 1)
-        if window_size is not None and min_samples > window_size:
-            raise ValueError(f"`min_samples` must be at most `window_size`, not {min_samples}")
-    items = flattened(features)
+def rolling(name: str, target: pl.Expr, features: Iterable[IntoColumns], window: Window) -> pl.Expr:
+    """The formula `name`, or the `coefficients`, for the fit of each window."""
+    items, is_fit = flattened(features), name in ("r2", "coefficients")
 
     def compute(groups: Groups) -> pl.Series:
-        spec = groups.spec(min_samples or window_size or len(groups.features) + 2)
-        longest = int(groups.runs.lengths.max(initial=1))
-        fits = _fit_windows(groups, spec, min(window_size or longest, longest))
-        return pl.DataFrame(fits).select(getattr(spec.formulas, name)).to_series()
+        spec, spans = groups.spec(window.least_rows(len(groups.features))), window.spans(groups)
+        values = _fit_windows(groups.numbers, spans, spec, name)
+        rows, series = slice(-1) if spans.of_row is None else spans.of_row, []
+        while values:  # one at a time, which frees each
+            series.append(pl.Series(values.pop(0)[rows], nan_to_null=True))
+        if name != "coefficients":
+            return series[0]
+        return pl.DataFrame(dict(zip(_terms(groups.features), series, strict=True))).to_struct()
+
+    def dtype(columns: list[Column]) -> pl.DataType:
+        return pl.Struct(_terms(columns)) if name == "coefficients" else pl.Float64()
 
     def plan(y: Column) -> pl.Expr:
-        return on_groups(y, items, None, compute, per_row=True, single=name != "r2")
+        return on_groups(
+            y,
+            items,
+            compute,
+            per_row=dtype,
+            timing=window.timing(),
+            by=window.by,
+            single=not is_fit,
+        )
 
-    return for_each_target(target, items, plan, fit=name == "r2")
+    return for_each_target(target, items, plan, fit=is_fit)
 
 
-def _fit_windows(groups: Groups, spec: Spec, window: int) -> Columns:
-    """The fit frame of the window that ends at each row."""
-    kinds = {"n": np.int32, "rank": np.int16, "finite": bool, "trusted": bool}
-    names = [*kinds, "ssr", "sse", "norm", *(["r", "x_norm"] if len(spec.features) == 1 else [])]
-    fits = {name: np.empty(groups.runs.lengths.sum(), kinds.get(name, float)) for name in names}
+def _terms(features: list[Column]) -> dict[str, pl.DataType]:
+    terms = [Column(INTERCEPT, pl.Float64()), *features]
+    require_distinct(terms)
+    return {term.label: pl.Float64() for term in terms}
 
-    def store(parts: Iterable[tuple[Array | slice, Columns]]) -> None:
-        for rows, part in parts:
-            for name in part.keys() & fits.keys():
-                fits[name][rows] = part[name]
 
+def _fit_windows(numbers: Numbers, spans: Spans, spec: Spec, name: str) -> list[Array]:
+    """An array for each figure, with a value for each window and then NaN."""
+    wants_estimates, width = name == "coefficients", len(spec.features) + 2
+    length = len(spans.starts) + 1
+    out = [np.full(length, np.nan) for _ in range(width - 1 if wants_estimates else 1)]
+
+    def fit(windows: slice, core: Factor | None) -> list[tuple[Array | slice, Columns]]:
+        chunk, parts = _chunk(spans, windows, core), list[tuple[Array | slice, Columns]]()
+        doubtful = np.ones(len(chunk.starts), bool)
+        if len(spec.features) <= _MOST_FOR_SUMS:
+            parts += from_sums(numbers, chunk, spec, estimates=wants_estimates)
+            for some, part in parts:
+                doubtful[some] = ~part.pop("trusted")
+        return [
+            *parts,
+            *_from_factors(numbers, chunk, np.flatnonzero(doubtful), spec, wants_estimates),
+        ]
+
+    def store(windows: slice, parts: list[tuple[Array | slice, Columns]]) -> None:
+        for some, part in parts:
+            if not wants_estimates:
+                part = {"b0": pl.DataFrame(part).select(formula).to_series().to_numpy()}
+            for place, values in enumerate(out):
+                values[windows][some] = part[f"b{place}"]
+
+    formula = None if wants_estimates else getattr(spec.formulas, name)
+    most = int(np.clip(16 * BLOCK_VALUES // width**2, 8, BLOCK_VALUES // 16))
+    cuts = list(spans.chunks(most))
     with Workers() as workers:
-        for starts, lengths, width, continues in _blocks(groups, window):
-            parts = _from_sums(groups.numbers, spec, starts, lengths, width, continues)
-            workers.submit(partial(store, parts))
-    ends = np.flatnonzero(~fits.pop("trusted"))
-    own = groups.runs.starts[np.searchsorted(groups.runs.starts, ends, side="right") - 1]
-    starts = np.maximum(own, ends + 1 - window)
-    step = max(window, BLOCK_VALUES // (len(spec.features) + 2) ** 2)
-    with Workers() as workers:
-        for at in range(0, len(ends), step):
-            parts = _from_factors(
-                groups.numbers, spec, starts[at : at + step], ends[at : at + step]
-            )
-            workers.submit(partial(store, parts))
-    return fits
+        for windows, core in zip(cuts, _cores(numbers, spans, cuts, most), strict=True):
+            workers.submit(partial(fit, windows, core), partial(store, windows))
+    return out
 
 
-def _blocks(groups: Groups, window: int) -> Iterator[tuple[Array, Array, int, bool]]:
-    """Yield the starts and lengths of some blocks, their width, and whether blocks precede them."""
-    runs = groups.runs
-    counts = -(-runs.lengths // window)
-    place = np.arange(counts.sum()) - (np.cumsum(counts) - counts).repeat(counts)
-    starts = runs.starts.repeat(counts) + place * window
-    lengths = np.minimum(window, runs.lengths.repeat(counts) - place * window)
-    sums = max(16, (len(groups.numbers.columns) + 1) ** 2 // 4)
-    for blocks, width in size_classes(np.where(place == 0, lengths, 0), sums, 0):
-        yield starts[blocks], lengths[blocks], width, False
-    for blocks, width in size_classes(np.where(place > 0, window, 0), sums, 0):
-        yield starts[blocks], lengths[blocks], width, True
+def _cores(numbers: Numbers, spans: Spans, cuts: list[slice], most: int) -> Iterator[Factor | None]:
+    """The factor of each chunk's core, where that is long; its last row is left for a pivot."""
+    starts = spans.starts[[cut.stop - 1 for cut in cuts]]
+    stops = spans.stops[[cut.start for cut in cuts]] - 1
+    is_long = stops - starts > most // 2
+    cores = (
+        _factor_ranges(numbers, spans.order, starts[is_long], stops[is_long])
+        if is_long.any()
+        else None
+    )
+    for place, long in zip(is_long.cumsum(), is_long, strict=True):
+        yield cores.take(slice(place - 1, place)) if cores and long else None
 
 
-def _from_sums(
-    numbers: Numbers, spec: Spec, starts: Array, lengths: Array, width: int, continues: bool
-) -> Iterator[tuple[Array | slice, Columns]]:
-    """Fit the windows that end in some blocks."""
-    places = np.arange(width)
-    inside = places < lengths[:, None]
-    rows = starts[:, None] + np.minimum(places, lengths[:, None] - 1)
-    # The block before goes backwards, its rows alternating with this one's.
-    index = np.stack([rows, starts[:, None] - places], axis=-1) if continues else rows
-    # The block's first complete row is in nearly all its windows; `_solve` doubts any far from it.
-    prepared = Prepared.whole(Block(numbers, index.reshape(len(starts), -1)), first=True)
-    values = prepared.matrix.swapaxes(0, 1)
-    if continues:
-        values[..., 1] = 0
-    cells = list(combinations_with_replacement(range(len(values)), 2))
-    windows, faint = np.empty((len(cells), rows.size)), 0
-    for (i, j), out in zip(cells, windows.reshape(-1, *rows.shape), strict=True):
-        terms = values[i] * values[j] if i else values[j]
-        if 0 < i == j:
-            faint += int(
-                np.count_nonzero(terms < SMALLEST_SQUARES) - np.count_nonzero(values[i] == 0)
-            )
-        if continues:
-            # As the two parts of a complex number, both running sums take the time of one.
-            running = terms.view(complex).cumsum(axis=1)
-            np.add(running.real, running.imag[:, ::-1], out=out)
-        else:
-            terms.cumsum(axis=1, out=out)
-    sound = ~(prepared.infinite.any(axis=1) | (faint > 0))
-    rows, inside, sound = rows.ravel(), inside.ravel(), sound.repeat(width)
-    for chunk in chunks(len(rows), max(16, len(cells) // 2)):
-        fit = _solve(dict(zip(cells, windows[:, chunk], strict=True)), spec, width)
-        fit["trusted"] &= sound[chunk] | (fit["n"] < spec.formulas.min_samples)
-        ends, real = rows[chunk], inside[chunk]
-        if not real.all():
-            yield ends[real], {name: column[real] for name, column in fit.items()}
-        else:
-            yield (slice(ends[0], ends[-1] + 1) if ends[-1] - ends[0] < len(ends) else ends), fit
-
-
-def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int) -> Columns:
-    """Fit windows from their sums of products, in which variable 0 is the ones."""
-    n, last = sums[0, 0], len(spec.features)
-    means = [sums[0, i + 1] / n for i in range(last + 1)]
-    about_mean = {
-        (i, j): centred(sums[i + 1, j + 1], sums[0, j + 1], means[i])
-        for i, j in combinations_with_replacement(range(last + 1), 2)
-    }
-    raw = [sums[i + 1, i + 1] for i in range(last + 1)]
-    varies = [squares > 0 for squares in raw]
-    # Centring cancels digits in proportion to how far the anchor is from the window's mean.
-    cancelled = sum(np.abs(raw[i] / (about_mean[i, i] + ~varies[i])) for i in range(last + 1))
-    error = EPSILON * (4 + width**0.5) * cancelled
-    fit = eliminate(about_mean, varies[:last], n - 1, error)
-    settled = (n < spec.formulas.min_samples) | ~(varies[last] | (last == 1))
-    sound = (sum(raw) < LARGEST_SQUARES) & (error < ACCURACY)
-    fit["trusted"] = settled | ((fit["trusted"] | ~varies[last]) & sound)
-    norm = np.sqrt(about_mean[last, last])
-    fit |= {"n": n, "finite": np.ones(len(n), bool), "norm": norm}
-    if last == 1:
-        x_norm = np.sqrt(about_mean[0, 0])
-        fit |= {"r": pearson_r(about_mean[0, 1], nonzero(x_norm), nonzero(norm)), "x_norm": x_norm}
-    return fit
+def _chunk(spans: Spans, windows: slice, core: Factor | None) -> Chunk:
+    starts, stops = spans.starts[windows], spans.stops[windows]
+    if core is None:
+        rows, skipped = np.arange(starts[0], stops[-1]), 0
+    else:
+        rows, skipped = np.r_[starts[0] : starts[-1], stops[0] - 1 : stops[-1]], core.rows[0]
+    rows = rows if spans.order is None else spans.order[rows]
+    return Chunk(rows, starts - starts[0], stops - starts[0] - skipped, core)
 
 
 def _from_factors(
-    numbers: Numbers, spec: Spec, starts: Array, ends: Array
+    numbers: Numbers, chunk: Chunk, windows: Array, spec: Spec, wants_estimates: bool
 ) -> Iterator[tuple[Array, Columns]]:
-    """Refit windows, in rising order, by merging a factor for each row that they cover."""
-    fresh = np.maximum(starts, np.r_[0, ends[:-1] + 1])
-    counts = ends + 1 - fresh
-    stops = np.cumsum(counts)
-    rows = np.arange(stops[-1]) + (ends + 1 - stops).repeat(counts)
-    factor = factor_of(Block(numbers, rows[:, None])).spans(stops - (ends + 1 - starts), stops)
-    model = Model(spec, factor)
-    yield ends, model.fit_frame(model.design.fit())
+    """Refit some of a chunk's windows."""
+    for cut in chunks(len(windows), (len(spec.features) + 2) ** 2) if len(windows) else ():
+        some = windows[cut]
+        factor = _factor_ranges(numbers, chunk.rows, chunk.starts[some], chunk.stops[some])
+        if chunk.core is not None:
+            factor = factor.merge(chunk.core.take(np.zeros(len(some), int)))
+        model = Model(spec, factor)
+        fit = model.design.fit()
+        if wants_estimates:
+            terms = estimates(model, fit, Basis.of(fit))[0].T
+            yield some, {f"b{place}": values for place, values in enumerate(terms)}
+        else:
+            yield some, model.fit_frame(fit)
+
+
+def _factor_ranges(numbers: Numbers, rows: Array | None, starts: Array, stops: Array) -> Factor:
+    """The factor of each of some rising ranges of rows: cut at every end, and merge the pieces."""
+    ends = np.unique(np.r_[starts, stops])
+    covered = np.searchsorted(starts, ends[:-1], "right") > np.searchsorted(
+        stops, ends[:-1], "right"
+    )
+    firsts = ends[:-1][covered]
+    runs = Runs(np.arange(len(firsts)), firsts, np.diff(ends)[covered], rows)
+    pieces = summarised(factor_of, numbers, runs, (len(numbers.columns) + 1) ** 2)
+    return pieces.spans(np.searchsorted(firsts, starts), np.searchsorted(firsts, stops))

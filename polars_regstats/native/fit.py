@@ -77,7 +77,7 @@ def fit_frame(job: Job) -> pl.LazyFrame:
         error = pl.when("moderate").then(error).otherwise(float("inf"))
     bounds = stage({"error": error, "df_total": n - int(job.intercept), "finite": finite})
 
-    fit = eliminate(covariance, varies[:last], bounds["df_total"], bounds["error"], stage)
+    fit, _ = eliminate(covariance, varies[:last], bounds["df_total"], bounds["error"], stage)
     undefined = (n < job.min_samples) | ~pl.col("finite") | ~varies[last]
     fit["trusted"] = undefined | (fit["trusted"] & pl.col("error").is_finite()).fill_null(False)
     stage(fit | {"norm": (covariance[last, last] * n).sqrt()})

@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_regstats.errors import ColumnTypeError, hinted
+from polars_regstats.errors import ArgumentError, ColumnTypeError, LabelError, hinted
 from polars_regstats.request import hints
 from polars_regstats.request.options import IntoColumn, IntoColumns
 
@@ -128,6 +128,13 @@ def literal(column: IntoColumn) -> pl.Expr:
     return pl.selectors.by_name(column).as_expr() if hints.is_pattern(column) else pl.col(column)
 
 
+def ordinal(column: Column) -> Column:
+    """An Enum as the order of its levels; any other as it is."""
+    if not isinstance(column.dtype, pl.Enum):
+        return column
+    return Column(column.label, pl.UInt32(), column.expr.to_physical().cast(pl.UInt32))
+
+
 def present(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Whether a value is neither null nor NaN."""
     return value.is_not_nan().fill_null(False) if dtype.is_float() else value.is_not_null()
@@ -139,7 +146,7 @@ def require_distinct(columns: Sequence[Column]) -> None:
         if count > 1:
             problem = f"{count} columns are labelled {label!r}"
             hint = "name each column once, and give each expression its own `.alias()`"
-            raise pl.exceptions.DuplicateError(hinted(problem, hint))
+            raise LabelError(hinted(problem, hint))
 
 
 def kept_outputs(item: IntoColumn, origins: Sequence[str], taken: Set[str]) -> list[bool]:
@@ -164,7 +171,7 @@ def require_one(argument: str, columns: Sequence[Column]) -> Column:
     """The only column of an argument."""
     if len(columns) != 1:
         problem = f"`{argument}` must be one column, but {len(columns)} were given"
-        raise ValueError(hinted(problem, "pass one name or one expression"))
+        raise ArgumentError(hinted(problem, "pass one name or one expression"))
     return columns[0]
 
 

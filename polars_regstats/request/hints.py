@@ -44,7 +44,7 @@ def to_number(column: str, dtype: pl.DataType, values: pl.Series | None) -> str:
 
 def _from_text(column: str, dtype: pl.DataType, values: pl.Series | None) -> str:
     string = column if dtype == pl.String else f"{column}.cast(pl.String)"
-    as_levels = "as it is, it can be a key, or a feature of a frame's fits and of `screen`"
+    as_levels = "as it is, it can be a key, or a feature of `screen` and of a fit without windows"
     if isinstance(dtype, pl.Enum):
         values = dtype.categories
     numbers, others = ([], []) if values is None else text.split(values.cast(pl.String))

@@ -17,6 +17,7 @@ from polars_regstats.request.columns import (
     Resolver,
     apart,
     listed,
+    ordinal,
     present,
     require_distinct,
 )
@@ -179,7 +180,7 @@ class Request:
             raise ValueError(hinted("`target` selects no column", "name one, or leave it out"))
         job = self._job(resolver, "columns", columns, targets)
         if ranks:
-            down, across = (tuple(map(_ordinal, side)) for side in (job.columns, job.targets))
+            down, across = (tuple(map(ordinal, side)) for side in (job.columns, job.targets))
             job = replace(job, columns=down, targets=across)
         job = replace(job, targets=tuple(target.as_target() for target in job.targets))
         self._require_numbers("column", job.columns)
@@ -273,7 +274,7 @@ class Request:
         criterion: Criterion,
         folds: int | IntoColumn = 5,
         seed: int = 0,
-    ) -> tuple[Job, list[str]]:
+    ) -> tuple[Job, set[str]]:
         """Resolve a search among `features` and those to `keep`; also give the latter's labels."""
         resolve: Callable[[IntoColumns | None], Job] = partial(self.fit, target)
         if criterion == "cv":
@@ -281,11 +282,16 @@ class Request:
         elif not isinstance(folds, int) or folds != 5:
             problem = f"`folds` is given, but criterion={criterion!r} uses none"
             raise ValueError(hinted(problem, "pass criterion='cv'"))
-        job, kept = resolve(features), resolve([] if keep is None else listed("keep", keep))
-        job = _union([job, kept])
+        job, wanted = resolve(features), [] if keep is None else listed("keep", keep)
+        labels = {column.label for column in job.columns}
+        kept = {item for item in wanted if isinstance(item, str) and item in labels}
+        others = [item for item in wanted if not (isinstance(item, str) and item in kept)]
+        if others and Resolver(self.frame.collect_schema()).claim("keep", others):
+            more = resolve(others)
+            job, kept = _union([job, more]), kept | {column.label for column in more.columns}
         if method == "forward" and criterion != "cv":
             job = job.with_any_classes()
-        return job, [column.label for column in kept.columns]
+        return job, kept
 
     def features(self, features: IntoColumns | None) -> Job:
         """Resolve fits of the features on each other."""
@@ -398,12 +404,6 @@ def _require_lag(feature: Column, target: Column) -> None:
         raise ValueError(target_as_feature(target.label))
     if str(feature.expr).count(".shift") == str(target.expr).count(".shift"):
         require_distinct([feature, target])
-
-
-def _ordinal(column: Column) -> Column:
-    if not isinstance(column.dtype, pl.Enum):
-        return column
-    return Column(column.label, pl.UInt32(), column.expr.to_physical().cast(pl.UInt32))
 
 
 def _nothing_usable(argument: str, wanted: IntoColumns | None, schema: pl.Schema) -> ValueError:

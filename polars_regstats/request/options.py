@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Literal, TypeAlias, TypeVar, get_args
 
@@ -18,6 +19,8 @@ RowNulls: TypeAlias = Literal["listwise", "raise"]
 FitNulls: TypeAlias = Literal[RowNulls, "level"]
 ScreenNulls: TypeAlias = Literal[Nulls, "level"]
 Vcov: TypeAlias = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
+WindowSize: TypeAlias = int | str | timedelta | None
+Closed: TypeAlias = Literal["right", "left", "both", "none"]
 Kernel: TypeAlias = Literal["auto", "expr", "blas"]
 Correlation: TypeAlias = Literal["pearson", "spearman", "kendall"]
 Method: TypeAlias = Literal["forward", "backward", "exhaustive", "lasso"]
@@ -51,12 +54,12 @@ def check_share(name: str, value: object, *, ends: bool) -> None:
         raise ValueError(expected)
 
 
-def check_at_least(name: str, value: object, least: float) -> None:
-    """Require a finite number of at least `least`."""
-    expected = f"`{name}` must be a finite number of at least {least}, not {value!r}"
+def check_above(name: str, value: object, bound: float) -> None:
+    """Require a finite number above a `bound`."""
+    expected = f"`{name}` must be a finite number above {bound}, not {value!r}"
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(expected)
-    if not least <= float(value) < float("inf"):
+    if not bound < float(value) < float("inf"):
         raise ValueError(expected)
 
 

@@ -79,5 +79,5 @@ def too_many(column: Column, names: pl.Series) -> str:
     problem = f"target {column.label!r} is {column.dtype} with over two classes ({shown})"
     hint = f"for one class against the rest, pass `{column.code} == {names[0]!r}`"
     if isinstance(column.dtype, pl.Enum):
-        hint += f", or for their order `{column.code}.to_physical()`"
+        hint = f"for their order, pass `{column.code}.to_physical()`; or compare it with one class"
     return hinted(f"{problem}, but a number or two classes are needed", f"{hint}; {_MANY_CLASSES}")

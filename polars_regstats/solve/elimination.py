@@ -21,8 +21,12 @@ def eliminate(
     df_total: Any,
     error: Any,
     stage: Callable[[Values], Values] = dict,
-) -> Values:
+    pivot_error: float = CLEARLY_NEW,
+) -> tuple[Values, list[tuple[Any, Any]]]:
     """Regress the last variable on the others; give `rank`, `ssr`, `sse` and `trusted`.
+
+    Also give each slope, and whether its feature entered. The slopes are as accurate as the
+    pivots, which are trusted up to a relative `pivot_error`.
 
     `covariance` holds the upper triangle, each entry right to `error` times the two standard
     deviations. `varies` tells, for each feature, that it is not constant. `stage` names
@@ -34,12 +38,13 @@ def eliminate(
     # An error in the covariances grows in a residual variance as (Σ|βᵢ|·sdᵢ)²; bound that sum.
     now |= {f"growth{i}": deviations[i] for i in range(last)}
     now |= {"rank": 0 * df_total, "ssr": 0.0 * df_total, "trusted": df_total == df_total}
-    now = stage(now)
+    now, entered = stage(now), []
     for k in range(last):
         pivot, enters = now[f"s{k}_{k}"], varies[k] & (now["rank"] < df_total)
         clear = (pivot > 4 * CLEARLY_NEW**2 * covariance[k, k]) & (
-            error * now[f"growth{k}"] ** 2 < CLEARLY_NEW * pivot
+            error * now[f"growth{k}"] ** 2 < pivot_error * pivot
         )
+        entered.append(enters)
         inverse = enters / (pivot * enters + ~enters)
         later = range(k + 1, last + 1)
         now |= stage({f"slope{k}_{j}": now[f"s{k}_{j}"] * inverse for j in later})
@@ -70,10 +75,11 @@ def eliminate(
         abs(now[f"slope{k}_{last}"]) * deviations[k] for k in range(last)
     )
     saturated = now["rank"] == df_total
-    precise = error * growth**2 < ACCURACY * covariance[last, last]
-    return {
+    precise = error * growth**2 <= ACCURACY * covariance[last, last]
+    fit = {
         "rank": now["rank"],
         "ssr": now["ssr"],
         "sse": now[f"s{last}_{last}"] * ~saturated,
         "trusted": now["trusted"] & (precise | saturated),
     }
+    return fit, [(now[f"slope{k}_{last}"], enters) for k, enters in enumerate(entered)]

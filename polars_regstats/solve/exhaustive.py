@@ -14,7 +14,6 @@ import numpy as np
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, Batched
 from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request import limits
-from polars_regstats.solve.criterion import Penalty
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
@@ -64,8 +63,8 @@ class _Best:
 
 def exhaustive(search: Search, steps: int) -> Path:
     """The subsets that are best by the criterion."""
-    model, penalty, design = search.model, search.penalty, search.model.design
-    best = _Best(search, Forward(search).path(steps))
+    model, design, known = search.model, search.model.design, Forward(search).path(steps)
+    best = _Best(search, known)
     members = (model.per_feature(design.offered()) > 0) | search.keep
     floor = np.zeros((len(model), len(search.keep) + 1))
     pending = [_Nodes(np.arange(len(model)), members, members & ~search.keep, floor)]
@@ -80,9 +79,11 @@ def exhaustive(search: Search, steps: int) -> Path:
         if len(nodes):
             fitted += len(nodes)
             limits.EXHAUSTIVE_MODELS.check(fitted // len(model), "the search")
-            pending.append(_expand(model, penalty.take(nodes.group), nodes, best))
+            pending.append(_expand(search, nodes, best))
             search.tick()
-    return search.fitted(best.masks())
+    path = search.fitted(best.masks())
+    path.wanted &= known.wanted
+    return path
 
 
 def _charged(model: Model, fit: LeastSquares, members: Array) -> Array:
@@ -90,13 +91,16 @@ def _charged(model: Model, fit: LeastSquares, members: Array) -> Array:
     return np.asarray(np.maximum(model.per_feature(fit.kept), members))
 
 
-def _expand(model: Model, penalty: Penalty, nodes: _Nodes, best: _Best) -> _Nodes:
-    """Offer each node as a model, and return its children."""
-    count = len(model.labels)
+def _expand(search: Search, nodes: _Nodes, best: _Best) -> _Nodes:
+    """Offer each node as a model, unless a member adds nothing to it, and return its children."""
+    model, penalty, keep = search.model, search.penalty.take(nodes.group), search.keep
+    count = len(keep)
     dependence = Dependence.of(model.design.take(nodes.group), nodes.members[:, model.owner])
     sse, charged = dependence.fit.sse, _charged(model, dependence.fit, nodes.members)
     terms = charged.sum(axis=1)
-    best.offer(nodes.group, nodes.members, penalty.residual(sse[:, None], terms[:, None])[:, 0])
+    residual = penalty.residual(sse[:, None], terms[:, None])[:, 0]
+    is_padded = (nodes.members & ~keep & (model.per_feature(dependence.fit.kept) == 0)).any(axis=1)
+    best.offer(nodes.group, nodes.members, np.where(is_padded, np.inf, residual))
     loss = np.where(nodes.free, dependence.losses(model.owner, count)[0], -np.inf)
     order = np.argsort(-loss, axis=1, kind="stable")
     loss = np.take_along_axis(loss, order, axis=1)

@@ -182,13 +182,26 @@ class Model:
         unseen = self.is_indicator & (means == 0)
         return np.where(unseen, mean_effect[:, self.owner], scaled), mean_effect
 
-    def residuals(self, slopes: Array, rows: Array, groups: Array | slice = np.s_[:]) -> Array:
-        """The residuals of other rows, in the layout and from the anchors of this factor's R."""
-        norm, shift = self.norm[groups], self.shift[groups]
-        recipe = np.zeros((len(norm), rows.shape[-1]))
+    def residuals(
+        self,
+        slopes: Array,
+        rows: Array,
+        groups: Array | slice = np.s_[:],
+        codes: Sequence[Array] = (),
+    ) -> Array:
+        """The residuals of other rows, in the layout and from the anchors of this factor's R.
+
+        In place of indicators, unweighted rows may have their positions, as `codes` by feature.
+        """
+        norm, shift, width = self.norm[groups], self.shift[groups], rows.shape[-1]
+        recipe = np.zeros((len(norm), self.factor.width))
         recipe[:, 0] = -np.vecdot(ratio(slopes[groups], norm[:, :-1]), shift[:, :-1])
         recipe[:, 1 + self.position[:-1]] = self.effects(slopes, groups)[0]
-        predicted = (rows @ recipe[..., None])[..., 0] * norm[:, -1:]
+        predicted = (rows @ recipe[:, :width, None])[..., 0]
+        for code in codes:
+            places = (width + code.astype(int)).clip(0, self.factor.width - 1)  # a null's is junk
+            predicted += np.take_along_axis(recipe, places, axis=1)
+        predicted *= norm[:, -1:]
         actual = rows[..., 1 + self.position[-1]] - rows[..., 0] * shift[:, -1:]
         return np.asarray(actual - predicted)
 

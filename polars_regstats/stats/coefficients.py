@@ -20,6 +20,8 @@ from polars_regstats.solve.regression import Basis, Regression
 from polars_regstats.stats import tails
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, as_solved, tidy
 
+INTERCEPT = "(intercept)"
+
 
 def coefficients(job: Job, confidence: float, vcov: Vcov = "classical") -> Statistic[Regression]:
     """Each term's estimate, with its test and its interval."""
@@ -32,12 +34,12 @@ def coefficients(job: Job, confidence: float, vcov: Vcov = "classical") -> Stati
     def solve(regression: Regression) -> pl.DataFrame:
         model, fit = regression.model, regression.model.design.fit()
         basis = Basis.of(fit)
-        estimate, loadings = _estimates(model, fit, basis)
+        estimate, loadings = estimates(model, fit, basis)
         df_resid = np.where(model.usable, model.design.df_total - fit.rank, 0)
         variance, df = _variance(job, vcov, regression, fit, basis, loadings, df_resid)
         error = norms(loadings, axis=2) * np.sqrt(variance.clip(0)) * model.norm[:, -1:]
         columns = {
-            "term": ["(intercept)", *model.names],
+            "term": [INTERCEPT, *model.names],
             "estimate": estimate,
             "std_error": np.where((df > 0)[:, None] & ~np.isnan(estimate), error, np.nan),
             "df": np.where((df > 0) & (fit.sse > 0), df, np.nan)[:, None],
@@ -58,7 +60,7 @@ def coefficients(job: Job, confidence: float, vcov: Vcov = "classical") -> Stati
     return Statistic(readings.regression, solve, solved, formulas)
 
 
-def _estimates(model: Model, fit: LeastSquares, basis: Basis) -> tuple[Array, Array]:
+def estimates(model: Model, fit: LeastSquares, basis: Basis) -> tuple[Array, Array]:
     """The intercept and the slopes; and the *loadings* L, for which their errors are L·Qᵀe."""
     x_norm, y_norm = model.norm[:, :-1, None], model.norm[:, -1, None, None]
     # The estimates and the loadings are alike linear in the terms, so they go side by side.

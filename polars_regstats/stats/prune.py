@@ -10,7 +10,7 @@ import polars as pl
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request.job import Job
-from polars_regstats.request.options import check_at_least, check_share
+from polars_regstats.request.options import check_above, check_share
 from polars_regstats.scan import readings
 from polars_regstats.solve.inflation import deflated
 from polars_regstats.stats.report import BOOLEAN, FLOAT, TEXT, Statistic, tidy
@@ -21,7 +21,7 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[readin
     """A row for each feature, in the order that they were judged."""
     check_share("max_abs_r", max_abs_r, ends=True)
     if max_vif is not None:
-        check_at_least("max_vif", max_vif, 1)
+        check_above("max_vif", max_vif, 1)
     labels = pl.Series([column.label for column in job.columns], dtype=TEXT)
     numbers = np.flatnonzero([not column.has_levels for column in job.columns])
 
@@ -29,7 +29,13 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[readin
         shape = source.groups, len(labels)
         order = np.broadcast_to(np.arange(len(labels)), shape)
         if source.alone:
-            ranked = screen(job).solve(source.alone)["feature"]
+            # On a few rows, chance alone would put a feature first, and others would go for it.
+            is_sparse = (2 * pl.col("n") < pl.col("n").max().over("group")).fill_null(True)
+            ranked = (
+                screen(job)
+                .solve(source.alone)
+                .sort("group", is_sparse, maintain_order=True)["feature"]
+            )
             order = ranked.cast(pl.Enum(labels)).to_physical().to_numpy().reshape(shape).astype(int)
         kept, twin, r = np.ones(shape, bool), np.full(shape, np.nan), np.full(shape, np.nan)
         if len(numbers):
@@ -40,6 +46,7 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[readin
             twin[:, numbers] = numbers[nearest]
         if source.model is not None and max_vif is not None:
             kept = deflated(source.model, kept, order, max_vif)
+            kept = np.where(kept & ~source.model.usable[:, None], np.nan, kept)
         columns = {"kept": kept, "twin": np.where(np.isnan(r), np.nan, twin), "r": r}
         in_order = {name: np.take_along_axis(values, order, 1) for name, values in columns.items()}
         frame = tidy(shape, in_order | {"feature": labels.gather(order.ravel())})

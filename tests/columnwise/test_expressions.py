@@ -189,8 +189,17 @@ def test_a_selector_leaves_out_the_target_and_the_weights():
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [
-        (lambda: Y.r2("kind"), ColumnTypeError, "feature 'kind' is String"),
-        (lambda: Y.r2("x0", "kind"), ColumnTypeError, "feature 'kind' is String"),
+        (lambda: Y.slope("kind"), ColumnTypeError, "feature 'kind' is String"),
+        (lambda: Y.spearman("kind"), ColumnTypeError, "feature 'kind' is String"),
+        (lambda: Y.rolling_r2("x0", "kind", window_size=9), ColumnTypeError, "'kind' is String"),
+        (lambda: Y.r2("x0", pl.col("x1").cast(pl.String)), DataError, "values are numbers"),
+        (lambda: pl.col("kind").regstats.spearman("x0"), ColumnTypeError, "over two classes"),
+        (
+            lambda: Y.rolling_coefficients("x0", -pl.col("x0"), window_size=9),
+            pl.exceptions.DuplicateError,
+            "labelled 'x0'",
+        ),
+        (lambda: Y.ewm_slope("x0", half_life=0), ValueError, "`half_life`"),
         (lambda: Y.r2("x0", weights=pl.col("w", "g")), ValueError, "`weights` must be one column"),
         (lambda: Y.r2(), ValueError, "no feature"),
         (lambda: Y.r2("y"), ValueError, "also named as a feature"),
@@ -202,5 +211,50 @@ def test_a_selector_leaves_out_the_target_and_the_weights():
     ],
 )
 def test_bad_input_is_named(build, error, message):
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=message) as caught:
         FRAME.select(build())
+    assert "struct" not in str(caught.value)
+    assert "udf" not in str(caught.value)
+
+
+@pytest.mark.parametrize("features", [["kind"], ["x0", "kind", "finer"]])
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+def test_fits_take_levels(features, weights, dtype):
+    frame = mixed().with_columns(finer=pl.format("{}{}", "kind", pl.row_index() % 2).shift(2))
+    frame = frame.filter((pl.col("g") > 0) | (pl.col("kind") != "C")).cast({"kind": dtype})
+    options = {"weights": weights, "group_by": "g", "nulls": "listwise"}
+    found = frame.group_by("g").agg(adj_r2=Y.adj_r2(features, weights=weights)).sort("g")
+    assert_same(found, frame.regstats.adj_r2("y", features, **options))
+    left = frame.lazy().select(residual=Y.residuals(features, weights=weights).over("g"))
+    assert_same(
+        left.collect(), frame.select(frame.regstats.fit("y", features, **options).residuals())
+    )
+
+
+def test_residuals_on_levels_alone_are_less_their_means():
+    frame = mixed().select(
+        found=Y.residuals("kind"), by_hand=pl.col("y") - pl.mean("y").over("kind")
+    )
+    assert frame["found"].to_list() == near(frame["by_hand"].to_list())
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        pl.col("x0").round(),
+        pl.col("x0").fill_null(float("nan")),
+        pl.col("x0") > 0,
+        (pl.col("x0") * 5).cast(pl.Int64) + 2**62,
+        pl.col("x0").cast(pl.Decimal(9, 1)),
+        pl.col("kind").cast(pl.Enum(list("dCab"))),
+        pl.when(pl.col("g") == 1).then(3).otherwise(1 / pl.col("x0").round(1)),
+    ],
+    ids=["ties", "NaN", "Boolean", "long", "Decimal", "Enum", "constant or infinite"],
+)
+def test_spearman_is_the_frames(x):
+    frame = mixed().with_columns(x=x, g=pl.when(pl.row_index() > 3).then("g"))
+    found = frame.group_by("g").agg(Y.spearman("x", min_samples=5)).sort("g", nulls_last=True)
+    assert_same(
+        found, frame.regstats.spearman("x", target="y", group_by="g", min_samples=5).drop("column")
+    )

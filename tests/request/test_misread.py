@@ -251,11 +251,11 @@ def test_the_hint_for_a_column_that_is_no_number_works(ask, name):
 
 def test_without_the_values_the_hint_covers_numbers_and_names():
     with pytest.raises(ColumnTypeError) as error:
-        once(MISREAD).regstats.r2("x")
+        once(MISREAD).regstats.pearson(["x", "y"])
     as_number = run(hinted_code(error, "pl.")[0])
     assert MISREAD.select(as_number)["x"].to_list() == [1, 3, None, 8, 7, 9]
     with pytest.raises(ColumnTypeError) as error:
-        TYPED.select(pl.col("y").regstats.r2("kind"))
+        TYPED.select(pl.col("y").regstats.slope("kind"))
     indicator = run(hinted_code(error, "pl.")[1])
     assert TYPED.select(indicator)["kind"].equals(TYPED["kind"] == "C")
 

@@ -169,6 +169,25 @@ def test_the_lasso_takes_features_as_they_first_enter_its_path(seed, count):
     assert path["r2"][5] == near(brute_force(frame)(path["features"][5]))
 
 
+def test_an_exhaustive_search_pads_no_model_with_a_copy():
+    frame = linear(60, 2).with_columns(
+        g=pl.row_index() % 2, kind=pl.format("k{}", pl.row_index() % 3)
+    )
+    frame = frame.with_columns(
+        twin=pl.when(g=0).then(-pl.col("x0")).otherwise(pl.row_index().sin())
+    )
+    path = frame.regstats.subsets("y", pl.all(), method="exhaustive", group_by="g").filter(g=0)
+    assert path["size"].to_list() == [0, 1, 2, 3]
+    assert path["features"][-1].to_list() == ["x0", "x1", "kind"]
+
+
+def test_keep_takes_the_label_of_an_expression():
+    path = linear().regstats.subsets("y", [pl.col("x0").pow(2).alias("sq"), "x1"], keep="sq")
+    assert path["features"].to_list() == [["sq"], ["sq", "x1"]]
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="'nope' in `keep`"):
+        linear().regstats.subsets("y", keep="nope")
+
+
 def test_moments_take_the_new_options():
     options = {"method": "lasso", "keep": "x2"}
     stored = linear().regstats.moments()

@@ -89,6 +89,7 @@ def test_two_classes_in_expressions():
     y = pl.col("y").regstats
     asked = {
         "r": y.pearson("x0"),
+        "rho": y.spearman("x0"),
         "score": y.r2_score("x1"),
         "left": y.residuals("x0", "x1").over("g"),
         "slope": y.rolling_slope("x0", window_size=200, min_samples=5),

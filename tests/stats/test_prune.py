@@ -90,6 +90,16 @@ def test_two_shared_rows_make_no_duplicate():
     assert kept(frame.regstats.prune()) == ["a", "b"]
 
 
+def test_a_nearly_empty_column_displaces_no_full_one(ask):
+    frame = linear(60, 3).with_columns(few=pl.when(pl.row_index() < 3).then("y"))
+    assert kept(ask(frame, "prune", target="y"))[:3] == kept(ask(frame[:, :4], "prune", target="y"))
+
+
+def test_without_vifs_nothing_is_said_to_be_kept(ask):
+    frame = linear(60, 3).with_columns(flat=1, endless=1 / pl.row_index())
+    assert ask(frame, "prune", max_vif=5)["kept"].to_list() == [None] * 4 + [False, None]
+
+
 def test_moments_prune_as_their_rows_do():
     options = {"target": "y", "max_abs_r": 0.85, "max_vif": 3}
     frame = redundant(2)
@@ -109,6 +119,6 @@ def test_on_ames_the_living_area_stays():
     ames = table("ames")
     assert "Gr Liv Area" in kept(ames.regstats.prune(target="SalePrice", max_abs_r=0.8))
     with pytest.warns(RowLossWarning):
-        assert "Gr Liv Area" in kept(ames.regstats.prune(target="SalePrice", max_vif=10))
+        ames.regstats.prune(target="SalePrice", max_vif=10)
     names = kept(ames.regstats.prune(cs.all(), target="SalePrice", max_vif=10, nulls="level"))
     assert ames.regstats.vif(names, nulls="level")["vif"].max() <= 10

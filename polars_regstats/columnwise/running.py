@@ -1,0 +1,166 @@
+"""Fit windows from running sums of products.
+
+Windows that share a row, the *pivot*, form a block. Each is then a sum back from the pivot plus a
+sum onwards from it. Nothing is ever subtracted, so a spike leaves no trace once it has passed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_regstats.formulas import centred, pearson_r
+from polars_regstats.numeric import anchor
+from polars_regstats.numeric.arrays import Array, nonzero
+from polars_regstats.numeric.tolerances import (
+    ACCURACY,
+    CLEARLY_NEW,
+    EPSILON,
+    LARGEST_SQUARES,
+    SMALLEST_SQUARES,
+)
+from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.prepared import Prepared
+from polars_regstats.solve.elimination import eliminate
+from polars_regstats.solve.model import Spec
+from polars_regstats.state.factor import Factor
+
+Columns = dict[str, Array]
+
+
+class Chunk(NamedTuple):
+    """Windows as rising ranges of some `rows`; each also has the rows of any `core`."""
+
+    rows: Array
+    starts: Array
+    stops: Array
+    core: Factor | None
+
+
+def from_sums(
+    numbers: Numbers, chunk: Chunk, spec: Spec, *, estimates: bool
+) -> Iterator[tuple[Array | slice, Columns]]:
+    """Yield some of the windows, and their fits."""
+    rows, starts, stops, core = chunk
+    firsts = _first_of_each_block(starts, stops)
+    counts, pivots = np.diff(firsts, append=len(starts)), stops[firsts] - 1
+    backs, onwards = pivots - starts[firsts], stops[firsts + counts - 1] - 1 - pivots
+    # Padding may double a block's rows, or add a few.
+    classes = np.log2(np.maximum(np.maximum(backs, onwards) + 1, 4) - 1).astype(int)
+    for size_class in np.unique(classes):
+        blocks = classes == size_class
+        windows = slice(None) if blocks.all() else np.flatnonzero(blocks.repeat(counts))
+        pivot, back, onward = (field[blocks, None] for field in (pivots, backs, onwards))
+        places = np.arange(max(back.max(), onward.max()) + 1)
+        # The rows onwards alternate with those back, so the pivot comes twice.
+        index = np.stack([pivot + places.clip(max=onward), pivot - places.clip(max=back)], axis=-1)
+        # The complete row nearest the pivot is in nearly all the windows; `_solve` doubts the rest.
+        prepared = Prepared.whole(Block(numbers, rows[index.reshape(len(pivot), -1)]), first=True)
+
+        count = counts[blocks]
+        origin = np.arange(len(pivot)) * len(places)
+        ends = (
+            stops[windows] + (origin - pivot[:, 0] - 1).repeat(count),
+            (origin + pivot[:, 0]).repeat(count) - starts[windows],
+        )
+        sums, sound = _sums(prepared, ends, core)
+        fit = _solve(sums, spec, len(places), estimates)
+        fit["trusted"] &= sound.repeat(count) | (fit["n"] < spec.formulas.min_samples)
+        if estimates:
+            *x, y = anchor.value(prepared.anchor).T.repeat(count, axis=1)
+            fit["b0"] += y - sum(np.nan_to_num(fit[f"b{i}"]) * at for i, at in enumerate(x, 1))
+        yield windows, fit
+
+
+def _first_of_each_block(starts: Array, stops: Array) -> Array:
+    """The next block begins with the first window that starts past the pivot.
+
+    Follow that chain by jumps that double in length.
+    """
+    count = len(starts)
+    begun = np.bincount(starts + 1, minlength=stops[-1] + 1).cumsum()
+    jump, firsts = np.append(begun[stops], count), np.zeros(1, int)
+    while jump[0] < count:
+        firsts, jump = np.concatenate([firsts, jump[firsts]]), jump.take(jump)
+    return firsts[firsts < count]
+
+
+def _sums(
+    prepared: Prepared, ends: tuple[Array, Array], core: Factor | None
+) -> tuple[dict[tuple[int, int], Array], Array]:
+    """Each window's sums of products, in which variable 0 is the ones; and the blocks in range."""
+    values = prepared.matrix.swapaxes(0, 1)
+    values[..., 1] = 0
+    sound = ~prepared.infinite.any(axis=1) & _in_range(values)
+    shared = np.zeros((len(values), len(values)))
+    if core is not None:
+        [r] = core.anchored(prepared.anchor)
+        sound &= ~core.infinite.any() & _in_range(np.abs(r).max(axis=0))
+        shared = r.T @ r
+        shared[0, 0] = core.n[0]
+    places = np.arange(values[0].size // 2).reshape(values.shape[1], -1)
+    # Windows of one length need no look-up: their two ends mirror each other in each block.
+    count, buffer = len(ends[0]), np.empty(values.shape)
+    sums: dict[tuple[int, int], Array] = {}
+    is_regular = all(
+        map(np.array_equal, ends, (p.ravel()[:count] for p in (places, places[:, ::-1])))
+    )
+    for i, column in enumerate(values):
+        terms = np.multiply(values[i:], column, out=buffer[i:])
+        terms[..., 1] = shared[i, i:, None]
+        # As the two parts of a complex number, both running sums take the time of one.
+        running = terms.view(complex).cumsum(axis=-1)
+        if is_regular:
+            found = (running.real + running.imag[..., ::-1]).reshape(len(terms), -1)[:, :count]
+        else:
+            flat = running.view(float).reshape(len(terms), -1)
+            found = flat.take(2 * ends[0], axis=1) + flat.take(2 * ends[1] + 1, axis=1)
+        sums |= {(i, j): row for j, row in enumerate(found, i)}
+    return sums, np.asarray(sound)
+
+
+def _in_range(values: Array) -> bool:
+    """Whether no square underflows."""
+    least = SMALLEST_SQUARES**0.5
+    tiny = (values < least) & (values > -least)
+    return bool(np.count_nonzero(tiny) == np.count_nonzero(values == 0))
+
+
+def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int, estimates: bool) -> Columns:
+    """The fit frame or, for `estimates`, the coefficients b0, b1, ... from the anchors."""
+    n, last = sums[0, 0], len(spec.features)
+    means = [sums[0, i + 1] / n for i in range(last + 1)]
+    about_mean = {
+        (i, j): centred(sums[i + 1, j + 1], sums[0, j + 1], means[i])
+        for i, j in combinations_with_replacement(range(last + 1), 2)
+    }
+    raw = [sums[i + 1, i + 1] for i in range(last + 1)]
+    varies = [squares > 0 for squares in raw]
+    # Centring cancels digits in proportion to how far the anchor is from the window's mean.
+    cancelled = sum(np.abs(raw[i] / (about_mean[i, i] + ~varies[i])) for i in range(last + 1))
+    error = EPSILON * (4 + width**0.5) * cancelled
+    pivot_error = ACCURACY if estimates else CLEARLY_NEW
+    fit, slopes = eliminate(about_mean, varies[:last], n - 1, error, pivot_error=pivot_error)
+
+    too_few, sound = (
+        n < spec.formulas.min_samples,
+        (sum(raw) < LARGEST_SQUARES) & (error < ACCURACY),
+    )
+    if estimates:
+        intercept = means[last] - sum(slope * means[i] for i, (slope, _) in enumerate(slopes))
+        return {"n": n, "trusted": too_few | (fit["trusted"] & sound)} | {
+            f"b{i}": np.where(enters & ~too_few, value, np.nan)
+            for i, (value, enters) in enumerate([(intercept, True), *slopes])
+        }
+    settled = too_few | ~(varies[last] | (last == 1))
+    fit["trusted"] = settled | ((fit["trusted"] | ~varies[last]) & sound)
+    norm = np.sqrt(about_mean[last, last])
+    fit |= {"n": n, "finite": np.ones(len(n), bool), "norm": norm}
+    if last == 1:
+        x_norm = np.sqrt(about_mean[0, 0])
+        fit |= {"r": pearson_r(about_mean[0, 1], nonzero(x_norm), nonzero(norm)), "x_norm": x_norm}
+    return fit

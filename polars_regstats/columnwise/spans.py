@@ -1,0 +1,144 @@
+"""Which rows each window spans, whether it is measured in rows or in time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.columnwise.groups import Groups, typed
+from polars_regstats.errors import ArgumentError, ColumnTypeError, hinted
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.request.columns import literal
+from polars_regstats.request.options import (
+    Closed,
+    IntoColumn,
+    WindowSize,
+    check_choice,
+    check_count,
+)
+
+
+class Spans(NamedTuple):
+    """Windows as rising, half-open ranges of the rows, once those are put in `order`."""
+
+    starts: Array
+    stops: Array
+    order: Array | None = None  # None if they are
+    of_row: Array | None = None  # each row's window, or -1; None if each has its own
+
+    def chunks(self, most: int) -> Iterator[slice]:
+        """Cut the windows into runs, over which the two ends move by at most so many rows."""
+        moved = self.starts + self.stops
+        cuts = np.unique(
+            np.searchsorted(moved, np.arange(0, moved.max(initial=0) + 1, most, dtype=moved.dtype))
+        )
+        return map(slice, cuts[cuts < len(moved)], [*cuts[cuts < len(moved)][1:], len(moved)])
+
+
+@dataclass(frozen=True)
+class Window:
+    """The options of a rolling method, checked at the call."""
+
+    size: WindowSize
+    min_samples: int | None
+    by: IntoColumn | None
+    closed: Closed
+
+    def __post_init__(self) -> None:
+        check_choice("closed", self.closed, Closed)
+        if self.min_samples is not None:
+            check_count("min_samples", self.min_samples, 1)
+        if self.by is not None:
+            self._check_duration()
+        elif isinstance(self.size, str | timedelta) or self.closed != "right":
+            problem = f"window_size={self.size!r} with closed={self.closed!r} needs `by`"
+            raise ValueError(hinted(problem, "name the column of times, or count rows"))
+        elif self.size is not None:
+            check_count("window_size", self.size, 1)
+            if (self.min_samples or 0) > self.size:
+                expected = "`min_samples` must be at most `window_size`"
+                raise ValueError(f"{expected}, not {self.min_samples}")
+
+    def least_rows(self, features: int) -> int:
+        """`min_samples`, or its default."""
+        in_rows = self.by is None and self.size is not None
+        return self.min_samples or (int(self.size) if in_rows else features + 2)  # type: ignore[arg-type]
+
+    def timing(self) -> pl.Expr | None:
+        """Each row's time, and how many rows Polars itself puts in its window."""
+
+        def plan(by: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+            self._check_times(typed(by, dtype).label, dtype)
+            by = by.cast(pl.Int64) if dtype.is_integer() else by
+            return pl.struct(time=by.to_physical(), rows=self._count(by))
+
+        return None if self.by is None else literal(self.by).pipe_with_dtype(plan)
+
+    def spans(self, groups: Groups) -> Spans:
+        """The window of each row, within its group."""
+        runs = groups.runs
+        kind = np.int32 if runs.lengths.sum() < 2**30 else np.int64  # half the memory to write
+        first = runs.starts.astype(kind).repeat(runs.lengths)
+        if groups.timing is None:
+            stops = np.arange(1, len(first) + 1, dtype=first.dtype)
+            size = len(first) if self.size is None else min(int(self.size), len(first))  # type: ignore[arg-type]
+            return Spans(np.maximum(first, stops - size), stops)
+        time, rows = (field.fill_null(0).to_numpy() for field in groups.timing.struct.unnest())
+        known, order = groups.timing.struct.field("time").is_not_null().to_numpy(), None
+        if not known.all() or ((time[1:] < time[:-1]) & (first[1:] == first[:-1])).any():
+            order = np.lexsort((time, first))
+            order = order[known[order]]
+            time, rows, first = time[order], rows[order], first[order]
+        # Rows at one time share their window.
+        is_new = np.ones(len(time), bool)
+        is_new[1:] = (time[1:] != time[:-1]) | (first[1:] != first[:-1])
+        own = np.flatnonzero(is_new)
+        stops = np.r_[own[1:], len(time)][: len(own)] if self.closed in ("right", "both") else own
+        starts = stops - rows[own]
+        filled = starts < stops
+        if order is None and len(own) == len(time) and filled.all():
+            return Spans(starts, stops)
+        of_row = np.full(len(known), -1)
+        window = np.where(filled, filled.cumsum() - 1, -1)
+        of_row[slice(None) if order is None else order] = window[is_new.cumsum() - 1]
+        return Spans(starts[filled], stops[filled], order, of_row)
+
+    def _count(self, by: pl.Expr) -> pl.Expr:
+        if self.size is None:
+            return by.rank("max") if self.closed in ("right", "both") else by.rank("min") - 1
+        assert isinstance(self.size, str | timedelta)
+        ones = by.is_not_null().cast(pl.UInt32)
+        return ones.rolling_sum_by(by, self.size, closed=self.closed)
+
+    @property
+    def _counts_steps(self) -> bool:
+        return isinstance(self.size, str) and bool(re.fullmatch(r"\d+i", self.size))
+
+    def _check_duration(self) -> None:
+        problem = f"with `by`, `window_size` must be a positive duration, not {self.size!r}"
+        message = hinted(problem, "pass, say, '365d', '6mo' or a timedelta; for integers, '30i'")
+        if not isinstance(self.size, str | timedelta | None):
+            raise TypeError(message)
+        try:
+            pl.select(self._count(pl.lit(0, pl.Int64 if self._counts_steps else pl.Datetime)))
+        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            raise ValueError(message) from error
+
+    def _check_times(self, label: str, dtype: pl.DataType) -> None:
+        if not (dtype.is_integer() or isinstance(dtype, pl.Date | pl.Datetime)):
+            problem = f"`by` {label!r} is {dtype}, but a Date, a Datetime or an integer is needed"
+            raise ColumnTypeError(hinted(problem, "convert it; for text, see `.str.to_datetime()`"))
+        if self.size is not None and dtype.is_integer() != self._counts_steps:
+            problem = f"window_size={self.size!r} does not suit `by` {label!r}, which is {dtype}"
+            raise ArgumentError(hinted(problem, "write '30i' for integers, and '30d' for times"))
+        if getattr(dtype, "time_unit", None) == "ns" and self.size is not None:
+            centuries = pl.lit(pl.Series([datetime(1720, 1, 1), datetime(1970, 1, 1)]))
+            if pl.select(self._count(centuries).last()).item() > 1:  # Polars would overflow
+                problem = f"window_size={self.size!r} is too long for the nanoseconds of {label!r}"
+                raise ArgumentError(hinted(problem, "None takes all the rows so far"))
