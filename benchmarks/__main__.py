@@ -7,7 +7,8 @@ import sys
 
 # Some machines set these, and they keep OpenBLAS from its best kernel.
 SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
-SUITES = ["targets", "models", "interfaces", "shapes", "memory", "states", "imports", "accuracy"]
+TARGETS = ["real_tables", "clean_tables", "groups", "selection", "expressions", "models"]
+SUITES = [*TARGETS, "interfaces", "shapes", "memory", "states", "imports", "accuracy"]
 
 
 def main():
@@ -31,18 +32,17 @@ def main():
 
     scale = 20 if options.quick else 1
     suites = {
-        "targets": lambda: speed.run(cases.targets(scale), options.only),
-        "models": lambda: speed.run(cases.models(scale), options.only),
-        "interfaces": lambda: speed.run(cases.interfaces(scale), options.only),
-        "shapes": lambda: speed.run(cases.shapes(scale), options.only),
+        name: lambda name=name: speed.run(getattr(cases, name)(scale), options.only)
+        for name in [*TARGETS, "interfaces", "shapes"]
+    } | {
         "memory": lambda: memory.memory(scale, options.only),
         "states": memory.states,
         "imports": memory.imports,
         "accuracy": accuracy.accuracy,
     }
     print(report.setting())
-    doubts = 0
-    for name in options.suites or (["targets", "imports"] if options.quick else SUITES):
+    doubts, aimed = 0, []
+    for name in options.suites or ([*TARGETS, "imports"] if options.quick else SUITES):
         print(f"\n## {name}\n")
         rows = []
         for row in suites[name]():
@@ -51,8 +51,9 @@ def main():
             print(report.line(row.values()), flush=True)
             rows.append(row)
             doubts += speed.UNCONFIRMED in str(row)
-        if name == "targets" and options.chart:
-            report.chart(rows).save(options.chart, scale_factor=1.5)
+        aimed += rows if name in TARGETS else []
+    if options.chart:
+        report.chart(aimed).save(options.chart, scale_factor=1.5)
     if doubts:
         sys.exit(f"no peer confirms our answer in {doubts} rows")
 

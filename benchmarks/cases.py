@@ -1,19 +1,20 @@
 """What is timed. Each suite yields a shape, a way to make its table, and the cases on it."""
 
-import re
+from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from benchmarks import peers
-from benchmarks.data import REFERENCE, Data, synthetic, with_gaps
-from benchmarks.timing import Case
+from benchmarks.data import REFERENCE, Data, real, synthetic, with_gaps
+from benchmarks.speed import decode
+from benchmarks.timing import Case, unchecked
 from polars_regstats import Moments
 
 Y, X = pl.col("y").regstats, cs.starts_with("x")
-REAL = REFERENCE / "real"
 
 
 def _asked(source, method, features, keys=None, weights=None, **options):
@@ -58,12 +59,11 @@ def _whole(result):
 
 
 def _adjusted(peer):
-    return lambda complete, terms: (
-        1
-        - (1 - peer(complete, terms, None, None))
-        * (complete.height - 1)
-        / (complete.height - len(terms) - 1)
-    )
+    def fit(encoded, terms):
+        n = encoded.height
+        return 1 - (1 - peer(encoded, terms, None, None)) * (n - 1) / (n - len(terms) - 1)
+
+    return fit
 
 
 # For each method: how it is called, what is compared, and its peers.
@@ -81,6 +81,7 @@ METHODS = {
     "cv_r2": (_fit, _whole, {"cross_val_score": peers.cross_validated}),
     "screen": (_fit, lambda r: r["r2"].sort(), peers.F_REGRESSION | peers.BARE_CORR),
     "vif": (lambda ask, features: ask(features), lambda r: r["vif"], peers.VIF),
+    "prune": (lambda ask, features: ask(features), lambda r: (~r["kept"]).sum(), peers.PRUNE),
     "importance": (_fit, lambda r: r["shapley"], {"NumPy": peers.shapley}),
     "subsets": (_fit, lambda r: r["r2"][(r.height - 1) // 2], {"scikit-learn": peers.forward_half}),
 }
@@ -125,91 +126,159 @@ def _shape(scale, rows, columns, groups=0, change=None, note="", files=1):
     return ", ".join(filter(None, notes)), make
 
 
-def targets(scale):
-    """The jobs that have a target ratio."""
+SCREENS = {"screen": eager("screen"), "pearson(target=)": against_target}
+DECODING = {"decoding it": decode}
+DS = {"polars-ds": peers.PLUGINS["polars-ds"]}
+
+
+def real_tables(scale):
+    """Integers, gaps and a derived column, as they are and repeated."""
+    cases = [
+        *(Case(method, eager(method), DS, 2) for method in ("r2", "summary")),
+        Case("pearson", eager("pearson"), peers.PAIRWISE, 2.5),
+        *(Case(work, ours, peers.BARE_CORR, 0.67) for work, ours in SCREENS.items()),
+        *(Case(f"{m}, Parquet", of_parquet(m), DECODING, 1 / 3) for m in ("r2", "pearson")),
+    ]
+    for name, rows in product(("flights", "weather"), (0, 4_000_000 // scale)):
+        shape = f"{name}, repeated to {rows:,}" if rows else name
+        yield shape, lambda name=name, rows=rows: Data(real(name, rows)), cases
+    if REFERENCE.is_dir():
+        yield "Ames", lambda: Data(real("Ames")), [replace(case, target=None) for case in cases[:4]]
+
+
+def clean_tables(scale):
+    """Floats, without gaps or with gaps at random."""
     shape = partial(_shape, scale)
 
     def dense(pearson):
-        fits = [
-            Case(method, eager(method), METHODS[method][2], 4)
-            for method in ("r2", "adj_r2", "summary")
-        ]
-        return [Case("pearson", eager("pearson"), peers.PEARSON, pearson), *fits]
-
-    def parquet(pearson, r2, **options):
         return [
-            Case(
-                "pearson, Parquet",
-                of_parquet("pearson", **options),
-                peers.PEARSON_OF_PARQUET,
-                pearson,
-            ),
-            Case("r2, Parquet", of_parquet("r2", **options), peers.R2_OF_PARQUET, r2),
+            Case("pearson", eager("pearson"), peers.PEARSON, pearson),
+            Case("r2", eager("r2"), peers.R2, 4),
         ]
 
-    screens = [
-        Case(work, ours, peer, target)
-        for work, ours in (("screen", eager("screen")), ("pearson(target=)", against_target))
-        for peer, target in ((peers.F_REGRESSION, 2), (peers.BARE_CORR, 1 / 1.5))
+    parquet = [
+        Case("pearson, Parquet", of_parquet("pearson"), peers.PEARSON_OF_PARQUET, 1.6),
+        Case("r2, Parquet", of_parquet("r2"), peers.R2_OF_PARQUET, 3),
+        *(Case(f"{m}, Parquet", of_parquet(m), DECODING, 0.8) for m in ("r2", "pearson")),
     ]
+    screens = [Case(work, ours, peers.BARE_CORR, 0.67) for work, ours in SCREENS.items()]
     bare = {"bare pl.corr": lambda frame, columns: peers.each_pair(frame, columns)}
-    native = Case('pearson, kernel="expr"', eager("pearson", kernel="expr"), bare, 1 / 1.5)
-    yield *shape(10_000_000, 5), [*dense(2), *parquet(1.1, 1.5), native]
-    yield *shape(4_000_000, 21), [*dense(3.5), *parquet(1.6, 3), *screens]
-    wide = parquet(1.6, 3)
-    wide[0].peers = {name: peer for name, peer in wide[0].peers.items() if name != "DuckDB"}
-    yield *shape(1_000_000, 101), [*dense(2), *wide]
+    native = Case('pearson, kernel="expr"', eager("pearson", kernel="expr"), bare, 0.67)
+    yield *shape(10_000_000, 5), [*dense(3), native]
+    yield *shape(4_000_000, 21), [*dense(3), *parquet, *screens]
+    yield *shape(1_000_000, 101), dense(2.5)
     yield *shape(100_000, 1001), dense(1.2)[:1]
-    yield *shape(100_000, 5000), screens
+    yield *shape(100_000, 5000), screens[:1]
     for rows, columns, target in ((1_000_000, 21, 2), (200_000, 101, 8)):
         gaps = shape(rows, columns, 0, partial(with_gaps, share=0.05), "5% nulls")
         yield *gaps, [Case("pearson", eager("pearson"), peers.PAIRWISE, target)]
-    for groups, target in ((100, 2), (10_000, 3), (200_000, None)):
-        cases = [
-            Case("r2", eager("r2"), peers.PLUGINS, target),
-            Case("r2, lazy", in_memory("r2"), peers.PLUGINS, target),
-        ]
-        yield (
-            *shape(4_000_000, 6, groups),
-            [*cases, Case("r2 in agg", in_agg, peers.PLUGINS, 1 if groups == 10_000 else None)],
-        )
     yield (
         *shape(1_000_000, 21),
         [
-            Case("spearman", eager("spearman"), peers.SPEARMAN, 4),
+            Case("screen", eager("screen"), peers.F_REGRESSION, 2),
             Case("spearman", eager("spearman"), peers.RANK_THEN_CORR, 1.2),
             Case("cv_r2", eager("cv_r2"), METHODS["cv_r2"][2], 20),
         ],
     )
-    yield (
-        *shape(100_000, 21),
-        [
-            Case("subsets, forward", eager("subsets"), METHODS["subsets"][2], 200),
-            Case("importance", eager("importance")),
-        ],
-    )
-    for features, target in ((30, 0.1), (40, 1))[: 2 if scale == 1 else 1]:
-        yield (
-            *shape(500, features + 1),
-            [Case("subsets, exhaustive", exhaustive, {"R leaps": peers.leaps}, target)],
-        )
-    yield (
-        *shape(2_000_000, 4),
-        [
-            Case("rolling_r2, window 250", rolling, peers.ROLLING_R2, 6),
-            Case("rolling_r2, window 25,000", partial(rolling, window=25_000)),
-        ],
-    )
-    for columns in (5, 41):
-        yield (
-            *shape(1000, columns),
-            [
-                Case("r2", eager("r2"), peers.STATSMODELS),
-                Case("r2, lazy", in_memory("r2"), peers.STATSMODELS),
-                Case("pearson", eager("pearson"), peers.PEARSON),
-                Case("pearson, lazy", in_memory("pearson"), peers.PEARSON),
-            ],
-        )
+    scanned = {"our scan": lambda path: pl.scan_parquet(path).regstats.moments().r2("y")}
+    in_parts = Case("from_parquet", lambda path: Moments.from_parquet(path).r2("y"), scanned, 0.67)
+    yield *shape(2_000_000, 14, note=f"{1000 // scale} files", files=1000 // scale), [in_parts]
+    small = [
+        Case("r2", eager("r2"), peers.STATSMODELS, 0.5),
+        Case("r2, lazy", in_memory("r2"), peers.STATSMODELS, 0.1),
+    ]
+    yield *shape(1000, 5), small
+
+
+def groups(scale):
+    """Fits by group."""
+    for columns, count, aims in (
+        (21, 10_000, (2.5, 2)),
+        (6, 100, (2.5, 2.5)),
+        (6, 10_000, (4, 4)),
+    ):
+        cases = [
+            Case("r2", eager("r2"), DS, aims[0]),
+            Case("r2, lazy", in_memory("r2"), DS, aims[1]),
+            Case("r2, Parquet", of_parquet("r2"), {"polars-ds": peers.R2_OF_PARQUET["polars-ds"]}),
+            Case("r2 in agg", in_agg, DS),
+        ]
+        yield *_shape(scale, 4_000_000, columns, count), cases
+
+
+def selection(scale):
+    """Choosing features."""
+
+    def search(**options):
+        return lambda frame, features: frame.regstats.subsets("y", features, **options)["r2"][-1]
+
+    def classes(frame, features):
+        return frame.regstats.screen("label", features)["p_value"].sort()
+
+    def labelled(frame):
+        return frame.with_columns(label=pl.format("class {}", pl.col("y").hash() % 10))
+
+    for rows, columns, aims in (
+        (500_000, 51, (8, 30)),
+        (5000 * scale, 2000 // scale + 1, (20, 1.5)),
+    ):
+        cases = [
+            Case('subsets, "cv"', search(criterion="cv"), {"LassoCV": peers.lasso_cv}, aims[0]),
+            Case("subsets, 20", search(max_features=20), {"fastcan": peers.fastcan}, aims[1]),
+            Case("prune", eager("prune"), peers.PRUNE, 20),
+            Case("screen of 10 classes", classes, {"f_classif": peers.class_p_values}, 2),
+        ]
+        yield *_shape(scale, rows, columns, change=labelled), cases[: 4 if columns == 51 else 3]
+    half = Case("subsets, forward", eager("subsets"), METHODS["subsets"][2], 200)
+    yield *_shape(scale, 100_000, 21), [half, Case("importance", eager("importance"))]
+    leaps = Case("subsets, exhaustive", exhaustive, {"R leaps": peers.leaps}, 0.1)
+    yield *_shape(scale, 500, 31), [leaps]
+
+
+def expressions(scale):
+    """Aggregates of one feature, and windows."""
+
+    def aggregate(expr):
+        def ask(frame, keys):
+            return frame.group_by(keys).agg(y=expr).sort(keys) if keys else frame.select(expr)
+
+        return ask
+
+    bare = pl.corr("x0", "y")
+    for count, aim in ((0, 0.25), (10_000, 0.5)):
+        cases = [
+            Case(
+                "pearson, expression",
+                aggregate(Y.pearson("x0")),
+                {"bare pl.corr": aggregate(bare)},
+                aim,
+            ),
+            Case(
+                "slope, expression",
+                aggregate(Y.slope("x0")),
+                {"bare pl.corr": unchecked(aggregate(bare))},
+                aim,
+            ),
+        ]
+        yield *_shape(scale, 4_000_000, 2, count), cases
+
+    def betas(frame, features, window):
+        last = frame.select(Y.rolling_coefficients(features, window_size=window))["y"][-1]
+        return np.roll(list(last.values()), -1)
+
+    def in_time(frame, features):
+        return frame.select(Y.rolling_r2(features, window_size="250s", by="time"))["y"][-1]
+
+    def timed(frame):
+        return frame.with_columns(time=pl.from_epoch(pl.row_index().cast(pl.Int64)))
+
+    cases = [
+        Case("rolling_r2, 250", rolling, peers.ROLLING_R2, 6),
+        Case("rolling_coefficients, 250", peers.last_r2(betas), peers.ROLLING_R2, 6),
+        Case("rolling_r2, 250 s", in_time, {"our window in rows": rolling}, 0.5),
+        Case("rolling_r2, 25,000", partial(rolling, window=25_000)),
+    ]
+    yield *_shape(scale, 2_000_000, 4, change=timed), cases
 
 
 def models(scale):
@@ -225,7 +294,6 @@ def models(scale):
         for job, aim in jobs
     ]
     yield *_shape(scale, 2_000_000, 6, 5000), errors
-    yield *_shape(scale, 30_000, 12, 200), errors
     by_hand = {"the sum by hand": peers.sum_by_hand}
     yield *_shape(scale, 4_000_000, 21), [Case("predict", predict, by_hand, 1 / 1.3)]
 
@@ -318,24 +386,5 @@ def shapes(scale):
     level = {"x0": pl.format("L{}", pl.col("x0").hash() % 500)}
     yield *shape(200_000, 6, 0, lambda f: f.with_columns(**level), "500 levels"), [r2]
     yield *_shape(1, 2000, 5000 // scale), both[:1]
-    files = [
-        Case("r2, Parquet", of_parquet("r2"), peers.R2_OF_PARQUET),
-        Case(
-            "r2, Parquet, from_parquet",
-            lambda path: Moments.from_parquet(path).r2("y"),
-            peers.R2_OF_PARQUET,
-        ),
-    ]
+    files = [Case("r2, Parquet", of_parquet("r2"), peers.R2_OF_PARQUET)]
     yield *shape(2_000_000, 14, note=f"{1000 // scale} files", files=1000 // scale), files
-    if REAL.is_dir():
-        flights = partial(pl.read_parquet, REAL / "flights.parquet")
-        ames = partial(pl.read_csv, REAL / "ames.csv", infer_schema_length=None)
-        yield "flights", partial(_real, flights, "arr_delay"), gappy
-        yield "Ames", partial(_real, ames, "SalePrice"), gappy
-
-
-def _real(read, target):
-    frame = read().select(cs.numeric() - cs.by_name("year", require_all=False))
-    return Data(
-        frame.rename(lambda name: "y" if name == target else "x_" + re.sub(r"\W", "_", name))
-    )

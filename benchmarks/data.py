@@ -1,11 +1,15 @@
 """Seeded tables, each in every form that a contestant may want."""
 
+import re
 import tempfile
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
+
+from examples import new_york
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "data"
 
@@ -20,6 +24,18 @@ def synthetic(rows, columns, groups=0, seed=0):
         y = y + random.normal(scale=columns**-0.5) * values[f"x{i}"]
     keys = {"g": random.integers(groups, size=rows)} if groups else {}
     return pl.DataFrame(values | {"y": y} | keys)
+
+
+def real(name, rows=0):
+    """The numbers of a real table, under the same names; repeated up to so many rows."""
+    if name == "Ames":
+        frame = pl.read_csv(REFERENCE / "real" / "ames.csv", infer_schema_length=None)
+    else:
+        frame = getattr(new_york, name)()
+    target = {"Ames": "SalePrice", "flights": "arr_delay", "weather": "visib"}[name]
+    frame = frame.select(cs.numeric() - cs.by_name("year", "wind_gust", require_all=False))
+    frame = frame.rename(lambda c: "y" if c == target else "x_" + re.sub(r"\W", "_", c))
+    return pl.concat([frame] * max(1, round(rows / frame.height))).rechunk()
 
 
 def with_gaps(frame, share, filler=None):
@@ -74,16 +90,25 @@ class Data:
         return self.frame.regstats.fit("y", self.features)
 
     @cached_property
-    def complete(self):
-        """The rows of a fit as Float64, with a column for each level but the first."""
+    def encoded(self):
+        """With null for NaN, and a column for each level but the first."""
         levels = [name for name in self.features if self.frame.schema[name] == pl.String]
-        rows = self.frame.fill_nan(None).drop_nulls(self.columns)
-        rows = rows.to_dummies(levels, drop_first=True) if levels else rows
-        return rows.cast({name: pl.Float64 for name in rows.columns if name[0] in "xy"})
+        rows = self.frame.fill_nan(None)
+        return rows.to_dummies(levels, drop_first=True) if levels else rows
+
+    @cached_property
+    def complete(self):
+        """The rows of a fit, as Float64."""
+        names = [*self.terms, "y"]
+        return self.encoded.drop_nulls(names).cast(dict.fromkeys(names, pl.Float64))
+
+    @cached_property
+    def labels(self):
+        return self.frame["label"].rank("dense").to_numpy()
 
     @cached_property
     def terms(self):
-        return [name for name in self.complete.columns if name.startswith("x")]
+        return [name for name in self.encoded.columns if name.startswith("x")]
 
     @cached_property
     def x(self):

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import tempfile
+import warnings
 from functools import cache
 from itertools import combinations, combinations_with_replacement
 
@@ -16,9 +17,11 @@ import polars_reg
 import polars_statistics
 import pyfixest
 import statsmodels.api as sm
+from fastcan import FastCan
+from feature_engine.selection import DropCorrelatedFeatures
 from scipy import stats
-from sklearn.feature_selection import SequentialFeatureSelector, f_regression
-from sklearn.linear_model import LinearRegression
+from sklearn.feature_selection import SequentialFeatureSelector, f_classif, f_regression
+from sklearn.linear_model import LassoCV, LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 from benchmarks.timing import SelfTimed
@@ -59,7 +62,7 @@ PEARSON = {
 }
 PAIRWISE = {
     "pandas": lambda pandas: pandas.corr(),
-    "pl.corr per pair": lambda frame, columns: each_pair(frame.fill_nan(None), columns),
+    "pl.corr per pair": lambda encoded, columns: each_pair(encoded, columns),
 }
 PEARSON_OF_PARQUET = {
     "read_parquet().corr()": lambda path: pl.read_parquet(path).corr(),
@@ -118,8 +121,13 @@ def _statistics_r2(terms, weights):
 
 
 def _plugin(r2):
-    def fit(complete, terms, keys, weights):
-        rows, value = complete.lazy(), r2(terms, weights).alias("r2")
+    """A plugin starts from our frame, so it must drop the incomplete rows and cast the rest."""
+
+    def fit(encoded, terms, keys, weights):
+        rows, value = encoded.lazy(), r2(terms, weights).alias("r2")
+        if isinstance(encoded, pl.LazyFrame) or any(column.has_nulls() for column in encoded):
+            rows = rows.drop_nulls([*terms, "y"])
+        rows = rows.cast(dict.fromkeys([*terms, "y"], pl.Float64))
         result = rows.group_by(keys).agg(value).sort(keys) if keys else rows.select(value)
         return result.collect()["r2"]
 
@@ -170,6 +178,27 @@ def _folds(rows):
 def cross_validated(x, y):
     folds, scoring = PredefinedSplit(_folds(len(y))), "neg_mean_squared_error"
     return 1 + cross_val_score(LinearRegression(), x, y, cv=folds, scoring=scoring).mean() / y.var()
+
+
+def lasso_cv(x, y):
+    """Its model is not ours, so only the time is compared."""
+    with warnings.catch_warnings(action="ignore"):
+        LassoCV(cv=5).fit(x, y)
+
+
+def fastcan(x, y):
+    return FastCan(20, verbose=0).fit(x, y).scores_.sum()
+
+
+def drop_correlated(pandas, features):
+    return len(DropCorrelatedFeatures(threshold=0.9).fit(pandas[features]).features_to_drop_)
+
+
+PRUNE = {"feature-engine": drop_correlated}
+
+
+def class_p_values(x, labels):
+    return np.sort(f_classif(x, labels)[1])
 
 
 def forward_half(x, y):
@@ -223,8 +252,8 @@ VIF = {
 }
 
 
-def _rolling(coefficients):
-    """These peers give coefficients, so the R² of just the last window is taken from them."""
+def last_r2(coefficients):
+    """From rolling coefficients, the intercept last, take the R² of just the last window."""
 
     def fit(frame, features, window=250):
         *slopes, constant = coefficients(frame, features, window)
@@ -236,12 +265,12 @@ def _rolling(coefficients):
 
 
 ROLLING_R2 = {
-    "polars-ds": _rolling(
+    "polars-ds": last_r2(
         lambda frame, features, window: frame.select(
             pds.rolling_lin_reg(*features, target="y", window_size=window, add_bias=True)
         )[-1].item()["coeffs"]
     ),
-    "polars-ols": _rolling(
+    "polars-ols": last_r2(
         lambda frame, features, window: (
             frame.select(
                 Y.least_squares.rolling_ols(

@@ -19,6 +19,10 @@ PACKAGES = [
     "polars-ols",
     "polars-qr",
     "polars-statistics",
+    "polars-reg",
+    "pyfixest",
+    "fastcan",
+    "feature-engine",
 ]
 
 

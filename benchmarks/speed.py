@@ -14,8 +14,8 @@ def _touch(numbers):
     return numbers.select(pl.all().to_physical().max()).width
 
 
-def _decode(path):
-    return pl.scan_parquet(path).select(pl.all().sum()).collect().width
+def decode(path):
+    pl.scan_parquet(path).select(pl.all().sum()).collect()
 
 
 def _load(path):
@@ -30,7 +30,7 @@ def run(suite, only):
 
 
 def _verdict(ours, peer, everyone):
-    if ours.agrees(peer):
+    if peer.answer is None or ours.agrees(peer):
         return ""
     return " (differs)" if any(map(ours.agrees, everyone)) else UNCONFIRMED
 
@@ -49,7 +49,7 @@ def _on_one_table(shape, data, cases):
             seconds = peer.seconds + (timed(_load).seconds if must_load else 0)
             row["fastest peer"] = name + _verdict(ours, peer, runs.values())
             row |= {"peer, ms": 1000 * seconds, "ratio": seconds / ours.seconds}
-        floor = timed(_decode if from_file else _touch).seconds
+        floor = timed(decode if from_file else _touch).seconds
         yield row | {
             "target": case.target,
             "floor, ms": 1000 * floor,

@@ -1,5 +1,6 @@
 """Time contestants side by side, and check that they agree."""
 
+import functools
 import inspect
 import sys
 import threading
@@ -33,7 +34,7 @@ class Case:
 @dataclass
 class Run:
     seconds: float
-    answer: np.ndarray
+    answer: np.ndarray | None  # None for a yardstick that does another job
     mebibytes: float
 
     def agrees(self, peer):
@@ -72,6 +73,16 @@ def watching():
         watcher.join()
 
 
+def unchecked(contestant):
+    """The same work, without its answer."""
+
+    @functools.wraps(contestant)
+    def yardstick(*arguments):
+        contestant(*arguments)
+
+    return yardstick
+
+
 def wants(contestant):
     """The attributes of `Data` that a contestant takes."""
     parameters = inspect.signature(contestant).parameters.values()
@@ -95,7 +106,8 @@ def measure(contestant, data, rival=np.inf):
         times.append(once()[0])
     if isinstance(answer, pl.DataFrame):
         answer = answer.select(cs.float())
-    return Run(min(times), np.asarray(answer, float).ravel(), max(samples) - samples[0])
+    answer = None if answer is None else np.asarray(answer, float).ravel()
+    return Run(min(times), answer, max(samples) - samples[0])
 
 
 def fastest(peers, data):
