@@ -31,6 +31,6 @@ def run(job: Job, statistic: Statistic[Source]) -> pl.DataFrame | pl.LazyFrame:
         result = statistic.close(job, plan.select(list(schema)))
         return result.collect() if is_eager else result
     if is_eager:
-        return statistic.close(job, statistic.solution(*statistic.read(job).now()))
-    plan = node.scanned(partial(statistic.read, job), statistic.solution, statistic.schema(job))
+        return statistic.close(job, statistic.answer(statistic.read(job).own_rows()))
+    plan = node.scanned(partial(statistic.read, job), statistic.answer, statistic.schema(job))
     return statistic.close(job, plan)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -13,7 +13,7 @@ import polars as pl
 
 from polars_regstats.errors import ArgumentError, hinted, target_as_feature
 from polars_regstats.formulas import Formulas
-from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.arrays import Array, chunks
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column, kept_outputs, listed, literal, require_one
 from polars_regstats.request.options import IntoColumn, IntoColumns
@@ -44,12 +44,14 @@ class Groups:
         """Which of the features hold the positions of indicators."""
         return Coding([place for place, column in enumerate(self.features) if column.has_levels])
 
-    def model(self, min_samples: int) -> Model:
-        """The model of each group."""
+    def models(self, min_samples: int) -> Iterator[tuple[Model, Runs]]:
+        """The models of a few groups at a time, and their rows."""
         size = (len(self.numbers.columns) + 1 + self.levels.count) ** 2
-        limits.STATE.check(len(self.runs.ids) * size)
-        summarise = partial(factor_of, coding=self.coding)
-        return Model(self.spec(min_samples), summarised(summarise, self.numbers, self.runs, size))
+        summarise, spec = partial(factor_of, coding=self.coding), self.spec(min_samples)
+        for some in chunks(len(self.runs.ids), size // 8):
+            lengths = self.runs.lengths[some]
+            runs = Runs(np.arange(len(lengths)), self.runs.starts[some], lengths)
+            yield Model(spec, summarised(summarise, self.numbers, runs, size)), runs
 
     def spec(self, min_samples: int) -> Spec:
         """The fit, under a rule for its rows."""

@@ -15,6 +15,7 @@ from polars_regstats.request.options import IntoColumn, IntoColumns
 from polars_regstats.scan.blocks import Block
 from polars_regstats.scan.workers import Workers
 from polars_regstats.solve.effects import predictive_slopes
+from polars_regstats.solve.model import Model
 
 
 def residuals(
@@ -30,21 +31,21 @@ def residuals(
 
 
 def _compute(groups: Groups) -> pl.Series:
-    model = groups.model(2)
-    slopes, usable, coded = predictive_slopes(model), model.usable, groups.coding.coded
-    out = np.empty(groups.runs.lengths.sum())
+    out, coded = np.empty(groups.runs.lengths.sum()), groups.coding.coded
 
-    def fill(ids: Array, block: Block) -> None:
+    def fill(model: Model, slopes: Array, ids: Array, block: Block) -> None:
         rows = np.ones((1 + len(block.numbers.columns), *block.shape))
         block.measure(model.factor.anchor[ids], slice(None), rows[1:])
         codes = [block.take(block.numbers.columns[place][0]) for place in coded]
         values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids, codes)
         # Padding repeats a group's last row, so writing it again does no harm.
-        out[block.rows] = np.where(usable[ids, None] & np.isfinite(values), values, np.nan)
+        out[block.rows] = np.where(model.usable[ids, None] & np.isfinite(values), values, np.nan)
 
-    with Workers() as workers:
-        for ids, block in groups.runs.blocks(groups.numbers, 0):
-            workers.submit(partial(fill, ids, block))
+    for model, runs in groups.models(2):
+        slopes = predictive_slopes(model)
+        with Workers() as workers:
+            for ids, block in runs.blocks(groups.numbers, 0):
+                workers.submit(partial(fill, model, slopes, ids, block))
     for nulls in groups.numbers.nulls.values():
         out[nulls] = np.nan
     if groups.numbers.weights is not None:

@@ -12,10 +12,10 @@ from polars_regstats.errors import hinted
 from polars_regstats.moments.stored import Stored
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import chunks
-from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.scan.factoring import factor_of
-from polars_regstats.scan.table import Index, Table
+from polars_regstats.scan.index import Index
+from polars_regstats.scan.table import Table
 from polars_regstats.scan.workers import quietly
 from polars_regstats.state.factor import Factor
 
@@ -26,7 +26,8 @@ class Merger:
     def __init__(self, first: Stored) -> None:
         self._layout = first
         self._index = Index([key.dtype for key in first.keys])
-        self._table: Table[Factor] = Table(factor_of, len(first.columns))
+        size = first.factor.width**2
+        self._table: Table[Factor] = Table(factor_of, len(first.columns), lambda: size)
         self.add(first)
 
     @quietly
@@ -49,7 +50,6 @@ class Merger:
         ]
         ids = self._index.ids(values) if keys else np.arange(1)
         size = part.factor.width**2
-        limits.STATE.check(len(self._index) * size)
         for chunk in chunks(len(ids), size):
             self._table.absorb(
                 ids[chunk], part.factor.take(chunk).select(columns), len(self._index)

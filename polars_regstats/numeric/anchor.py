@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array, padded, ratio
+from polars_regstats.numeric.arrays import Array, buffer, padded, ratio
 
 Anchor: TypeAlias = Array  # whose last axis is the parts
 
@@ -45,7 +45,7 @@ def limbs(series: pl.Series, dtype: pl.DataType) -> list[pl.Series]:
     series = series.alias("c")  # the methods of a Series may read a user's name as a pattern
     if isinstance(dtype, pl.Float16):
         return [series.cast(pl.Float32)]
-    series = series.to_physical()
+    series = series if dtype.is_integer() else series.to_physical()
     if isinstance(dtype, _LONG):
         shorter = series.cast(pl.Int64, strict=False)
         series = shorter if shorter.null_count() == series.null_count() else series
@@ -105,5 +105,12 @@ def complete(anchor: Anchor, dtypes: Iterable[pl.DataType]) -> Anchor:
 
 
 def _fits_a_float(integers: pl.Series) -> bool:
+    if integers.dtype == pl.Int64 and integers.n_chunks() == 1:
+        # One quick pass settles most columns; what lies under a null can only add bits.
+        values = buffer(integers)
+        if 0 <= np.bitwise_or.reduce(values) < 2**52:
+            return True
+        if values.min() > -(2**52) and values.max() < 2**52:
+            return True
     ends: list[int] = [integers.min() or 0, integers.max() or 0]  # type: ignore[list-item]
     return max(map(abs, ends)) < 2**52

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -40,6 +41,15 @@ class Batched:
         """Line up the groups of several records."""
         fields = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*map(np.concatenate, fields))
+
+
+def buffer(series: pl.Series) -> Array:
+    """The values as they lie in memory: with nulls, `to_numpy` would copy them to mark those."""
+    if not series.has_nulls():
+        return series.to_numpy()
+    array = (series.cast(pl.UInt8) if series.dtype == pl.Boolean else series).to_arrow()
+    values = np.frombuffer(array.buffers()[1], array.type.to_pandas_dtype())
+    return values[array.offset :][: len(array)]
 
 
 def padded(array: Array, *shape: int) -> Array:

@@ -22,6 +22,7 @@ from polars_regstats.numeric.tolerances import (
 _TILE_ROWS = 512
 _TILE_RESULTS = 1024
 _LEAST_FOR_SYRK = 9
+_LEAST_FOR_CHOLESKY = 2**13
 
 
 def norms(array: Array, axis: int) -> Array:
@@ -69,13 +70,50 @@ def cholesky(cross: Array) -> tuple[Array, Array]:
     diagonal = np.arange(cross.shape[1])
     scale = np.sqrt(cross[:, diagonal, diagonal])
     inverse = ratio(1, scale)
-    unit = cross * inverse[:, :, None] * inverse[:, None, :]
-    unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
-    inflation = np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1)
-    hard = ~(inflation < MOST_INFLATION)
+    unit = cross * inverse[:, :, None]
+    unit *= inverse[:, None, :]
+    try:
+        # If this has a factor, no eigenvalue is that small, and so no variance is that inflated.
+        unit[:, diagonal, diagonal] = 1 - 1 / MOST_INFLATION
+        hard = ~np.isfinite(np.linalg.cholesky(unit)[:, -1, -1])
+    except np.linalg.LinAlgError:
+        unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
+        hard = ~(np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1) < MOST_INFLATION)
     unit[hard] = 0
     unit[:, diagonal, diagonal] = 1
-    return np.linalg.cholesky(unit).mT * scale[:, None, :], hard
+    factor = np.linalg.cholesky(unit, upper=True)
+    factor *= scale[:, None, :]
+    return factor, hard
+
+
+def condensed(matrices: Array) -> Array:
+    """As `householder`, but where there is much to do, by Cholesky for those that allow it."""
+    groups, rows, width = matrices.shape
+    if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY:
+        return householder(matrices)
+    # Where one group is collinear most are, and trying them all would be in vain.
+    if groups > 8 and _by_cholesky(matrices[:: groups // 8])[1].mean() > 0.3:
+        return householder(matrices)
+    factor, hard = _by_cholesky(matrices)
+    if hard.any():
+        factor[hard] = householder(matrices[hard])
+    return factor
+
+
+def _by_cholesky(matrices: Array) -> tuple[Array, Array]:
+    cross = matrices.mT @ matrices
+    unsafe = are_unsafe(cross.diagonal(0, 1, 2), matrices.mT)
+    cross[unsafe] = 0
+    factor, hard = cholesky(cross)
+    return factor, hard | unsafe
+
+
+def are_unsafe(squares: Array, stack: Array) -> Array:
+    """The groups of a stack in which some sum of `squares` overflowed, underflowed or was NaN."""
+    unsafe = out_of_range(squares)
+    if unsafe.any():
+        unsafe[unsafe] = stack[unsafe].any(axis=-1)
+    return np.asarray(unsafe.any(axis=1))
 
 
 def householder(matrices: Array) -> Array:

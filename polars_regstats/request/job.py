@@ -77,6 +77,17 @@ class Job:
         """What splits each group into cells."""
         return tuple(filter(None, [self.folds, self.absorb, self.cluster, self.classes]))
 
+    @cached_property
+    def query(self) -> str:
+        """The user's plan, in Polars' words; nothing for a DataFrame."""
+        frame = self.frame if self.given is None else self.given
+        return frame.explain(optimized=False) if isinstance(frame, pl.LazyFrame) else ""
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether there is no file to decode, and no other source to stream."""
+        return "SCAN" not in self.query
+
     @property
     def cell_keys(self) -> tuple[Column, ...]:
         """The keys, then the inner keys."""

@@ -40,6 +40,7 @@ PAIRS_WITH_GAPS = Limit(
     "groups times pairs, with missing values",
     "pass nulls='listwise' or `target`, or filter to some of the groups at a time",
 )
+PAIRS_LISTED = Limit(20_000_000, "pairs or more to list", "pass `top_k` or a higher `min_abs_r`")
 NATIVE_COLUMNS = Limit(64, "columns for kernel='expr'", _NOT_NATIVE)
 NATIVE_PAIRS = Limit(64**2, "pairs for kernel='expr'", _NOT_NATIVE)
 CHART_GROUPS = Limit(24, "groups to draw", "filter to some of them")

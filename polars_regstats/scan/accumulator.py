@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import starmap
 from typing import Any, Generic
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES
-from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block, Runs, block_rows, even_cuts
+from polars_regstats.scan.index import Index
 from polars_regstats.scan.levels import Levels
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.reading import Reading, Source
-from polars_regstats.scan.table import Index, State, Table
+from polars_regstats.scan.table import State, Table
 from polars_regstats.scan.workers import Threads, Workers, quietly
 from polars_regstats.state.factor import Factor
 
 # Factoring and merging a group costs as much as reading about a hundred of its rows.
 _ROWS_A_GROUP = 400
+_SOLVED_AT_ONCE = 2 * BLOCK_VALUES
+_FIRST_LOOK = 2**15
 
 
 @dataclass
@@ -44,22 +47,28 @@ Results = list[tuple[pl.DataFrame, Any]]  # the keys and the state of each reduc
 
 
 class Accumulator(Reading[Source]):
-    """Feeds any number of reductions; `combine` makes their results into a statistic's source."""
+    """Feeds any number of reductions; `combine` makes their results into a statistic's source.
+
+    Before that, `review` is shown the first one's state for all the groups.
+    """
 
     def __init__(
         self,
         job: Job,
         reductions: Sequence[Reduction[Any]],
         combine: Callable[[Results], tuple[pl.DataFrame, Source]],
+        review: Callable[[Any], None] = lambda _: None,
     ) -> None:
         super().__init__(job)
-        self.reductions, self.combine = reductions, combine
-        self._tables: list[Table[Any]] = [Table(r.summarise, len(r.columns)) for r in reductions]
+        self.reductions, self.combine, self.review = reductions, combine, review
+        self._tables: list[Table[Any]] = [
+            Table(r.summarise, len(r.columns), r.size) for r in reductions
+        ]
         self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
         self._given_up: set[tuple[Column, ...]] = set()
         self._waiting: list[pl.Series] = []
         self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
-        self._turn = threading.Lock()
+        self._turn, self._has_begun = threading.Lock(), False
 
     def number(self, groups: pl.DataFrame) -> None:
         """Number the groups as these distinct keys are ordered, before any row is read."""
@@ -87,15 +96,35 @@ class Accumulator(Reading[Source]):
     @quietly
     def finish(self) -> tuple[pl.DataFrame, Source]:
         """Take the rows that are still waiting, and combine the states."""
+        [found] = self._combined(None)
+        return found
+
+    @quietly
+    def solved(self, solve: Callable[[pl.DataFrame, Source], pl.DataFrame]) -> pl.DataFrame:
+        """Many groups go a few at a time, since solving takes several copies of their states."""
+        is_plain = len(self.reductions) == 1 and self.reductions[0].keys == self.job.keys
+        parts = list(starmap(solve, self._combined(_SOLVED_AT_ONCE if is_plain else None)))
+        return pl.concat(parts, rechunk=False) if len(parts) > 1 else parts[0]
+
+    def _combined(self, most: int | None) -> Iterator[tuple[pl.DataFrame, Source]]:
+        """The source of all the groups, or of as many at a time as have `most` numbers."""
         self._feeder.shutdown()
         self.read([])
         ordered = {keys: index.sorted() for keys, index in self._indexes.items()}
+        keys, order = ordered[self.reductions[0].keys]
+        self.review(self._tables[0].unsorted(len(order)))
+        step = max(1, (most or 0) // self.reductions[0].size())
+        if most and len(order) > step:
+            state = self._tables.pop().unsorted(len(order))
+            for at in range(0, len(order), step):
+                yield self.combine([(keys[at : at + step], state.take(order[at : at + step]))])
+            return
         results: Results = []
         for reduction in self.reductions:
             keys, order = ordered[reduction.keys]
             state = self._tables.pop(0).state(order)  # which frees the unsorted one
             results.append((keys, None if reduction.keys in self._given_up else state))
-        return self.combine(results)
+        yield self.combine(results)
 
     def _feed(self, series: list[pl.Series]) -> None:
         """Submit batches of a good size, and keep the rest waiting."""
@@ -103,6 +132,14 @@ class Accumulator(Reading[Source]):
             both = zip(self._waiting, series, strict=True)
             series = [old.clone().append(new) for old, new in both]
         start = stop = 0
+        if not self._has_begun and len(series[0]) > _FIRST_LOOK:
+            # The size of a batch depends on the number of groups.
+            head = dict(
+                zip(self.job.inputs, (column[:_FIRST_LOOK] for column in series), strict=True)
+            )
+            if keys := self.reductions[0].keys:
+                self._indexes[keys].ids([head[key] for key in keys])
+            self._has_begun = True
         least, most = self._batch_rows()
         # Batches end where chunks do, because NumPy can read a chunk without a copy.
         for length in series[0].chunk_lengths():
@@ -122,10 +159,11 @@ class Accumulator(Reading[Source]):
             rows = max(4 * BLOCK_VALUES // width, block_rows(width))
             if reduction.keys:
                 groups = len(self._indexes[reduction.keys])
-                # A stream's batch is held in memory, so it stays in proportion to the state.
+                # A batch is held in memory, so it stays in proportion to the state.
                 values = max(5 * BLOCK_VALUES, groups * reduction.size())
-                values *= 4 if isinstance(self.job.frame, pl.DataFrame) else 1
-                rows = max(rows, min(_ROWS_A_GROUP * groups, values // width))
+                values *= 4 if self.job.is_in_memory else 1
+                # With few groups, it stays in the cache while its rows are gathered.
+                rows = max(block_rows(width) * 2, min(_ROWS_A_GROUP * groups, values // width))
             most = max(most, rows)
             least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
         return least, most
@@ -144,10 +182,15 @@ class Accumulator(Reading[Source]):
                 self._given_up.add(reduction.keys)
                 continue
             columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
-            limits.STATE.check(len(index) * reduction.size())
+            table.require_room(len(index))
             if reduction.keys:
-                blocks = runs[reduction.keys].blocks(Numbers.of(columns, weights), reduction.size())
-                table.accumulate(blocks, len(index), self._workers)
+                numbers, found = Numbers.of(columns, weights), runs[reduction.keys]
+                if found.order is not None and len(series[0]) * len(columns) > 3 * BLOCK_VALUES:
+                    numbers, found = (
+                        numbers.take(found.order, self._workers),
+                        replace(found, order=None),
+                    )
+                table.accumulate(found.blocks(numbers, reduction.size()), len(index), self._workers)
             else:
                 task = partial(_as_one_group, reduction, columns, weights)
                 self._workers.submit(task, partial(table.absorb, np.arange(1), groups=1))

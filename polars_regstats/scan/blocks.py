@@ -35,6 +35,7 @@ class Block:
     valid: Array | None = None
     groups: Array | slice = field(default_factory=lambda: slice(1))  # their numbers in the pass
     is_checked: bool = False  # whether `missing` and `infinite` look at the values themselves
+    will_merge: bool = False  # with earlier rows at once, so that a few rows need no factoring
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,16 +102,16 @@ class Block:
 
     def count(self, rows: Array | None) -> Array:
         """How many of each group's rows are marked; None marks all."""
-        return (
-            np.full(self.shape[0], self.shape[1]) if rows is None else np.asarray(rows.sum(axis=-1))
-        )
+        if rows is None or len(rows) == 1:
+            return np.full(self.shape[0], self.shape[1] if rows is None else np.count_nonzero(rows))
+        return np.asarray(rows.sum(axis=-1))
 
     def measure(self, anchor: Anchor, places: slice, out: Array) -> None:
         """Write the values at some places less their anchors, as (columns, groups, rows)."""
         origins = anchor.transpose(1, 2, 0)[..., None]
         if isinstance(self.rows, slice):
             span = range(self.rows.start, self.rows.stop)[places]
-            rows: Any = np.s_[None, span.start : span.stop]
+            rows: Any = np.s_[None, span.start : span.stop : span.step]
         else:
             rows = self.rows[:, places]
         for (low, *upper), origin, values in zip(self.numbers.columns, origins, out, strict=True):
@@ -160,6 +161,10 @@ class Runs:
     @classmethod
     def of(cls, ids: Array) -> Runs:
         """Groups given by an id for each row."""
+        if (ids[1:] >= ids[:-1]).all():
+            lengths = np.bincount(ids)
+            found = np.flatnonzero(lengths)
+            return replace(cls.consecutive(lengths[found]), ids=found)
         # Sorting ids and positions as one integer is stable, and far faster than `argsort`.
         bits, groups = len(ids).bit_length(), int(ids.max(initial=0)) + 1
         kind: Any = np.uint32 if groups << bits < 2**32 else np.uint64
@@ -173,11 +178,23 @@ class Runs:
         packed &= 2**bits - 1
         return cls(found, starts[found], lengths[found], packed.astype(np.intp))
 
+    def repeated(self, count: int) -> Runs:
+        """These groups, in so many copies of all the rows laid end to end."""
+        copies, offsets = (
+            Runs.consecutive(np.tile(self.lengths, count)),
+            np.arange(count) * self.lengths.sum(),
+        )
+        return (
+            copies
+            if self.order is None
+            else replace(copies, order=(offsets[:, None] + self.order).ravel())
+        )
+
     def blocks(self, numbers: Numbers, state_size: int) -> Iterator[tuple[Array, Block]]:
         """Yield ids and their block. No id is twice in one block; an empty group is in none."""
         width = len(numbers.columns) + 1
         most = block_rows(width)
-        long = self.lengths > most // 4 if len(self.ids) > 1 else self.lengths > 0
+        long = self.lengths > most // 2 if len(self.ids) > 1 else self.lengths > 0
         for run in np.flatnonzero(long):
             for start, stop in even_cuts(self.starts[run], self.lengths[run], most):
                 rows = slice(start, stop) if self.order is None else self.order[None, start:stop]
@@ -187,7 +204,8 @@ class Runs:
         # A merge holds several copies of each group's state.
         for runs, size in size_classes(np.where(long, 0, self.lengths), width, 8 * state_size):
             lengths, places = self.lengths[runs, None], np.arange(size)
-            index = self.starts[runs, None] + np.minimum(places, lengths - 1)
+            index = np.minimum(places, lengths - 1)
+            index += self.starts[runs, None]
             index = index if self.order is None else self.order[index]
             yield self.ids[runs], Block(numbers, index, places < lengths, self.ids[runs])
 
@@ -205,10 +223,10 @@ def even_cuts(start: int, length: int, most: int) -> Iterator[tuple[int, int]]:
 
 
 def size_classes(lengths: Array, per_row: int, per_run: int) -> Iterator[tuple[Array, int]]:
-    """Yield a block's worth of non-empty runs of like length, and the longest of them."""
+    """Yield up to two blocks' worth of non-empty runs of like length, and the longest of them."""
     classes = np.ceil(4 * np.log2(np.maximum(lengths, 0.5))).astype(int)
     for size_class in np.unique(classes[lengths > 0]):
         runs = np.flatnonzero(classes == size_class)
         size = int(lengths[runs].max())
-        for chunk in chunks(len(runs), size * per_row + per_run):
+        for chunk in chunks(len(runs), (size * per_row + per_run) // 2):
             yield runs[chunk], size

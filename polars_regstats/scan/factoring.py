@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial, reduce
 
 import numpy as np
 
 from polars_regstats.numeric.anchor import LIMBS
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.numeric.linalg import cholesky, clear_overflow, householder
+from polars_regstats.numeric.linalg import cholesky, clear_overflow, condensed, householder
 from polars_regstats.numeric.tolerances import LARGEST_VALUE
 from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.collinear import Residuals
 from polars_regstats.scan.indicators import Coding, beside_indicators, split_by_cell
 from polars_regstats.scan.prepared import Prepared
 from polars_regstats.scan.products import Products
@@ -33,12 +35,12 @@ def factor_of(
         chol = _with_levels(prepared, coding)
     elif block.shape[1] < 4 * (1 + len(block.numbers.columns)):
         prepared = Prepared.whole(block)
-        chol = _by_householder(prepared, slice(None))
+        chol = _of_few_rows(prepared)
     else:
         prepared = Prepared(block)
-        if (found := Products.of_tiles(prepared)) is None:
+        if (found := _of_many_rows(prepared)) is None:
             return factor_of(block.checked(), watch=watch)
-        chol = _from_products(found, partial(_by_householder, prepared))
+        chol = found
     watch(prepared.block)
     weights, log_weight = prepared.weights, np.zeros(len(chol))
     if weights is not None:
@@ -47,6 +49,26 @@ def factor_of(
     gap_column = np.zeros(prepared.infinite.shape, np.int16)
     gap_column[:, list(gaps)] = [1 + gap_column.shape[1] + gap for gap in gaps.values()]
     return Factor(*counts, prepared.infinite, prepared.anchor, chol, gap_column)
+
+
+def _of_few_rows(prepared: Prepared) -> Array:
+    rows = prepared.matrix.mT
+    prepared.infinite |= clear_overflow(rows)[:, 1:]
+    return rows if prepared.block.will_merge else condensed(rows)
+
+
+def _of_many_rows(prepared: Prepared) -> Array | None:
+    """None if the block must first be checked for NaN and inf."""
+    if residuals := Residuals.of(prepared):
+        found = Products.of_tiles(copy(prepared), change=residuals.substitute)
+        if found is not None and not found.unsafe.any():
+            gram = found.gram
+            residuals.steady(gram)
+            chol, hard = cholesky(gram)
+            return _by_householder(prepared, hard) if hard.any() else residuals.restored(chol)
+    if (found := Products.of_tiles(prepared)) is None:
+        return None
+    return _from_products(found, partial(_by_householder, prepared))
 
 
 def _from_products(found: Products, by_householder: Callable[[Array], Array]) -> Array:

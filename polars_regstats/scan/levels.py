@@ -13,7 +13,7 @@ from polars_regstats.request.columns import Column
 from polars_regstats.request.first_rows import FIRST_ROWS
 from polars_regstats.request.job import Job
 from polars_regstats.scan.classes import require_few_classes
-from polars_regstats.scan.table import Index
+from polars_regstats.scan.index import Index
 from polars_regstats.solve.model import Level, Spec
 
 

@@ -29,7 +29,7 @@ _running: WeakValueDictionary[int, _Run] = WeakValueDictionary()
 
 def scanned(
     start: Callable[[], Reading[Source]],
-    solve: Callable[[pl.DataFrame, Source], pl.DataFrame],
+    solve: Callable[[Reading[Source]], pl.DataFrame],
     schema: pl.Schema,
 ) -> pl.LazyFrame:
     """Continue the job's plan with a reading, and give what `solve` makes of it."""
@@ -111,4 +111,4 @@ class _Runs:
     def finish(self, folded: pl.DataFrame) -> pl.DataFrame:
         # Exactly one token must arrive, or none where there are no rows.
         [token] = set(folded[_TOKEN]) - {None} or [self.start()]
-        return self._solve(*_running[token].owner.pop(token).reading.finish())
+        return self._solve(_running[token].owner.pop(token).reading)

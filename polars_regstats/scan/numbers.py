@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.errors import DataError, negative_weights
 from polars_regstats.numeric import anchor
-from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.arrays import Array, buffer
+from polars_regstats.scan.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,21 @@ class Numbers:
         columns, nulls, dtypes = [], {}, [column.dtype for column in series]
         for position, column in enumerate(series):
             limbs = anchor.limbs(column, dtypes[position])
-            columns.append(list(map(_values, limbs)))
+            columns.append(list(map(buffer, limbs)))
             if column.has_nulls():
                 nulls[position] = _nulls(limbs[0])
         weighing = None if weights is None else _weights(weights)
         units = np.array(list(map(anchor.unit, dtypes)))
         return cls(columns, nulls, weighing, anchor.parts(dtypes), units)
+
+    def take(self, rows: Array, workers: Workers) -> Numbers:
+        """Reorder the rows, a whole column at a time, which reads each cache line just once."""
+        weights = [] if self.weights is None else [self.weights]
+        arrays = [*chain(*self.columns), *self.nulls.values(), *weights]
+        taken = iter(workers.map(partial(np.take, indices=rows, mode="clip"), arrays))
+        columns = [[next(taken) for _ in limbs] for limbs in self.columns]
+        nulls = {position: next(taken) for position in self.nulls}
+        return replace(self, columns=columns, nulls=nulls, weights=next(taken, None))
 
 
 def unnamed(series: pl.Series) -> pl.Series:
@@ -42,19 +54,11 @@ def unnamed(series: pl.Series) -> pl.Series:
     return series.alias("c")
 
 
-def _values(series: pl.Series) -> Array:
-    """The buffer itself: with nulls, `to_numpy` would copy it to mark them."""
-    if not series.has_nulls():
-        return series.to_numpy()
-    array = (series.cast(pl.UInt8) if series.dtype == pl.Boolean else series).to_arrow()
-    values = np.frombuffer(array.buffers()[1], array.type.to_pandas_dtype())
-    return values[array.offset :][: len(array)]
-
-
 def _nulls(series: pl.Series) -> Array:
     array = series.to_arrow()
-    bits = np.unpackbits(~np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-    return bits[array.offset :][: len(array)].view(bool)
+    first, skipped = divmod(array.offset, 8)
+    valid = np.frombuffer(array.buffers()[0], np.uint8)[first:][: (skipped + len(array) + 7) // 8]
+    return np.unpackbits(~valid, bitorder="little")[skipped:][: len(array)].view(bool)
 
 
 def _weights(series: pl.Series) -> Array:

@@ -80,6 +80,10 @@ class Prepared:
         for start in range(0, rows, step):
             yield self._fill(buffer[..., : rows - start], slice(start, start + step))
 
+    def sample(self, step: int) -> Array:
+        """Every so many rows."""
+        return self._fill(self._buffer(-(-self.block.shape[1] // step)), slice(0, None, step))
+
     @property
     def n(self) -> Array:
         """The rows used in each group."""

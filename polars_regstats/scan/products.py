@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.numeric.linalg import gram, out_of_range, products, sums_of_squares
+from polars_regstats.numeric.linalg import are_unsafe, gram, products, sums_of_squares
 from polars_regstats.scan.prepared import Prepared
 
 
@@ -29,18 +30,20 @@ class Products(NamedTuple):
         else:
             whole = gram(matrix)
             sums, squares, cross = whole[..., 0], whole.diagonal(0, 1, 2), whole[:, 1:, 1:]
-        unsafe = out_of_range(squares)
-        unsafe[unsafe] = matrix[unsafe].any(axis=-1)
-        return cls(sums[:, :1], sums[:, 1:], squares[:, 1:], cross, np.any(unsafe, axis=1))
+        return cls(sums[:, :1], sums[:, 1:], squares[:, 1:], cross, are_unsafe(squares, matrix))
 
     @classmethod
-    def of_tiles(cls, prepared: Prepared, targets: int = 0) -> Products | None:
+    def of_tiles(
+        cls, prepared: Prepared, targets: int = 0, change: Callable[[Array], None] = lambda _: None
+    ) -> Products | None:
         """The sum over all the tiles; None if the block must first be checked for NaN and inf.
 
-        Those show in the sums of squares, so clean data is never searched for them.
+        Those show in the sums of squares, so clean data is never searched for them. Each tile
+        may first get a `change` in place.
         """
         parts = []
         for tile in prepared.tiles():
+            change(tile)
             parts.append(cls.of(tile, targets))
             if parts[-1].unsafe.any() and not prepared.block.is_checked:
                 return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement, product
@@ -10,14 +10,16 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block, Runs
+from polars_regstats.scan.index import Index
+from polars_regstats.scan.kendall import kendall_tau
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.reading import Reading
 from polars_regstats.scan.summing import pair_sums_of
-from polars_regstats.scan.table import Index, summarised
+from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers
 from polars_regstats.solve.pairs import Correlations
 from polars_regstats.solve.permutations import spearman_exact
@@ -42,7 +44,8 @@ class Order:
             limbs = [np.where(present, limb, 0) for limb in limbs]  # NaN would slow the sort
         order = np.argsort(limbs[0]) if len(limbs) == 1 else np.lexsort(limbs)
         if groups is not None:
-            order = order[Runs.of(groups[order]).order]
+            by_group = Runs.of(groups[order]).order
+            order = order if by_group is None else order[by_group]
             limbs.append(groups)
         steps = np.zeros(len(order), bool)
         for key in limbs:
@@ -52,17 +55,22 @@ class Order:
         codes[order] = np.cumsum(steps, dtype=np.uint32)
         return cls(codes, present, block.infinite[0][0] if block.infinite else None)
 
-    def ranks(self, rows: Array) -> Array:
-        """Average ranks among some rows, plus a constant for each group; junk elsewhere."""
-        every = rows.all()
-        if every and self.codes.max(initial=0) == len(rows) - 1:
-            ranks = self.codes.astype(float)
-        else:
-            ties = np.bincount(self.codes if every else self.codes[rows], minlength=len(rows))
-            ranks = (np.cumsum(ties) - ties / 2)[self.codes]
-        if self.infinite is not None:
-            ranks[self.infinite] = np.inf
-        return np.asarray(ranks)
+
+def _ranks(orders: Sequence[Order], rows: Array) -> Array:
+    """Average ranks of each column among its row of `rows`, plus a constant for each group."""
+    if len(orders) == 1 and rows.all() and orders[0].codes.max(initial=0) == rows.size - 1:
+        ranks = orders[0].codes[None].astype(float)
+    else:
+        codes = (
+            np.array([order.codes for order in orders])
+            + rows.shape[1] * np.arange(len(rows))[:, None]
+        )
+        ties = np.bincount(codes.ravel() if rows.all() else codes[rows], minlength=rows.size)
+        ranks = (np.cumsum(ties) - ties / 2)[codes]
+    for place, order in enumerate(orders):
+        if order.infinite is not None:
+            ranks[place if len(orders) > 1 else slice(None), order.infinite] = np.inf
+    return np.asarray(ranks)
 
 
 class Ranks(Reading[Correlations]):
@@ -113,43 +121,74 @@ class Ranked:
         r, p_value = np.full((2, *self._shape), np.nan)
         n = np.zeros(self._shape, np.int64)
 
-        def correlate(xs: list[int], ys: list[int]) -> list[Array]:
-            rows = self._orders[xs[0]].present & self._orders[ys[0]].present
-            ys = [] if xs == ys else ys
-            columns = [[self._orders[i].ranks(rows)] for i in xs + ys]
-            summarise = partial(pair_sums_of, targets=len(ys), pairwise=False)
-            numbers, size = Numbers(columns, {0: ~rows}), len(xs) * len(ys or xs)
-            sums = summarised(summarise, numbers, self._runs, size)
+        orders, runs = self._orders, self._runs
+
+        def pearson(columns: list[Array], rows: Array, targets: int, runs: Runs) -> list[Array]:
+            summarise = partial(pair_sums_of, targets=targets, pairwise=False)
+            numbers = Numbers([[column.ravel()] for column in columns], {0: ~rows.ravel()})
+            sums = summarised(
+                summarise, numbers, runs, (len(columns) - targets) * (targets or len(columns))
+            )
             rho = sums.pearson(self._job.min_samples)
             return [rho, spearman_exact(rho, sums.n, sums.x_norm * sums.y_norm), sums.n]
 
-        # Columns with the same gaps have the same rows in a pair, so they are ranked together.
+        def together(xs: list[int], ys: list[int]) -> list[Array]:
+            """Columns with the same gaps have the same rows in a pair, so each is ranked once."""
+            rows, ys = orders[xs[0]].present & orders[ys[0]].present, [] if xs == ys else ys
+            return pearson([_ranks([orders[i]], rows[None]) for i in xs + ys], rows, len(ys), runs)
+
+        def one_by_many(xs: list[int], ys: list[int]) -> list[Array]:
+            """Lay the pairs end to end, as more groups."""
+            x, others = orders[xs[0]], [orders[i] for i in ys]
+            rows = x.present & np.array([y.present for y in others])
+            cells = pearson(
+                [_ranks([x], rows), _ranks(others, rows)], rows, 1, runs.repeated(len(ys))
+            )
+            return [cell.reshape(len(ys), -1).T[:, None] for cell in cells]
+
         down, across = self._sides()
-        self._fill([r, p_value, n], correlate, self._by_gaps(down), self._by_gaps(across))
+        alike, step = (
+            (self._by_gaps(down), self._by_gaps(across)),
+            BLOCK_VALUES // 8 // max(1, len(orders[0].codes)),
+        )
+        if step < 8 or len(alike[0]) * len(alike[1]) <= 2 * len(down):
+            self._fill([r, p_value, n], together, self._pairings(*alike))
+        else:
+            starts = ((x, y) for x in down for y in range(max(x, across.start), across.stop, step))
+            tasks = (([x], list(range(y, min(y + step, across.stop)))) for x, y in starts)
+            self._fill([r, p_value, n], one_by_many, tasks)
         return Correlations(r, n, p_value)
 
     def kendall(self) -> Correlations:
-        """Kendall's tau-b, with SciPy's p-value: exact for a few rows without ties."""
-        from scipy.stats import kendalltau
-
+        """Kendall's tau-b, with a p-value that is exact for a few rows without ties."""
         r, p_value = np.full((2, *self._shape), np.nan)
-        n = np.zeros(self._shape, np.int64)
+        n, runs = np.zeros(self._shape, np.int64), self._runs
+        order = np.arange(len(self._orders[0].codes)) if runs.order is None else runs.order
 
         def correlate(xs: list[int], ys: list[int]) -> list[Array]:
             x, y = self._orders[xs[0]], self._orders[ys[0]]
-            cells = np.full((3, self._shape[0], 1, 1), np.nan)
-            for group, rows in enumerate(self._group_rows(x.present & y.present)):
-                a, b = x.codes[rows], y.codes[rows]
-                cells[2, group] = len(rows)
-                endless = any(o.infinite is not None and o.infinite[rows].any() for o in (x, y))
-                if len(rows) < self._job.min_samples or endless or not (np.ptp(a) and np.ptp(b)):
-                    continue
-                cells[:2, group, 0, 0] = (1, 0) if x is y else kendalltau(a, b)
-            return list(cells)
+            keep = (x.present & y.present)[order]
+            rows, lengths = order[keep], np.add.reduceat(keep, runs.starts, dtype=int)
+            tau, p = kendall_tau(
+                x.codes[rows], y.codes[rows], Runs.consecutive(lengths), is_same=x is y
+            )
+            undefined = lengths < self._job.min_samples
+            for infinite in (o.infinite for o in (x, y) if o.infinite is not None):
+                undefined |= np.logical_or.reduceat(infinite[order] & keep, runs.starts)
+            return [
+                cell[:, None, None] for cell in (*np.where(undefined, np.nan, [tau, p]), lengths)
+            ]
 
         down, across = ([[i] for i in side] for side in self._sides())
-        self._fill([r, p_value, n], correlate, down, across)
+        self._fill([r, p_value, n], correlate, self._pairings(down, across))
         return Correlations(r, n, p_value)
+
+    def _pairings(
+        self, down: list[list[int]], across: list[list[int]]
+    ) -> Iterable[tuple[list[int], ...]]:
+        return (
+            product(down, across) if self._job.targets else combinations_with_replacement(down, 2)
+        )
 
     def _sides(self) -> tuple[range, range]:
         down = range(len(self._job.columns))
@@ -161,17 +200,11 @@ class Ranked:
             alike.setdefault(np.packbits(self._orders[i].present).tobytes(), []).append(i)
         return list(alike.values())
 
-    def _group_rows(self, keep: Array) -> Iterator[Array]:
-        runs = self._runs
-        order = np.arange(len(keep)) if runs.order is None else runs.order
-        return (rows[keep[rows]] for rows in np.split(order, runs.starts[1:]))
-
     def _fill(
         self,
         arrays: list[Array],
         correlate: Callable[[list[int], list[int]], list[Array]],
-        down: list[list[int]],
-        across: list[list[int]],
+        pairings: Iterable[tuple[list[int], ...]],
     ) -> None:
         square = not self._job.targets
         offset = 0 if square else len(self._job.columns)
@@ -186,7 +219,5 @@ class Ranked:
         if not self._runs.lengths.any():
             return
         with Workers() as workers:
-            for xs, ys in (
-                combinations_with_replacement(down, 2) if square else product(down, across)
-            ):
+            for xs, ys in pairings:
                 workers.submit(partial(correlate, xs, ys), partial(store, xs, ys))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import polars as pl
 
@@ -40,6 +40,10 @@ class Reading(ABC, Generic[Source]):
     def finish(self) -> tuple[pl.DataFrame, Source]:
         """The sorted keys of the groups, and what was gathered for each."""
 
+    def solved(self, solve: Callable[[pl.DataFrame, Source], pl.DataFrame]) -> pl.DataFrame:
+        """Finish, and give what `solve` makes of the groups, each of which it treats apart."""
+        return solve(*self.finish())
+
     def of(self, frames: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, Source]:
         """Read frames that have the job's schema, and finish."""
         self.read(map(self.job.evaluate, frames))
@@ -47,15 +51,22 @@ class Reading(ABC, Generic[Source]):
 
     def now(self) -> tuple[pl.DataFrame, Source]:
         """Read the job's own frame, and finish."""
-        if isinstance(self.job.frame, pl.DataFrame):
-            return self.of([self.job.frame])
+        return self.own_rows().finish()
+
+    def own_rows(self) -> Self:
+        """Read the job's own frame."""
 
         def fold(batch: pl.DataFrame) -> pl.DataFrame:
             self.fold(batch)
             return pl.DataFrame()
 
-        self.job.rows().map_batches(fold, schema={}, streamable=True).collect(engine="streaming")
-        return self.finish()
+        if isinstance(self.job.frame, pl.DataFrame):
+            self.read([self.job.evaluate(self.job.frame)])
+        else:
+            self.job.rows().map_batches(fold, schema={}, streamable=True).collect(
+                engine="streaming"
+            )
+        return self
 
     def _labelled(self, series: Sequence[pl.Series]) -> dict[Column, pl.Series]:
         """A batch by its inputs, once it has passed `nulls="raise"`; two classes become numbers."""

@@ -163,6 +163,8 @@ def redundancy(job: Job, *, joint: bool) -> Accumulator[Redundancy]:
     def combine(results: Results) -> tuple[pl.DataFrame, Redundancy]:
         keys, screened = first.combine(results[: len(before)]) if first else (results[0][0], None)
         sums = [state for _, state in results[len(before) :][: len(among)]]
+        if last:
+            last.review(results[-1][1])
         fitted = last.combine(results[-1:])[1] if last else None
         groups = keys.height if keys.width else 1
         return keys, Redundancy(groups, Pairs(tiles, sums, symmetric=True), screened, fitted)
@@ -188,8 +190,6 @@ def _factored(
         [(keys, state)] = results
         named = {position: levels.of(job.variables[position]) for position in indicators.coded}
         target, formulas = next(iter(job.targets), None), Formulas(job.intercept, job.min_samples)
-        if tally is None:
-            loss.warn(int(state.n.sum()), has_levels=not job.only_numbers)
         if target and target.is_binary:
             state.anchor[:, -1, 0] += binary[target].offset
             target = binary[target].indicator()
@@ -197,11 +197,15 @@ def _factored(
         spec = Spec(job.columns, target, formulas, named, levels.gaps, classes)
         return then(keys, spec, state.widened(width()))
 
+    def review(state: Factor) -> None:
+        if tally is None:
+            loss.warn(int(state.n.sum()), has_levels=not job.only_numbers)
+
     summarise = partial(factor_of, coding=indicators, watch=partial(loss.count, job))
     reduction = Reduction(
         job.variables, job.cell_keys, summarise, lambda f: f, lambda: width() ** 2, levels
     )
-    reading = Accumulator(job, [reduction], combine)
+    reading = Accumulator(job, [reduction], combine, review)
     binary = reading.binary
     return reading
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -15,14 +16,13 @@ from polars_regstats.scan.prepared import Prepared
 from polars_regstats.scan.products import Products
 from polars_regstats.state.pair_sums import PairSums, sides
 
+_LEAST_TO_SPLIT = 2**13
+
 
 def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
     """Sum a block, whose last `targets` columns are y; with none, all are both x and y."""
-    if pairwise and (block.numbers.nulls or block.is_checked):
-        if len(pieces := block.pieces()) > 1:
-            return reduce(PairSums.merge, (pair_sums_of(p, targets, pairwise=True) for p in pieces))
-        if block.missing:
-            return _with_gaps(block, targets)
+    if pairwise and block.missing:
+        return _pairwise(block, targets)
     prepared = Prepared(block)
     if (found := Products.of_tiles(prepared, targets)) is None:
         return pair_sums_of(block.checked(), targets, pairwise=pairwise)
@@ -44,6 +44,29 @@ def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
     norm = np.where(prepared.infinite, np.nan, norm * scale)
     totals = prepared.n, found.weight[:, 0], prepared.cov_divisor
     return PairSums.of_complete(totals, (prepared.anchor, (shift + mean) * scale, norm), targets, r)
+
+
+def _pairwise(block: Block, targets: int) -> PairSums:
+    """Where gaps are few, the complete rows take plain products, and the others masked ones."""
+    incomplete = reduce(np.logical_or, block.missing.values())
+    if (
+        block.shape[0] > 1
+        or block.shape[1] < _LEAST_TO_SPLIT
+        or np.count_nonzero(incomplete) > 0.4 * incomplete.size
+    ):
+        return reduce(PairSums.merge, (_with_gaps(piece, targets) for piece in block.pieces()))
+    complete = pair_sums_of(block, targets, pairwise=False)
+    if (
+        targets == 1
+        and (lacks_target := block.missing.get(len(block.numbers.columns) - 1)) is not None
+    ):
+        incomplete = incomplete & ~lacks_target
+    if block.valid is not None:
+        incomplete = incomplete & block.valid
+    if not incomplete.any():
+        return complete
+    rest = replace(block, rows=block.rows_at(np.flatnonzero(incomplete)[None]), valid=None)
+    return complete.merge(_with_gaps(rest, targets))
 
 
 def _with_gaps(block: Block, targets: int) -> PairSums:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
-import polars as pl
 
 from polars_regstats.numeric.arrays import Array, padded
+from polars_regstats.request import limits
 from polars_regstats.scan.blocks import Block, Runs
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.workers import Workers
@@ -23,27 +24,36 @@ State = TypeVar("State", Factor, PairSums, Meat)
 class Table(Generic[State]):
     """A growing state, in which all zeros stands for no rows."""
 
-    def __init__(self, summarise: Callable[[Block], State], columns: int) -> None:
+    def __init__(
+        self, summarise: Callable[[Block], State], columns: int, size: Callable[[], int]
+    ) -> None:
         self._summarise: Callable[[Block], State] = summarise
-        self._columns = columns
+        self._columns, self._size = columns, size
         self._state: State | None = None
         self._seen, self._pending = np.zeros(0, bool), np.zeros(0, int)
+
+    def require_room(self, groups: int) -> None:
+        """Refuse so many groups, if their states would be too large. Every route passes here."""
+        limits.STATE.check(groups * self._size())
 
     def accumulate(
         self, blocks: Iterable[tuple[Array, Block]], groups: int, workers: Workers
     ) -> None:
         """Summarise blocks on the workers, and merge each into the groups that it names."""
+        self.require_room(groups)
         for ids, block in blocks:
             self._pending = padded(self._pending, max(groups, len(self._pending)))
             # A worker can do the merge too, unless an earlier one has yet to change these groups.
             alone = ids.max() < len(self._seen) and not self._pending[ids].any()
-            held = self._grown(groups).take(ids) if alone and self._seen[ids].any() else None
+            held = self.unsorted(groups).take(ids) if alone and self._seen[ids].any() else None
             self._pending[ids] += 1
             task = partial(self._summarised, block, held)
             workers.submit(task, partial(self._take_back, ids, groups, held is not None))
 
     def _summarised(self, block: Block, held: State | None) -> State:
-        return self._summarise(block) if held is None else held.merge(self._summarise(block))
+        if held is None:
+            return self._summarise(block)
+        return held.merge(self._summarise(replace(block, will_merge=True)))
 
     def _take_back(self, ids: Array, groups: int, is_merged: bool, part: State) -> None:
         self._pending[ids] -= 1
@@ -55,7 +65,7 @@ class Table(Generic[State]):
         """Merge a part into the groups `ids`, of `groups` in all so far."""
         if self._state is None:
             self._state = part.take(slice(0))
-        state = self._grown(groups)
+        state = self.unsorted(groups)
         if self._seen[ids].any():
             part = state.take(ids).merge(part)
         state.put(ids, part)
@@ -63,15 +73,17 @@ class Table(Generic[State]):
 
     def state(self, order: Array) -> State:
         """The groups in the given order, which names each once."""
-        state = self._grown(len(order))
+        state = self.unsorted(len(order))
         return state if (order == np.arange(len(order))).all() else state.take(order)
 
-    def _grown(self, groups: int) -> State:
+    def unsorted(self, groups: int) -> State:
+        """The states of so many groups, by their numbers."""
         if self._state is None:  # a row of padding gives it its shape
             nothing = Numbers([[np.zeros(1)]] * self._columns)
             block = Block(nothing, np.zeros((1, 1), int), np.zeros((1, 1), bool))
             self._state = self._summarise(block).take(slice(0))
         if groups > len(self._seen):
+            self.require_room(groups)
             self._state = self._state.map(lambda field: padded(field, groups))
             self._seen = padded(self._seen, groups)
         return self._state
@@ -81,39 +93,7 @@ def summarised(
     summarise: Callable[[Block], State], numbers: Numbers, runs: Runs, size: int
 ) -> State:
     """The state, of this `size`, of each of some runs of rows that are all at hand."""
-    table, groups = Table(summarise, len(numbers.columns)), len(runs.ids)
+    table, groups = Table(summarise, len(numbers.columns), lambda: size), len(runs.ids)
     with Workers() as workers:
         table.accumulate(runs.blocks(numbers, size), groups, workers)
     return table.state(np.arange(groups))
-
-
-class Index:
-    """Numbers the distinct rows of some key columns, in the order that they appear."""
-
-    def __init__(self, dtypes: Sequence[pl.DataType]) -> None:
-        self.keys = pl.DataFrame(schema={f"k{i}": dtype for i, dtype in enumerate(dtypes)})
-
-    def __len__(self) -> int:
-        return self.keys.height if self.keys.width else 1
-
-    def ids(self, columns: Sequence[pl.Series]) -> Array:
-        """The number of each row's key; null is a key like any other."""
-        rows = pl.DataFrame(dict(zip(self.keys.columns, columns, strict=True)))
-        ids = self._look_up(rows)
-        if ids.has_nulls():
-            fresh = rows.filter(ids.is_null()).unique(maintain_order=True)
-            self.keys = pl.concat([self.keys, fresh], rechunk=True)
-            ids = self._look_up(rows)
-        return ids.to_numpy()
-
-    def sorted(self) -> tuple[pl.DataFrame, Array]:
-        """The keys in the order of a result, and their numbers."""
-        if not self.keys.width:
-            return self.keys, np.arange(1)
-        ordered = self.keys.with_row_index("id").sort(self.keys.columns, nulls_last=True)
-        return ordered.drop("id"), ordered["id"].to_numpy()
-
-    def _look_up(self, rows: pl.DataFrame) -> pl.Series:
-        known = self.keys.with_row_index("id")
-        on = self.keys.columns
-        return rows.join(known, on=on, how="left", nulls_equal=True, maintain_order="left")["id"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
@@ -60,11 +60,9 @@ class Workers:
         with self._cleanup as cleanup:
             if self._pool:
                 cleanup.callback(self._pool.shutdown, cancel_futures=True)
-            first, self._first, self._pool = self._first, None, None
+            self._pool = None
             if error is None:
-                if first:
-                    quietly(first[1])(quietly(first[0])())
-                self._drain(0)
+                self._finish()
 
     def submit(
         self, task: Callable[[], Outcome], consume: Callable[[Outcome], None] = lambda _: None
@@ -81,6 +79,20 @@ class Workers:
             self.submit(*first)
         self._running.append((self._pool.submit(_blas.single_threaded()(quietly(task))), consume))
         self._drain(_THREADS)
+
+    def map(self, task: Callable[[Any], Outcome], items: Iterable[Any]) -> list[Outcome]:
+        """The result for each item, once every earlier task has ended too."""
+        results: list[Outcome] = []
+        for item in items:
+            self.submit(functools.partial(task, item), results.append)
+        self._finish()
+        return results
+
+    def _finish(self) -> None:
+        first, self._first = self._first, None
+        if first:
+            quietly(first[1])(quietly(first[0])())
+        self._drain(0)
 
     def _drain(self, keep: int) -> None:
         while self._running and (len(self._running) > keep or self._running[0][0].done()):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded
-from polars_regstats.numeric.linalg import triangle
+from polars_regstats.numeric.linalg import condensed, triangle
 from polars_regstats.numeric.tolerances import CLEARLY_NEW, MOST_EXACT_SSE
 from polars_regstats.solve.aliasing import Sweep, allowance, is_new
 
@@ -106,8 +106,15 @@ class Design(Batched):
             order = fit.order[some]
             offered = np.take_along_axis(kept[some], order, axis=1)
             noise = np.take_along_axis(self.noise[some], order, axis=1)
-            sweep = Sweep.start(fit.chol[some] * offered[:, None, :], noise, self.df_total[some])
-            kept[some[:, None], order] = sweep.enter_all(slots)[0]
+            # A column whose pivot is large is kept, so just the stretch of the others is swept.
+            df_total, places = self.df_total[some], np.flatnonzero(small[some].any(axis=0))
+            start = int(places.min(initial=df_total.min()))
+            stop = slots if (fit.rank[some] > df_total).any() else places[-1] + 1
+            r = fit.chol[some, :stop, :stop] * offered[:, None, :stop]
+            slopes = np.linalg.solve(r[:, :start, :start], r[:, :start, start:])
+            sweep = Sweep.start(r[:, start:, start:], noise[:, start:stop], df_total - start)
+            sweep = replace(sweep, inherited=-(slopes * noise[:, :start, None]).T)
+            kept[some[:, None], order[:, start:stop]] = sweep.enter_all(stop - start)[0]
         return self.decompose(kept)
 
     def decompose(self, kept: Array, others: Array | None = None) -> LeastSquares:
@@ -122,7 +129,9 @@ class Design(Batched):
             matrix[..., :slots] *= filled[:, None, :]
         r = matrix[:, : matrix.shape[2]].copy()
         tangled = np.tril(matrix != 0, -1).any(axis=(1, 2))  # a merged factor is often not
-        r[tangled] = triangle(matrix[tangled])
+        if tangled.any():
+            factor = condensed if matrix.shape[1] > matrix.shape[2] else triangle
+            r[tangled] = factor(matrix if tangled.all() else matrix[tangled])
         r = padded(r, len(r), max(r.shape[1], slots))
         # An empty slot reflects nothing, so its row is still part of the residual.
         beyond = np.arange(r.shape[1]) >= rank[:, None]

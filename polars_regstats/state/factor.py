@@ -10,7 +10,7 @@ import numpy as np
 from polars_regstats.formulas import merged_cov_divisor
 from polars_regstats.numeric.anchor import Anchor, difference, moved
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
-from polars_regstats.numeric.linalg import clear_overflow, householder, norms
+from polars_regstats.numeric.linalg import clear_overflow, condensed, householder, norms
 from polars_regstats.numeric.tolerances import TIE
 
 
@@ -109,9 +109,9 @@ class Factor(Batched):
         return out, ratio(along[:, 0], root)
 
     def merge(self, other: Factor) -> Factor:
-        """Combine the factors of two sets of rows, by QR of one above the other."""
+        """Combine the factors of two sets of rows, by factoring one above the other."""
         both = Factor.stacked([self, other])
-        return replace(both, chol=householder(both.chol))
+        return replace(both, chol=condensed(both.chol))
 
     @classmethod
     def stacked(cls, parts: Sequence[Factor]) -> Factor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats.formulas import covariance_divisor, merged_cov_divisor
+from polars_regstats.formulas import covariance_divisor, merged_cov_divisor, sums_from_r
 from polars_regstats.numeric.anchor import Anchor, difference
 from polars_regstats.numeric.arrays import Array, Batched, ratio
 from polars_regstats.numeric.linalg import norms
@@ -112,6 +112,13 @@ class PairSums(Batched):
             if undefined.any():
                 np.copyto(r, np.nan, where=undefined)
         return np.asarray(r)
+
+    def fit_frame(self, min_samples: int) -> dict[str, Array]:
+        """The columns that `Formulas` reads, for the fit of each y on each x alone."""
+        r = np.nan_to_num(self.pearson(min_samples))
+        fit = {"n": self.n, "rank": (self.x_norm > 0).astype(int), "finite": self.finite}
+        fit |= {"r": r, "x_norm": self.x_norm, "norm": self.y_norm, **sums_from_r(r)}
+        return {name: np.broadcast_to(values, r.shape) for name, values in fit.items()}
 
     def covariance(self, min_samples: int, ddof: int) -> Array:
         """The covariance, and NaN where it is undefined."""

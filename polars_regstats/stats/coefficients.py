@@ -57,7 +57,7 @@ def coefficients(job: Job, confidence: float, vcov: Vcov = "classical") -> Stati
         "ci_high": estimate + margin,
     }
     solved = {"term": TEXT, "estimate": FLOAT, "std_error": FLOAT, "df": FLOAT}
-    return Statistic(readings.regression, solve, solved, formulas)
+    return Statistic(readings.regression, solve, solved, formulas, at_once=vcov != "classical")
 
 
 def estimates(model: Model, fit: LeastSquares, basis: Basis) -> tuple[Array, Array]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
@@ -12,8 +13,9 @@ import polars as pl
 
 from polars_regstats.errors import hinted
 from polars_regstats.native import pairs as native_pairs
-from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.arrays import Array, chunks
 from polars_regstats.numeric.tolerances import TIE
+from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import (
     Correlation,
@@ -93,19 +95,17 @@ def pair_list(
     check_share("confidence", confidence, ends=False)
     if top_k is not None:
         check_count("top_k", top_k, 0)
-    most = np.inf if top_k is None else top_k
+    if top_k is None and not min_abs_r:
+        limits.PAIRS_LISTED.check(math.comb(len(job.columns), 2))
     labels = pl.Series([column.label for column in job.columns], dtype=TEXT)
 
     def solve(found: Correlations) -> pl.DataFrame:
-        first, second = np.triu_indices(len(labels), 1)
-        strength = np.nan_to_num(np.abs(found.r[:, first, second]), copy=False, nan=-1)
-        wanted = strength >= (min_abs_r or -1) - TIE
-        if top_k and top_k < len(first):
-            wanted &= strength >= np.partition(strength, -top_k, axis=1)[:, -top_k, None] - TIE
-        group, pair = np.nonzero(wanted)
-        order = falling(group, strength[group, pair])
-        order = order[np.arange(len(order)) - np.searchsorted(group, group) < most]
-        cell = group[order], first[pair[order]], second[pair[order]]
+        cells = _strong_enough(found.r, (min_abs_r or -1) - TIE, top_k)
+        group = cells[0]
+        order = falling(group, np.nan_to_num(np.abs(found.r[cells]), copy=False, nan=-1))
+        if top_k is not None:
+            order = order[np.arange(len(order)) - np.searchsorted(group, group) < top_k]
+        cell = tuple(index[order] for index in cells)
         names = {"group": cell[0], "a": labels.gather(cell[1]), "b": labels.gather(cell[2])}
         exact = np.nan if found.p_value is None else found.p_value[cell]
         return tidy(order.shape, names | {"n": found.n[cell], "r": found.r[cell], "exact": exact})
@@ -125,3 +125,27 @@ def pair_list(
     }
     solved = {"a": TEXT, "b": TEXT, "n": COUNT, "r": FLOAT, "exact": FLOAT}
     return Statistic(reader(job, method), solve, solved, formulas)
+
+
+def _strong_enough(r: Array, least: float, top_k: int | None) -> tuple[Array, ...]:
+    """The cells above the diagonal whose |r|, or -1, is at least that and may be in the `top_k`."""
+    groups, size, _ = r.shape
+    floor, best, found, count = np.full((groups, 1), least), np.zeros((groups, 0)), [], 0
+
+    def strips() -> Iterator[tuple[int, Array]]:
+        for rows in chunks(size, groups * size):
+            strength = np.nan_to_num(np.abs(r[:, rows]), copy=False, nan=-1)
+            strength[:, np.tri(strength.shape[1], size, rows.start, bool)] = -2
+            yield rows.start, strength
+
+    for _, strength in strips() if top_k else ():
+        best = np.concatenate([best, strength.reshape(groups, size * strength.shape[1])], axis=1)
+        if top_k and best.shape[1] >= top_k:
+            best = np.partition(best, -top_k, axis=1)[:, -top_k:]
+            floor = np.maximum(floor, best[:, :1] - TIE)
+    for start, strength in strips():
+        group, row, column = np.nonzero(strength >= floor[..., None])
+        found.append(np.array([group, row + start, column], np.int32))
+        limits.PAIRS_LISTED.check(count := count + len(group))
+    cells = np.concatenate(found, axis=1)
+    return tuple(cells[:, np.argsort(cells[0], kind="stable")] if groups > 1 else cells)

@@ -42,6 +42,7 @@ class Statistic(Generic[Source]):
     formulas: Mapping[str, pl.Expr] | None = None  # the result's columns; by default, `solved`
     labels: Sequence[str] | None = None  # what users see them called; by default, the same
     native: Callable[[Job], pl.LazyFrame] | None = None  # reads and solves by expressions alone
+    at_once: bool = False  # it reads the rows again, so it must not take a few groups at a time
 
     def schema(self, job: Job) -> pl.Schema:
         """The keys and the solved columns, under their inner names."""
@@ -65,6 +66,10 @@ class Statistic(Generic[Source]):
                 )
                 raise pl.exceptions.DuplicateError(hinted(problem, hint))
         return dict(zip(job.key_names + inner, labels, strict=True))
+
+    def answer(self, reading: Reading[Source]) -> pl.DataFrame:
+        """The solution, from a reading that has taken all its rows."""
+        return self.solution(*reading.finish()) if self.at_once else reading.solved(self.solution)
 
     @quietly
     def solution(self, keys: pl.DataFrame, source: Source) -> pl.DataFrame:

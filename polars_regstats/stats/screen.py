@@ -7,17 +7,17 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_regstats.formulas import Formulas, sums_from_r
+from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.anchor import LIMBS, difference
 from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
 from polars_regstats.scan import readings
 from polars_regstats.solve.cells import Cells
-from polars_regstats.solve.classes import Classes
 from polars_regstats.solve.pairs import Pairs
 from polars_regstats.solve.ranking import by_falling
 from polars_regstats.state.factor import Factor
+from polars_regstats.state.pair_sums import PairSums
 from polars_regstats.stats import class_screen, tails
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 
@@ -35,10 +35,14 @@ def screen(job: Job) -> Statistic[readings.Alone]:
         pairs, cells, target, classes = source
         count = int((~coded).sum())
         if classes:
-            fits = _by_class(classes, pairs, job.min_samples, count, target is not None)
+            of_numbers = partial(class_screen.of_numbers, classes, keeps_missing=target is not None)
+            panels = list(map(of_numbers, pairs.sums))
         else:
-            fits = _of_numbers(pairs, job.min_samples, count)
-            fits = fits if target is None else _with_gaps(fits, pairs, target)
+            panels = [_of_numbers(sums, job.min_samples) for sums in pairs.sums]
+        fits = {name: np.hstack([fit[name] for fit in panels])[:, :count] for name in panels[0]}
+        fits["r"] = np.where(fits["n"] >= job.min_samples, fits["r"].clip(-1, 1), np.nan)
+        if target is not None and not classes:
+            fits = _with_gaps(fits, pairs, target)
         blank = {name: np.zeros(len(values), values.dtype) for name, values in fits.items()}
         blank |= {"n": np.full(len(fits["n"]), np.nan), "r": np.full(len(fits["n"]), np.nan)}
         of_levels = partial(class_screen.of_levels, classes) if classes else _of_levels
@@ -64,18 +68,10 @@ def screen(job: Job) -> Statistic[readings.Alone]:
     return Statistic(readings.alone, solve, solved)
 
 
-def _of_numbers(pairs: Pairs, min_samples: int, count: int) -> dict[str, Array]:
+def _of_numbers(sums: PairSums, min_samples: int) -> dict[str, Array]:
     """The fit frame's columns, (groups, features)."""
-    r = pairs.pearson(min_samples).r
-    fits = {
-        "n": pairs.read(lambda sums: sums.n),
-        "rank": pairs.read(lambda sums: sums.x_norm > 0).astype(int),
-        **sums_from_r(np.nan_to_num(r)),
-        "norm": pairs.read(lambda sums: sums.y_norm),
-        "finite": pairs.read(lambda sums: sums.finite),
-        "r": r,
-    }
-    return {name: values[:, :count, 0] for name, values in fits.items()}
+    fits = sums.fit_frame(min_samples) | {"r": sums.pearson(min_samples)}
+    return {name: values[..., 0] for name, values in fits.items() if name != "x_norm"}
 
 
 def _with_gaps(fits: dict[str, Array], pairs: Pairs, target: Factor) -> dict[str, Array]:
@@ -101,15 +97,6 @@ def _with_gaps(fits: dict[str, Array], pairs: Pairs, target: Factor) -> dict[str
         "norm": np.broadcast_to(norm, ssr.shape),
         "finite": fits["finite"] & ~target.infinite,
     }
-
-
-def _by_class(
-    classes: Classes, pairs: Pairs, min_samples: int, count: int, keeps_missing: bool
-) -> dict[str, Array]:
-    """The same columns, for a target of classes."""
-    panels = [class_screen.of_numbers(classes, s, keeps_missing=keeps_missing) for s in pairs.sums]
-    fits = {name: np.hstack([panel[name] for panel in panels])[:, :count] for name in panels[0]}
-    return fits | {"r": np.where(fits["n"] >= min_samples, fits["r"].clip(-1, 1), np.nan)}
 
 
 def _is_id(levels: Array, n: Array) -> Array:

@@ -1,0 +1,89 @@
+"""Number the groups, or the levels, as they appear."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.numeric.arrays import Array
+
+_CODED = (pl.Date, pl.Enum, pl.Categorical, pl.Boolean)
+_FEW_ROWS = 2**12
+
+
+class Index:
+    """Numbers the distinct rows of some key columns, in the order that they appear."""
+
+    def __init__(self, dtypes: Sequence[pl.DataType]) -> None:
+        self.keys = pl.DataFrame(schema={f"k{i}": dtype for i, dtype in enumerate(dtypes)})
+        self._layout: object = None
+        self._by_code = np.zeros(0, np.int32)
+
+    def __len__(self) -> int:
+        return self.keys.height if self.keys.width else 1
+
+    def ids(self, columns: Sequence[pl.Series]) -> Array:
+        """The number of each row's key; null is a key like any other."""
+        rows = pl.DataFrame(dict(zip(self.keys.columns, columns, strict=True)))
+        if (coded := _small_codes(rows)) is None:
+            return self._joined(rows)
+        layout, codes = coded
+        if (rows.schema, layout) != self._layout:
+            self._layout = rows.schema, layout
+            self._by_code = np.full(math.prod(layout[1::2]), -1, np.int32)
+        ids = self._by_code.take(codes, mode="clip")
+        if ids.min() < 0:
+            # Just the first row of each new code needs looking up.
+            new, first = np.flatnonzero(ids < 0)[::-1], np.full(len(self._by_code), -1)
+            first[codes[new]] = new
+            firsts = np.sort(first[first >= 0])
+            self._by_code[codes[firsts]] = self._joined(rows[firsts])
+            ids = self._by_code.take(codes, mode="clip")
+        return ids
+
+    def sorted(self) -> tuple[pl.DataFrame, Array]:
+        """The keys in the order of a result, and their numbers."""
+        if not self.keys.width:
+            return self.keys, np.arange(1)
+        ordered = self.keys.with_row_index("id").sort(self.keys.columns, nulls_last=True)
+        return ordered.drop("id"), ordered["id"].to_numpy()
+
+    def _joined(self, rows: pl.DataFrame) -> Array:
+        ids = self._look_up(rows) if self.keys.height else None
+        if ids is None or ids.has_nulls():
+            fresh = rows if ids is None else rows.filter(ids.is_null())
+            self.keys = pl.concat([self.keys, fresh.unique(maintain_order=True)], rechunk=True)
+            ids = self._look_up(rows)
+        return ids.to_numpy()
+
+    def _look_up(self, rows: pl.DataFrame) -> pl.Series:
+        known = self.keys.with_row_index("id")
+        on = self.keys.columns
+        return rows.join(known, on=on, how="left", nulls_equal=True, maintain_order="left")["id"]
+
+
+def _small_codes(rows: pl.DataFrame) -> tuple[list[int], Array] | None:
+    """If the keys are integers of a small range: the start and size of each, and a code a row."""
+    layout: list[int] = []
+    codes: Array | None = None
+    for key in rows if rows.height > _FEW_ROWS else ():
+        if key.has_nulls() or not (key.dtype.is_integer() or isinstance(key.dtype, _CODED)):
+            return None
+        if isinstance(key.dtype, pl.Int128 | pl.UInt128):
+            return None
+        # UInt64 may wrap, which keeps its values distinct.
+        values = (key if key.dtype.is_integer() else key.to_physical()).to_numpy()
+        values = values.astype(np.int64, copy=False)
+        least, most = int(values.min()), int(values.max())
+        # Rounded, so that the next batch is likely to have the same.
+        step = 1 << (most - least).bit_length()
+        start = least // step * step
+        layout += [start, step * (1 + (most >= start + step))]
+        if math.prod(layout[1::2]) > 2 * rows.height:
+            return None
+        values = values - start if start else values
+        codes = values if codes is None else codes * layout[-1] + values
+    return None if codes is None else (layout, codes)
