@@ -26,6 +26,7 @@ from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import quietly
 from polars_regstats.solve.model import Model, Spec
+from polars_regstats.stats.report import as_lists
 
 
 @dataclass(frozen=True)
@@ -183,9 +184,4 @@ def _run(
     numbers = Numbers.of([*map(levels.encode, features, compress(series, wanted)), y], *weights)
     runs = Runs.consecutive(lengths)
     values = compute(Groups(numbers, runs, features, target, levels, timing))
-    if not per_row:
-        return values
-    import pyarrow as pa
-
-    offsets = np.append(runs.starts, lengths.sum())
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))
+    return as_lists(values, lengths) if per_row else values

@@ -106,9 +106,9 @@ def complete(anchor: Anchor, dtypes: Iterable[pl.DataType]) -> Anchor:
 
 def _fits_a_float(integers: pl.Series) -> bool:
     if integers.dtype == pl.Int64 and integers.n_chunks() == 1:
-        # One quick pass settles most columns; what lies under a null can only add bits.
+        # One quick pass settles most columns: as unsigned, a negative value is huge.
         values = buffer(integers)
-        if 0 <= np.bitwise_or.reduce(values) < 2**52:
+        if values.view(np.uint64).max(initial=0) < 2**52:
             return True
         if values.min() > -(2**52) and values.max() < 2**52:
             return True

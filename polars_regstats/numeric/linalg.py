@@ -6,6 +6,7 @@ A stack has shape (groups, columns, rows), so that each column is contiguous.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def sums_of_squares(stack: Array) -> Array:
 def gram(stack: Array) -> Array:
     """The inner products of a stack's columns with each other."""
     groups, width, _ = stack.shape
-    if width >= _LEAST_FOR_SYRK:
+    if width < 2 or (width >= _LEAST_FOR_SYRK and (stack.size < 2**16 or width > _most_for_gemm())):
         return products(stack, stack)
     # Operands of unequal shape keep NumPy from calling syrk, which is slow when narrow.
     out = np.empty((groups, width, width))
@@ -65,25 +66,63 @@ def gram(stack: Array) -> Array:
     return out
 
 
+@cache
+def _most_for_gemm() -> int:
+    """With AVX-512, OpenBLAS has a kernel for small products that is twice as fast as its syrk."""
+    from threadpoolctl import threadpool_info
+
+    kernels = {library.get("architecture") for library in threadpool_info()}
+    return 32 if kernels & {"SkylakeX", "Cooperlake", "SapphireRapids"} else 0
+
+
 def cholesky(cross: Array) -> tuple[Array, Array]:
     """Factor finite inner products; also say which groups are too ill conditioned for that."""
-    diagonal = np.arange(cross.shape[1])
-    scale = np.sqrt(cross[:, diagonal, diagonal])
+    unit, scale = _standardised(cross)
+    hard = _ill_conditioned(unit)
+    unit[hard] = 0
+    return _factored(unit, scale), hard
+
+
+def unchecked_cholesky(cross: Array) -> Array:
+    """Factor inner products that are known to be well conditioned, but for columns of zeros."""
+    return _factored(*_standardised(cross))
+
+
+def well_conditioned(matrices: Array) -> Array:
+    """Some of the matrices (groups, rows, columns) that `cholesky` could factor; mostly, all."""
+    if _is_mostly_hard(matrices):
+        return np.zeros(len(matrices), bool)
+    cross, unsafe = _safe_gram(matrices)
+    return np.asarray(~(unsafe | _ill_conditioned(_standardised(cross)[0])))
+
+
+def _standardised(cross: Array) -> tuple[Array, Array]:
+    scale = np.sqrt(cross.diagonal(0, 1, 2))
     inverse = ratio(1, scale)
     unit = cross * inverse[:, :, None]
     unit *= inverse[:, None, :]
+    return unit, scale
+
+
+def _ill_conditioned(unit: Array) -> Array:
+    """From cosines, whose diagonal this overwrites."""
+    diagonal = np.arange(unit.shape[1])
     try:
         # If this has a factor, no eigenvalue is that small, and so no variance is that inflated.
         unit[:, diagonal, diagonal] = 1 - 1 / MOST_INFLATION
-        hard = ~np.isfinite(np.linalg.cholesky(unit)[:, -1, -1])
+        return np.asarray(~np.isfinite(np.linalg.cholesky(unit, upper=True)[:, -1, -1]))
     except np.linalg.LinAlgError:
         unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
-        hard = ~(np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1) < MOST_INFLATION)
-    unit[hard] = 0
+        inflation = np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1)
+        return np.asarray(~(inflation < MOST_INFLATION))
+
+
+def _factored(unit: Array, scale: Array) -> Array:
+    diagonal = np.arange(unit.shape[1])
     unit[:, diagonal, diagonal] = 1
-    factor = np.linalg.cholesky(unit, upper=True)
+    factor: Array = np.linalg.cholesky(unit, upper=True)
     factor *= scale[:, None, :]
-    return factor, hard
+    return factor
 
 
 def condensed(matrices: Array) -> Array:
@@ -91,8 +130,7 @@ def condensed(matrices: Array) -> Array:
     groups, rows, width = matrices.shape
     if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY:
         return householder(matrices)
-    # Where one group is collinear most are, and trying them all would be in vain.
-    if groups > 8 and _by_cholesky(matrices[:: groups // 8])[1].mean() > 0.3:
+    if _is_mostly_hard(matrices):
         return householder(matrices)
     factor, hard = _by_cholesky(matrices)
     if hard.any():
@@ -100,12 +138,24 @@ def condensed(matrices: Array) -> Array:
     return factor
 
 
+def _is_mostly_hard(matrices: Array) -> bool:
+    """Where one group is collinear most are, so a few tell whether to try them all."""
+    return len(matrices) > 64 and bool(
+        _by_cholesky(matrices[:: len(matrices) // 8])[1].mean() > 0.3
+    )
+
+
 def _by_cholesky(matrices: Array) -> tuple[Array, Array]:
-    cross = matrices.mT @ matrices
-    unsafe = are_unsafe(cross.diagonal(0, 1, 2), matrices.mT)
-    cross[unsafe] = 0
+    cross, unsafe = _safe_gram(matrices)
     factor, hard = cholesky(cross)
     return factor, hard | unsafe
+
+
+def _safe_gram(matrices: Array) -> tuple[Array, Array]:
+    cross = gram(matrices.mT)
+    unsafe = are_unsafe(cross.diagonal(0, 1, 2), matrices.mT)
+    cross[unsafe] = 0
+    return cross, unsafe
 
 
 def are_unsafe(squares: Array, stack: Array) -> Array:

@@ -24,6 +24,8 @@ CLEARLY_NEW = 1e-3
 # mean cancels of a sum of squares. Four digits may go to each, which leaves eleven.
 MOST_INFLATION = 1e4
 MOST_CANCELLED = 1 / MOST_INFLATION
+# Sums of squares that grow so many times unchecked may cost one digit more.
+MOST_GROWTH = 9
 
 # Sums of squares outside this range have overflowed, or lost digits to underflow.
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280

@@ -41,6 +41,7 @@ class Reduction(Generic[State]):
     size: Callable[[], int]  # of one group's state
     levels: Levels = field(default_factory=Levels)
     gives_up: Callable[[pl.DataFrame], bool] = lambda _: False  # at these keys; its state is None
+    table: Callable[..., Table[Any]] = Table
 
 
 Results = list[tuple[pl.DataFrame, Any]]  # the keys and the state of each reduction
@@ -62,7 +63,7 @@ class Accumulator(Reading[Source]):
         super().__init__(job)
         self.reductions, self.combine, self.review = reductions, combine, review
         self._tables: list[Table[Any]] = [
-            Table(r.summarise, len(r.columns), r.size) for r in reductions
+            r.table(r.summarise, len(r.columns), r.size) for r in reductions
         ]
         self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
         self._given_up: set[tuple[Column, ...]] = set()

@@ -83,6 +83,13 @@ class Block:
         """The same rows, to be searched for NaN and inf."""
         return replace(self, is_checked=True)
 
+    def of_groups(self, places: Array) -> Block:
+        """Some of the groups of a block that has several."""
+        assert not isinstance(self.rows, slice)
+        assert not isinstance(self.groups, slice)
+        valid = None if self.valid is None else self.valid[places]
+        return replace(self, rows=self.rows[places], valid=valid, groups=self.groups[places])
+
     def pieces(self) -> list[Block]:
         """Cut a long slice into blocks that fit the cache."""
         if not isinstance(self.rows, slice):

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import chunks
+from polars_regstats.numeric.linalg import gram
 from polars_regstats.numeric.tolerances import ACCURACY
 from polars_regstats.request.job import Job
 from polars_regstats.scan.accumulator import Accumulator, Reduction
@@ -48,7 +49,8 @@ def meat(job: Job, regression: Regression, fit: Basis, power: int) -> Meat:
 
 def _of_block(regression: Regression, fit: Basis, power: int, code: Coding, block: Block) -> Meat:
     units, width = block.groups, regression.model.factor.width
-    prepared = Prepared(block.checked(), code.gappy, anchor=regression.origin(units).anchor)
+    block = block.checked() if code.gappy else block
+    prepared = Prepared.whole(block, code.gappy, anchor=regression.origin(units).anchor)
     codes, size = code.codes(prepared), 1 + fit.duals.shape[2]
     found = Meat(*np.zeros((2, block.shape[0], size, size)))
     for some in chunks(block.shape[1], 4 * block.shape[0] * width):
@@ -62,5 +64,5 @@ def _of_block(regression: Regression, fit: Basis, power: int, code: Coding, bloc
             if blind.any():
                 found.blind += (q * blind[..., None]).mT @ q
         q *= e[..., None]
-        found.matrix += q.mT @ q
+        found.matrix += gram(q.mT)
     return found

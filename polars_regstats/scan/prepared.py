@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -53,15 +54,15 @@ class Prepared:
         self.anchor = self._anchors(first) if anchor is None else anchor
 
     @classmethod
-    def whole(cls, block: Block, gappy: Container[int] = (), *, first: bool = False) -> Prepared:
+    def whole(cls, block: Block, gappy: Container[int] = (), **options: Any) -> Prepared:
         """Prepare a block whose whole `matrix` is wanted, looking for NaN and inf if it has any."""
-        prepared = cls(block, gappy, first=first)
+        prepared = cls(block, gappy, **options)
         if block.is_checked:
             return prepared
         flat = prepared.matrix.swapaxes(0, 1).reshape(1, prepared.matrix.shape[1], -1)
         if np.isfinite(products(flat[:, 1:], flat[:, :1])).all():
             return prepared
-        return cls(block.checked(), gappy, first=first)
+        return cls(block.checked(), gappy, **options)
 
     @cached
     def matrix(self) -> Array:

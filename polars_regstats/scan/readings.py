@@ -17,6 +17,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.accumulator import Accumulator, Reduction, Results
 from polars_regstats.scan.blocks import even_cuts
 from polars_regstats.scan.classes import require_few_classes
+from polars_regstats.scan.deferred import DeferringTable
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.indicators import Coding
 from polars_regstats.scan.levels import Levels, require_few, require_not_numbers
@@ -201,10 +202,13 @@ def _factored(
         if tally is None:
             loss.warn(int(state.n.sum()), has_levels=not job.only_numbers)
 
-    summarise = partial(factor_of, coding=indicators, watch=partial(loss.count, job))
+    watch = partial(loss.count, job)
+    summarise = partial(factor_of, coding=indicators, watch=watch)
     reduction = Reduction(
         job.variables, job.cell_keys, summarise, lambda f: f, lambda: width() ** 2, levels
     )
+    if not (job.weights or indicators.coded or indicators.gappy):
+        reduction.table = partial(DeferringTable, watch=watch)
     reading = Accumulator(job, [reduction], combine, review)
     binary = reading.binary
     return reading

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -40,36 +40,45 @@ class Table(Generic[State]):
         self, blocks: Iterable[tuple[Array, Block]], groups: int, workers: Workers
     ) -> None:
         """Summarise blocks on the workers, and merge each into the groups that it names."""
-        self.require_room(groups)
         for ids, block in blocks:
             self._pending = padded(self._pending, max(groups, len(self._pending)))
             # A worker can do the merge too, unless an earlier one has yet to change these groups.
-            alone = ids.max() < len(self._seen) and not self._pending[ids].any()
-            held = self.unsorted(groups).take(ids) if alone and self._seen[ids].any() else None
+            self._grow(groups)
+            alone = self._seen[ids].any() and not self._pending[ids].any()
             self._pending[ids] += 1
-            task = partial(self._summarised, block, held)
-            workers.submit(task, partial(self._take_back, ids, groups, held is not None))
+            if alone:
+                task, consume = self._merging(ids, block)
+            else:
+                task, consume = (
+                    partial(self._summarise, block),
+                    partial(self.absorb, ids, groups=groups),
+                )
+            workers.submit(task, partial(self._take_back, ids, consume))
 
-    def _summarised(self, block: Block, held: State | None) -> State:
-        if held is None:
-            return self._summarise(block)
+    def _merging(self, ids: Array, block: Block) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+        """A task that merges a block into its groups, and what stores its result."""
+        state = self._state
+        assert state is not None
+        return lambda: self._merged(state.take(ids), block), partial(self._put, ids)
+
+    def _merged(self, held: State, block: Block) -> State:
         return held.merge(self._summarise(replace(block, will_merge=True)))
 
-    def _take_back(self, ids: Array, groups: int, is_merged: bool, part: State) -> None:
+    def _put(self, ids: Array, part: State) -> None:
+        assert self._state is not None
+        self._state.put(ids, part)
+        self._seen[ids] = True
+
+    def _take_back(self, ids: Array, consume: Callable[[Any], None], result: Any) -> None:
         self._pending[ids] -= 1
-        if is_merged:
-            self._seen[ids] = False
-        self.absorb(ids, part, groups)
+        consume(result)
 
     def absorb(self, ids: Array, part: State, groups: int) -> None:
         """Merge a part into the groups `ids`, of `groups` in all so far."""
         if self._state is None:
             self._state = part.take(slice(0))
-        state = self.unsorted(groups)
-        if self._seen[ids].any():
-            part = state.take(ids).merge(part)
-        state.put(ids, part)
-        self._seen[ids] = True
+        self._grow(groups)
+        self._put(ids, self._state.take(ids).merge(part) if self._seen[ids].any() else part)
 
     def state(self, order: Array) -> State:
         """The groups in the given order, which names each once."""
@@ -82,11 +91,15 @@ class Table(Generic[State]):
             nothing = Numbers([[np.zeros(1)]] * self._columns)
             block = Block(nothing, np.zeros((1, 1), int), np.zeros((1, 1), bool))
             self._state = self._summarise(block).take(slice(0))
+        self._grow(groups)
+        return self._state
+
+    def _grow(self, groups: int) -> None:
         if groups > len(self._seen):
             self.require_room(groups)
-            self._state = self._state.map(lambda field: padded(field, groups))
             self._seen = padded(self._seen, groups)
-        return self._state
+        if self._state is not None and len(self._state) < len(self._seen):
+            self._state = self._state.map(lambda field: padded(field, len(self._seen)))
 
 
 def summarised(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array, Batched, chunks, nonzero, padded, ratio
+from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
 from polars_regstats.numeric.linalg import householder, norms
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
 from polars_regstats.solve.cells import Cells
@@ -67,12 +67,18 @@ class Regression:
         """Q and e, for rows (units, rows, columns) laid out as R is; e in norms of the target."""
         model, group, origin = self.model, self.group[units], self.origin(units)
         shift = origin.centred()[1][:, model.position] if model.absorbed else model.shift[group]
-        ones, z = rows.mT[:, :1], rows.mT[:, 1 + model.position]  # long rows suit NumPy's loops
-        z -= ones * shift[..., None]
-        z /= nonzero(model.norm[group])[..., None]
-        first = ones * ratio(model.formulas.intercept, np.sqrt(origin.weight))[:, None, None]
-        e = z[:, -1] - (fit.slopes[group, None] @ z[:, :-1])[:, 0]
-        return np.concatenate([first, fit.duals[group].mT @ z[:, :-1]], axis=1).mT, e
+        # Both are linear in the rows, so one product with this recipe gives them.
+        scale, slots = ratio(1, model.norm[group]), fit.duals.shape[2]
+        by_term = np.zeros((len(group), len(model.position), slots + 2))
+        by_term[:, :-1, 1:-1], by_term[:, :-1, -1] = fit.duals[group], -fit.slopes[group]
+        by_term[:, -1, -1] = 1
+        by_term *= scale[..., None]
+        recipe = np.zeros((len(group), rows.shape[2], slots + 2))
+        recipe[:, 1 + model.position] = by_term
+        recipe[:, 0] = -(shift[:, None] @ by_term)[:, 0]
+        recipe[:, 0, 0] = ratio(model.formulas.intercept, np.sqrt(origin.weight))
+        both = (recipe.mT @ rows.mT).mT  # long rows suit NumPy's loops
+        return both[..., :-1], both[..., -1]
 
     def clustered(self, fit: Basis) -> tuple[Array, Array, Array]:
         """Each group's Σ ssᵀ, its number of clusters, and whether each unit lies in just one.

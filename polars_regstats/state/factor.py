@@ -67,12 +67,15 @@ class Factor(Batched):
             self, infinite=infinite, anchor=anchor, chol=r, gap_column=self.gap_column[:, variables]
         )
 
-    def anchored(self, anchor: Anchor, zeros: Array | None = None) -> Array:
-        """R, with the variables measured from other anchors; it may be written into `zeros`."""
+    def anchored(self, anchor: Anchor, out: Array | None = None) -> Array:
+        """R, with the variables measured from other anchors; it may be written into `out`."""
         shift = difference(self.anchor, anchor)
-        r = np.zeros(self.chol.shape) if zeros is None else zeros
-        np.multiply(self._present(), shift[:, None, :], out=r[..., 1 : 1 + shift.shape[1]])
-        r += self.chol
+        r = np.empty(self.chol.shape) if out is None else out
+        r[:] = self.chol
+        present = self._present()
+        # In a triangular R the ones are just its first row, unless there are gaps.
+        rows = slice(None if present[:, 1:].any() else 1)
+        r[:, rows, 1 : 1 + shift.shape[1]] += present[:, rows] * shift[:, None, :]
         return r
 
     def mean_filled(self) -> Factor:

@@ -112,8 +112,12 @@ def tidy(shape: tuple[int, ...], columns: Mapping[str, Any]) -> pl.DataFrame:
 
 def name_lists(names: Sequence[str], mask: Array) -> pl.Series:
     """For each row of `mask`, the list of the names that it marks."""
-    if not names:
-        return pl.Series([[]], dtype=NAMES).new_from_index(0, len(mask))
-    places = pl.Series(np.where(mask, np.arange(len(names)), np.nan).ravel(), nan_to_null=True)
-    marked = pl.Series(names, dtype=TEXT).gather(places.cast(pl.UInt32))
-    return marked.reshape(mask.shape).arr.to_list().list.drop_nulls()
+    return as_lists(pl.Series(names, dtype=TEXT).gather(np.nonzero(mask)[1]), mask.sum(axis=1))
+
+
+def as_lists(values: pl.Series, lengths: Array) -> pl.Series:
+    """Cut values into lists of these lengths."""
+    import pyarrow as pa
+
+    offsets = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
+    return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))
