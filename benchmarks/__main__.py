@@ -4,11 +4,14 @@ import argparse
 import os
 import subprocess
 import sys
+import warnings
+
+from polars_regstats import RowLossWarning
 
 # Some machines set these, and they keep OpenBLAS from its best kernel.
 SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
 TARGETS = ["real_tables", "clean_tables", "groups", "selection", "expressions", "models"]
-SUITES = [*TARGETS, "interfaces", "shapes", "memory", "states", "imports", "accuracy"]
+SUITES = [*TARGETS, "interfaces", "shapes", "memory", "limits", "states", "imports", "accuracy"]
 
 
 def main():
@@ -28,7 +31,7 @@ def main():
         clean = {name: value for name, value in os.environ.items() if name not in SLOWING}
         sys.exit(subprocess.call(sys.orig_argv, executable=sys.executable, env=clean))
 
-    from benchmarks import accuracy, cases, memory, report, speed
+    from benchmarks import accuracy, cases, limits, memory, report, speed
 
     scale = 20 if options.quick else 1
     suites = {
@@ -36,10 +39,12 @@ def main():
         for name in [*TARGETS, "interfaces", "shapes"]
     } | {
         "memory": lambda: memory.memory(scale, options.only),
+        "limits": lambda: limits.limits(options.only),
         "states": memory.states,
         "imports": memory.imports,
         "accuracy": accuracy.accuracy,
     }
+    warnings.simplefilter("ignore", RowLossWarning)
     print(report.setting())
     doubts, aimed = 0, []
     for name in options.suites or ([*TARGETS, "imports"] if options.quick else SUITES):

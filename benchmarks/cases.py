@@ -134,7 +134,7 @@ DS = {"polars-ds": peers.PLUGINS["polars-ds"]}
 def real_tables(scale):
     """Integers, gaps and a derived column, as they are and repeated."""
     cases = [
-        *(Case(method, eager(method), DS, 2) for method in ("r2", "summary")),
+        *(Case(method, eager(method), DS | peers.LSTSQ, 2) for method in ("r2", "summary")),
         Case("pearson", eager("pearson"), peers.PAIRWISE, 2.5),
         *(Case(work, ours, peers.BARE_CORR, 0.67) for work, ours in SCREENS.items()),
         *(Case(f"{m}, Parquet", of_parquet(m), DECODING, 1 / 3) for m in ("r2", "pearson")),

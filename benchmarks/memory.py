@@ -47,8 +47,8 @@ JOBS = {
     "pearson by group": (_lazy("pearson", group_by="g"), (1, 10)),
     "r2 of 4 features, native plan": (_lazy("r2", "y", NARROW), (1, 10)),
     "r2 of 4 features by group, native plan": (_lazy("r2", "y", NARROW, group_by="g"), (1, 10)),
-    "r2 of 12 features by group, native plan": (
-        _lazy("r2", "y", [f"x{i}" for i in range(12)], group_by="g"),
+    "r2 of 10 features by group, native plan": (
+        _lazy("r2", "y", [f"x{i}" for i in range(10)], group_by="g"),
         (1, 10),
     ),
     "Moments.from_parquet": (
@@ -59,7 +59,7 @@ JOBS = {
 }
 
 
-def _watched(job, argument):
+def watched(job, argument):
     with watching() as samples:
         start = time.perf_counter()
         job(argument)
@@ -67,7 +67,7 @@ def _watched(job, argument):
 
 
 def _from_files(name, files):
-    seconds, samples = _watched(JOBS[name][0], files)
+    seconds, samples = watched(JOBS[name][0], files)
     return seconds, max(samples)
 
 
@@ -79,11 +79,11 @@ def _beside_a_frame(name, files):
         "pearson": lambda f: f.regstats.pearson(),
         "corr": pl.DataFrame.corr,
     }
-    seconds, samples = _watched(jobs[name], frame)
+    seconds, samples = watched(jobs[name], frame)
     return seconds, max(samples) - samples[0]
 
 
-def _apart(function, *arguments):
+def apart(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -104,7 +104,7 @@ def memory(scale, only):
     ]
     for work, copies, job in jobs:
         if re.search(only, work):
-            seconds, mebibytes = _apart(job)
+            seconds, mebibytes = apart(job)
             yield {
                 "work": work,
                 "rows": f"{rows * copies:,}",

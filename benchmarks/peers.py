@@ -146,6 +146,15 @@ PLUGINS = {
 }
 STATSMODELS = {"statsmodels": lambda x, y: sm.OLS(y, sm.add_constant(x)).fit().rsquared}
 SCIKIT_LEARN = {"scikit-learn": lambda x, y, w: LinearRegression().fit(x, y, w).score(x, y, w)}
+
+
+def _lstsq(x, y):
+    """Slow, but right where columns are collinear, as the plugins are not."""
+    design = np.c_[np.ones(len(y)), (x - x.mean(axis=0)) / x.std(axis=0)]
+    return 1 - np.var(y - design @ np.linalg.lstsq(design, y, 1e-10)[0]) / y.var()
+
+
+LSTSQ = {"np.linalg.lstsq": _lstsq}
 R2 = PLUGINS | SCIKIT_LEARN
 R2_OF_PARQUET = {name: _of_parquet(fit) for name, fit in PLUGINS.items()}
 COEFFICIENTS = {

@@ -181,7 +181,9 @@ def _run(
         classes = TwoClasses(target)
         y = classes.encode(y) + classes.offset
     levels = Levels(sum(not feature.has_levels for feature in features))
-    numbers = Numbers.of([*map(levels.encode, features, compress(series, wanted)), y], *weights)
+    numbers = Numbers.of(
+        [*map(levels.encode, features, compress(series, wanted)), y], next(iter(weights), None)
+    )
     runs = Runs.consecutive(lengths)
     values = compute(Groups(numbers, runs, features, target, levels, timing))
     return as_lists(values, lengths) if per_row else values

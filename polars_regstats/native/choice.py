@@ -10,7 +10,7 @@ from polars_regstats.request.job import Job
 
 # The most columns at which native aggregates took at most 1.25 times as long as matrix products.
 # An unweighted fit on files may have more, since decoding them takes most of its time.
-_NARROW, _NARROW_FIT, _NARROW_FIT_BY_GROUP = 6, 9, 13
+_NARROW, _NARROW_FIT, _NARROW_FIT_BY_GROUP = 5, 8, 11
 _MANY_ROWS = 500_000
 
 # After these a second read may be costly, or give other rows, or other last digits of a key.
@@ -28,11 +28,12 @@ def runs_natively(job: Job, *, fit: bool) -> bool:
         return False
     if any(column.has_levels or column.is_binary for column in job.variables):
         return False
-    query = "".join(str(key.expr) for key in job.keys)
-    if isinstance(job.given, pl.LazyFrame):
-        query += job.given.explain(optimized=False)
+    query = "".join(str(key.expr) for key in job.keys) + job.query
     # A DataFrame has nothing to decode, so matrix products win at all but a large fit by group.
-    elif not (plain_fit and job.keys and job.frame.height >= _MANY_ROWS):  # type: ignore[union-attr]
+    frame = job.frame
+    if isinstance(frame, pl.DataFrame) and not (
+        plain_fit and job.keys and len(frame) >= _MANY_ROWS
+    ):
         return False
     wide = _NARROW_FIT_BY_GROUP if job.keys else _NARROW_FIT
     most = wide if plain_fit and " SCAN [" in query else _NARROW

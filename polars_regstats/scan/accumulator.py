@@ -165,7 +165,7 @@ class Accumulator(Reading[Source]):
                 values *= 4 if self.job.is_in_memory else 1
                 # With few groups, it stays in the cache while its rows are gathered.
                 rows = max(block_rows(width) * 2, min(_ROWS_A_GROUP * groups, values // width))
-            most = max(most, rows)
+            most = max(most, rows * 3 // 2 if reduction.keys else rows)
             least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
         return least, most
 
@@ -185,12 +185,13 @@ class Accumulator(Reading[Source]):
             columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
             table.require_room(len(index))
             if reduction.keys:
-                numbers, found = Numbers.of(columns, weights), runs[reduction.keys]
-                if found.order is not None and len(series[0]) * len(columns) > 3 * BLOCK_VALUES:
-                    numbers, found = (
-                        numbers.take(found.order, self._workers),
-                        replace(found, order=None),
-                    )
+                found = runs[reduction.keys]
+                if found.order is None or len(series[0]) * len(columns) <= 2 * BLOCK_VALUES:
+                    numbers = Numbers.of(columns, weights)
+                else:
+                    # Gathering a few groups at a time would fetch each cache line many times.
+                    numbers = Numbers.of(columns, weights, found.order, self._workers.map)
+                    found = replace(found, order=None)
                 table.accumulate(found.blocks(numbers, reduction.size()), len(index), self._workers)
             else:
                 task = partial(_as_one_group, reduction, columns, weights)

@@ -235,5 +235,5 @@ def size_classes(lengths: Array, per_row: int, per_run: int) -> Iterator[tuple[A
     for size_class in np.unique(classes[lengths > 0]):
         runs = np.flatnonzero(classes == size_class)
         size = int(lengths[runs].max())
-        for chunk in chunks(len(runs), (size * per_row + per_run) // 2):
+        for chunk in chunks(len(runs), size * per_row // 2 + per_run):
             yield runs[chunk], size

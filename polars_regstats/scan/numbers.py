@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,7 +12,6 @@ import polars as pl
 from polars_regstats.errors import DataError, negative_weights
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, buffer
-from polars_regstats.scan.workers import Workers
 
 
 @dataclass(frozen=True)
@@ -27,26 +25,29 @@ class Numbers:
     units: Array | float = 1.0  # broadcasts to (groups, columns)
 
     @classmethod
-    def of(cls, series: Sequence[pl.Series], weights: pl.Series | None = None) -> Numbers:
-        """Convert some columns."""
-        columns, nulls, dtypes = [], {}, [column.dtype for column in series]
-        for position, column in enumerate(series):
-            limbs = anchor.limbs(column, dtypes[position])
-            columns.append(list(map(buffer, limbs)))
-            if column.has_nulls():
-                nulls[position] = _nulls(limbs[0])
-        weighing = None if weights is None else _weights(weights)
-        units = np.array(list(map(anchor.unit, dtypes)))
-        return cls(columns, nulls, weighing, anchor.parts(dtypes), units)
+    def of(
+        cls,
+        series: Sequence[pl.Series],
+        weights: pl.Series | None = None,
+        rows: Array | None = None,
+        each: Callable[..., Iterable[Any]] = map,
+    ) -> Numbers:
+        """Convert `each` of some columns, and take its `rows` while it is in the cache."""
 
-    def take(self, rows: Array, workers: Workers) -> Numbers:
-        """Reorder the rows, a whole column at a time, which reads each cache line just once."""
-        weights = [] if self.weights is None else [self.weights]
-        arrays = [*chain(*self.columns), *self.nulls.values(), *weights]
-        taken = iter(workers.map(partial(np.take, indices=rows, mode="clip"), arrays))
-        columns = [[next(taken) for _ in limbs] for limbs in self.columns]
-        nulls = {position: next(taken) for position in self.nulls}
-        return replace(self, columns=columns, nulls=nulls, weights=next(taken, None))
+        def taken(values: Array) -> Array:
+            return values if rows is None else values.take(rows, mode="clip")
+
+        def convert(column: pl.Series) -> tuple[list[Array], Array | None]:
+            limbs = anchor.limbs(column, column.dtype)
+            gaps = taken(_nulls(limbs[0])) if column.has_nulls() else None
+            return [taken(buffer(limb)) for limb in limbs], gaps
+
+        converted, dtypes = list(each(convert, series)), [column.dtype for column in series]
+        nulls = {position: gaps for position, (_, gaps) in enumerate(converted) if gaps is not None}
+        weighing = None if weights is None else taken(_weights(weights))
+        units = np.array(list(map(anchor.unit, dtypes)))
+        columns = [limbs for limbs, _ in converted]
+        return cls(columns, nulls, weighing, anchor.parts(dtypes), units)
 
 
 def unnamed(series: pl.Series) -> pl.Series:

@@ -83,9 +83,10 @@ class Workers:
     def map(self, task: Callable[[Any], Outcome], items: Iterable[Any]) -> list[Outcome]:
         """The result for each item, once every earlier task has ended too."""
         results: list[Outcome] = []
-        for item in items:
-            self.submit(functools.partial(task, item), results.append)
-        self._finish()
+        with _blas.single_threaded():
+            for item in items:
+                self.submit(functools.partial(task, item), results.append)
+            self._finish()
         return results
 
     def _finish(self) -> None:

@@ -183,9 +183,9 @@ def test_a_mild_offset_costs_the_blas_kernel_no_digits(deviations):
 def test_ordinary_windows_are_not_refitted(monkeypatch):
     refitted, from_factors = [], windows._from_factors
 
-    def recording(numbers, spec, starts, ends):
-        refitted.extend(ends)
-        return from_factors(numbers, spec, starts, ends)
+    def recording(numbers, chunk, some, *rest):
+        refitted.extend(some)
+        return from_factors(numbers, chunk, some, *rest)
 
     monkeypatch.setattr(windows, "_from_factors", recording)
     twins = pl.when(pl.row_index() >= 200).then(2 * pl.col("x0")).otherwise("x1")
