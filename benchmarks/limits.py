@@ -19,7 +19,7 @@ def _table(rows, columns, groups=0, levels=0, gaps=0):
     return with_gaps(frame, gaps) if gaps else frame
 
 
-def _ask(method, *arguments, **options):
+def _ask(method, /, *arguments, **options):
     return lambda frame: getattr(frame.regstats, method)(*arguments, **options)
 
 
