@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -17,6 +18,9 @@ from polars_regstats.scan.workers import quietly
 from polars_regstats.solve.regression import Regression
 from polars_regstats.stats import coefficients, fit, holdout
 from polars_regstats.stats.report import Statistic
+
+if TYPE_CHECKING:
+    from polars_regstats.plot.common import Chart
 
 
 class Fit:
@@ -108,19 +112,33 @@ class Fit:
         │ 3   ┆ 0.533421 ┆ 5.96353 │
         └─────┴──────────┴─────────┘
         """
-        check_frame(frame)
-        job = self._job
-        require_alike(job.inputs, frame.collect_schema())
-        keys, target, weights = (
-            tuple(replace(column, source=by_name(column)) for column in role if column)
-            for role in (job.keys, job.targets, [job.weights])
-        )
-        # Under this label in a `RowLossWarning`.
-        residual = Column("prediction", pl.Float64(), self.residuals())
-        scored = Job(frame, (residual,), target, keys, next(iter(weights), None), only_numbers=True)
-        nulls: ScreenNulls = "raise" if job.nulls == "raise" else "listwise"
-        scored = replace(scored, nulls=nulls, warns_of_row_loss=job.warns_of_row_loss)
-        return execute.run(scored, holdout.holdout(scored))  # type: ignore[return-value]
+        job = self._scoring(frame)
+        return execute.run(job, holdout.holdout(job))  # type: ignore[return-value]
+
+    def plot(
+        self, frame: pl.DataFrame | pl.LazyFrame, *, max_points: int = 1000, seed: int = 0
+    ) -> Chart:
+        """Some rows' actual values, and their residuals, against the predictions.
+
+        All the groups are drawn and scored together. This needs the `plot` extra, and reads twice.
+
+        Parameters
+        ----------
+        max_points
+            The size of the sample that is drawn, beside the extremes of each axis.
+        seed
+            Fixes that sample.
+
+        Examples
+        --------
+        >>> df.regstats.fit("sales").plot(df).save(folder / "fit.html")
+        """
+        from polars_regstats.plot.errors import errors
+
+        job = replace(self._scoring(frame), keys=())
+        score = execute.run(job, holdout.holdout(job)).lazy().collect()
+        columns = Column("prediction", pl.Float64(), self.predict()), *job.columns
+        return errors(replace(job, columns=columns), score, max_points, seed)
 
     def summary(self) -> pl.DataFrame:
         """As `RegStats.summary`.
@@ -141,6 +159,21 @@ class Fit:
         [31.125, 2.25]
         """
         return self._answer(coefficients.coefficients(self._job, confidence))
+
+    def _scoring(self, frame: pl.DataFrame | pl.LazyFrame) -> Job:
+        """A job on other rows, whose one column is the residual."""
+        check_frame(frame)
+        job = self._job
+        require_alike(job.inputs, frame.collect_schema())
+        keys, target, weights = (
+            tuple(replace(column, source=by_name(column)) for column in role if column)
+            for role in (job.keys, job.targets, [job.weights])
+        )
+        # Under this label in a `RowLossWarning`.
+        residual = Column("prediction", pl.Float64(), self.residuals())
+        scored = Job(frame, (residual,), target, keys, next(iter(weights), None), only_numbers=True)
+        nulls: ScreenNulls = "raise" if job.nulls == "raise" else "listwise"
+        return replace(scored, nulls=nulls, warns_of_row_loss=job.warns_of_row_loss)
 
     def _answer(self, statistic: Statistic[Regression]) -> pl.DataFrame:
         return statistic.close(self._job, statistic.solution(self._groups, self._regression))

@@ -7,13 +7,26 @@ import polars as pl
 from polars_regstats.plot.bars import importance_bars
 from polars_regstats.plot.common import Chart
 from polars_regstats.plot.heatmap import heatmap
+from polars_regstats.plot.path import path
 from polars_regstats.plot.scatter import scatter
 from polars_regstats.request.job import Request
-from polars_regstats.request.options import Correlation, FitNulls, IntoColumn, IntoColumns, Nulls
+from polars_regstats.request.options import (
+    Correlation,
+    Criterion,
+    FitNulls,
+    IntoColumn,
+    IntoColumns,
+    Method,
+    Nulls,
+)
+from polars_regstats.stats.subsets import subsets
 
 
 class Plot:
-    """Charts of a frame: `frame.regstats.plot`. The shared arguments are those of `RegStats`."""
+    """Charts of a frame: `frame.regstats.plot`. The shared arguments are those of `RegStats`.
+
+    Where no figure is defined, a `DataError` says why.
+    """
 
     def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
         self._frame = frame
@@ -32,7 +45,7 @@ class Plot:
     ) -> Chart:
         """The correlation matrix, on a scale fixed at -1 to 1, with its values where they fit.
 
-        A target of over two classes has a column for each.
+        Against a `target`, the strongest come first; over two classes have a column each.
 
         Parameters
         ----------
@@ -62,15 +75,15 @@ class Plot:
         nulls: Nulls = "pairwise",
         min_samples: int = 2,
     ) -> Chart:
-        """A panel for each feature, with its fitted line, r and R² from all the rows.
+        """A panel for each feature, strongest first, with its line, r and R² from all the rows.
 
-        A feature with levels shows the mean of each. A target of classes gets a strip
+        A feature with levels shows them by their mean. A target of classes gets a strip
         for each, with the feature's mean. A lazy source is read twice.
 
         Parameters
         ----------
         max_points
-            The size of the sample of rows that is drawn.
+            The size of the sample that is drawn, beside the ten rows at each end of each axis.
         seed
             Fixes that sample.
 
@@ -94,7 +107,7 @@ class Plot:
         nulls: FitNulls | None = None,
         min_samples: int = 2,
     ) -> Chart:
-        """A bar for each feature's `adj_shapley`, with marks for the R² it adds first and last.
+        """Bars of each feature's `adj_shapley`, `r2_unique` and `r2_alone`, on their own scales.
 
         A target of over two classes has a chart for each, against the rest.
 
@@ -104,3 +117,29 @@ class Plot:
         """
         job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
         return importance_bars(job, seed)
+
+    def subsets(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        method: Method = "forward",
+        criterion: Criterion = "auto",
+        max_features: int | None = None,
+        keep: IntoColumns | None = None,
+        folds: int | IntoColumn = 5,
+        seed: int = 0,
+        group_by: IntoColumns | None = None,
+        weights: IntoColumn | None = None,
+        nulls: FitNulls | None = None,
+        min_samples: int = 2,
+    ) -> Chart:
+        """R², adjusted R² and any held-out R² of `RegStats.subsets` by size, and the chosen size.
+
+        Examples
+        --------
+        >>> df.regstats.plot.subsets("sales").save(folder / "subsets.html")
+        """
+        request = Request(self._frame, group_by, weights, nulls, min_samples)
+        job, kept = request.search(target, features, keep, method, criterion, folds, seed)
+        return path(job, subsets(job, method, criterion, max_features, kept))

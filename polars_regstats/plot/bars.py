@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import altair as alt
 import polars as pl
 
 from polars_regstats.plot.classes import with_indicators
-from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
+from polars_regstats.plot.common import (
+    BLUE,
+    Chart,
+    figures,
+    group_names,
+    in_order,
+    inline,
+    nothing_to_draw,
+)
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.scan.workers import quietly
 from polars_regstats.stats.importance import importance
-
-_COLOURS = ["#4c78a8", "#e45756", "#222222"]
 
 
 @quietly
@@ -23,34 +30,38 @@ def importance_bars(job: Job, seed: int) -> Chart:
     targets = with_indicators(job).targets
     limits.CHART_GROUPS.check(len(targets))
     charts = [_bars(replace(job, targets=(target,)), seed) for target in targets]
-    return charts[0] if len(charts) == 1 else alt.concat(*charts, columns=2)
+    return charts[0] if len(charts) == 1 else alt.concat(*charts, columns=1)
 
 
 def _bars(job: Job, seed: int) -> Chart:
     statistic = importance(job, seed)
     keys, model = statistic.read(job).now()
     names = pl.Series(group_names(job, keys), dtype=pl.String)
+    if not model.explainable.any():
+        raise nothing_to_draw(job, model.factor.n, model.finite, "the target is")
     shares = statistic.solve(model).with_row_index("place")
     shares = shares.with_columns(group_place="group", group=names.gather(shares["group"]))
-    base = alt.Chart().encode(y=alt.Y("feature:N", title=None, sort=in_order()))
-    title = f"share of the variance of {job.targets[0].label}"
-    bar = {"adjusted Shapley share": "adj_shapley"}
+    share = "adj_shapley", "Shapley share of adjusted R²"
     if shares["adj_shapley"].null_count() > shares["shapley"].null_count():
-        bar = {"Shapley share": "shapley"}  # a saturated fit has no adjusted R²
-    measures = bar | {"alone": "r2_alone", "unique": "r2_unique"}
-    colours = alt.Scale(domain=list(measures), range=_COLOURS)
-    # Vega splices a title into the code of a mark's description, and stacks by name in an object.
-    marks = (
-        base.mark_bar(aria=False),
-        base.mark_tick(thickness=2, aria=False),
-        base.mark_point(filled=True, opacity=1, aria=False),
-    )
-    layers = [
-        mark.transform_calculate(measure=repr(measure)).encode(
-            x=alt.X(f"{field}:Q", title=title, stack=None).axis(labelSeparation=6),
-            color=alt.Color("measure:N", scale=colours, title=None),
+        share = "shapley", "Shapley share of R²"  # a saturated fit has no adjusted R²
+    measures = [share, ("r2_unique", "R² added last"), ("r2_alone", "R² alone")]
+
+    # Each has its own scale: R² alone is often many times the share.
+    panels: list[Any] = []
+    for field, title in measures:
+        is_first = not panels
+        y = alt.Y("feature:N", title=None, sort=in_order()).axis(
+            labels=is_first, ticks=is_first, grid=True
+        )
+        bars = alt.Chart(inline(shares), width=280 if is_first else 130, height=alt.Step(15))
+        # Vega would splice names into the code of a mark's description, or of its stack.
+        bars = bars.mark_bar(aria=False, color=BLUE if is_first else "#9ab").encode(
+            x=alt.X(f"{field}:Q", title=title, stack=None).axis(labelSeparation=6, orient="top"),
+            y=y,
             tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
         )
-        for mark, (measure, field) in zip(marks, measures.items(), strict=True)
-    ]
-    return by_group(alt.LayerChart(data=inline(shares), layer=layers, width=400), job)
+        row = alt.Row("group:N", title=None, sort=in_order("group_place")).header(labels=is_first)
+        panels.append(bars.encode(row=row) if job.keys else bars)
+    rows = int(model.factor.n.sum())
+    heading = figures([f"What explains {job.targets[0].label}"], f"{rows:,} rows")
+    return alt.hconcat(*panels, title=heading)

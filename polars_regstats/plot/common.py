@@ -6,12 +6,16 @@ import re
 from typing import Any, TypeAlias
 
 import altair as alt
+import numpy as np
 import polars as pl
 
+from polars_regstats.errors import DataError, hinted
+from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 
-Chart: TypeAlias = alt.LayerChart | alt.FacetChart | alt.ConcatChart
+Chart: TypeAlias = alt.LayerChart | alt.FacetChart | alt.ConcatChart | alt.HConcatChart
+BLUE, RED = "#4c78a8", "#e45756"
 
 _OBJECT_MEMBERS = re.compile(
     r"constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to(Locale)?String|valueOf|__\w+__"
@@ -49,3 +53,40 @@ def by_group(chart: alt.LayerChart, job: Job) -> Chart:
 def in_order(field: str = "place") -> alt.EncodingSortField:
     """Sort by a field; a list of names would be spliced into a Vega expression."""
     return alt.EncodingSortField(field, op="min")
+
+
+def axis(values: pl.Series) -> alt.Axis:
+    """Labels that are short and apart: 200k for a price, and 1900 for a year."""
+    low, high = values.to_frame("v").select(low=pl.min("v"), high=pl.max("v")).fill_null(0).row(0)
+    options: dict[str, Any] = {"labelSeparation": 6, "labelOverlap": True, "labelFlush": False}
+    if low >= 1000 and high < 3000:
+        options["format"] = "f"
+    elif max(-low, high) >= 1e4:
+        options["format"] = "~s"
+    return alt.Axis(**options)
+
+
+def nothing_to_draw(job: Job, n: Array, finite: Array | bool, flat: str) -> DataError:
+    """Say why no figure is defined, from the rows and the finite values of each attempt."""
+    if n.max(initial=0) < job.min_samples:
+        problem = f"at most {n.max(initial=0):,} rows are complete"
+        hint = "leave out the columns that have gaps or, in a fit, pass nulls='level'"
+    elif not np.all(finite):
+        problem, hint = "there are infinite values", "filter out their rows"
+    else:
+        problem, hint = f"{flat} constant, or has infinite values", "draw other columns or rows"
+    return DataError(hinted(f"there is nothing to draw: {problem}", hint))
+
+
+def figures(lines: list[str], below: str) -> alt.Title:
+    """A panel's heading."""
+    small = {"subtitleFontSize": 10, "subtitleColor": "#666"}
+    return alt.Title(lines, subtitle=below, fontSize=11, fontWeight="normal", **small)  # type: ignore[arg-type]
+
+
+def dots(points: pl.DataFrame) -> alt.Chart:
+    """A dot for each point, and a triangle for each `extreme` one."""
+    shape = alt.when("datum.extreme").then(alt.value("triangle-up")).otherwise(alt.value("circle"))
+    ink = alt.when("datum.extreme").then(alt.value(0.9)).otherwise(alt.value(0.4))
+    marks = alt.Chart(inline(points)).mark_point(size=20, filled=True, color=BLUE, aria=False)
+    return marks.encode(shape=shape, opacity=ink)  # type: ignore[no-any-return]

@@ -7,11 +7,19 @@ import numpy as np
 
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.plot.classes import with_indicators
-from polars_regstats.plot.common import Chart, by_group, group_names, in_order, inline
+from polars_regstats.plot.common import (
+    Chart,
+    by_group,
+    group_names,
+    in_order,
+    inline,
+    nothing_to_draw,
+)
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Correlation, check_type
 from polars_regstats.scan.workers import quietly
+from polars_regstats.solve.ranking import falling
 from polars_regstats.stats.correlation import reader
 from polars_regstats.stats.report import tidy
 
@@ -27,8 +35,13 @@ def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
     keys, found = reader(job, method)(job).now()
     names = np.array(group_names(job, keys))
     limits.CHART_CELLS.check(found.r.size)
+    if np.isnan(found.r).all():
+        raise nothing_to_draw(job, found.n, True, "a column of every pair is")
     down, across = (np.arange(count) for count in found.r.shape[1:])
-    if cluster and len(down) > 2 and len(found.r):
+    if job.targets:
+        strength = np.nan_to_num(np.abs(found.r), nan=-1).mean(axis=0).max(axis=1)
+        down = np.argsort(falling(np.zeros(len(down)), strength))
+    if cluster and len(down) > 2:
         down = np.argsort(_clustered(np.nan_to_num(found.r).mean(axis=0), square=not job.targets))
     cells = tidy(
         found.r.shape,
@@ -46,7 +59,10 @@ def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
     roomy = len(across) <= _MOST_WITH_VALUES
     base = alt.Chart().encode(
         x=alt.X(
-            "column:N", title=None, sort=in_order("column_place"), axis=alt.Axis(labelAngle=-45)
+            "column:N",
+            title=None,
+            sort=in_order("column_place"),
+            axis=alt.Axis(labelAngle=-45 if roomy else -90),
         ),
         y=alt.Y("row:N", title=None, sort=in_order("row_place")),
     )

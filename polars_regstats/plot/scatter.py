@@ -9,38 +9,50 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from polars_regstats.native.rows import as_number
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.plot.common import Chart, as_title, caption, group_names, inline
+from polars_regstats.plot.common import (
+    RED,
+    Chart,
+    as_title,
+    axis,
+    dots,
+    figures,
+    group_names,
+    in_order,
+    inline,
+    nothing_to_draw,
+)
+from polars_regstats.plot.sample import Sample, shown
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
-from polars_regstats.request.options import check_count
 from polars_regstats.scan.workers import quietly
 from polars_regstats.solve.cells import Cells
 from polars_regstats.solve.classes import Classes
 from polars_regstats.solve.pairs import Pairs
+from polars_regstats.solve.ranking import falling
 from polars_regstats.stats.screen import screen
+
+_MILLISECONDS = {"day": 864e5, "ms": 1, "us": 1e-3, "ns": 1e-6}
+_LABEL = 13  # pixels
 
 
 @quietly
 def scatter(job: Job, max_points: int, seed: int) -> Chart:
-    """Draw a panel for each feature."""
-    check_count("max_points", max_points, 1)
-    check_count("seed", seed, 0)
+    """Draw a panel for each feature, the strongest first."""
     limits.CHART_PANELS.check(len(job.columns))
-    statistic = screen(job)
+    statistic, sample = screen(job), Sample(job.with_listwise_targets(), max_points, seed)
     keys, source = statistic.read(job).now()
-    names = group_names(job, keys)
-    scores = statistic.solve(source).sort("group")
-    sample = _sample(job.with_listwise_targets(), max_points, seed)
+    names, scores = group_names(job, keys), statistic.solve(source).sort("group")
+    if sample.rows.is_empty():
+        raise nothing_to_draw(job, scores["n"].fill_null(0).to_numpy(), False, "")
     fits, levels = _lines(job, source.numbers), filter(None, source.levels)
-
     centres = zip(*(field[..., 0].T for field in _centres(source.numbers)), strict=True)
+
     panels = []
     for position, feature in enumerate(job.columns):
-        points = sample.select("group", "y", x=f"x{position}").drop_nulls()
+        points = sample.points(position)
         if source.classes:
             limits.CHART_LEVELS.check(len(source.classes.names), "the target")
             limits.CHART_LEVELS.check(points["x"].n_unique() * feature.has_levels, feature.label)
@@ -54,33 +66,13 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
         else:
             fitted = _segments(points, names, *next(fits))
         score = scores.filter(pl.col("feature") == feature.label)
-        notes = [
-            _note(name, *row)
-            for name, row in zip(names, score.select("r", "r2").rows(), strict=True)
-        ]
-        panels.append(_panel(job, feature, points, fitted, notes))
-    return alt.ConcatChart(concat=panels, columns=min(4 if len(panels) < 17 else 6, len(panels)))
-
-
-def _sample(job: Job, size: int, seed: int) -> pl.DataFrame:
-    """The rows whose positions hash lowest, which needs no more memory than they do."""
-    values = {f"x{i}": _drawn(column) for i, column in enumerate(job.columns)}
-    values |= {name: key.expr for name, key in zip(job.key_names, job.keys, strict=True)}
-    weight = _drawn(job.weights) if job.weights else pl.lit(1)
-    rows = job.frame.lazy().select(**values, y=_drawn(job.targets[0]), weight=weight)
-    rows = rows.with_row_index("row").filter(pl.col("y").is_not_null(), pl.col("weight") > 0)
-    sample = rows.bottom_k(size, by=pl.col("row").hash(seed)).sort("row").collect()
-    keys = sample.select(job.key_names).rows() if job.keys else [()] * sample.height
-    return sample.with_columns(
-        group=pl.Series([caption(job, key) for key in keys], dtype=pl.String)
-    )
-
-
-def _drawn(column: Column) -> pl.Expr:
-    if column.has_levels:
-        return column.expr.cast(pl.String)
-    value = as_number(column).cast(pl.Float64)
-    return pl.when(value.is_finite()).then(value)
+        notes = list(map(_note, names, score["r"], score["r2"]))
+        title = figures(notes, shown(points.height, int(score["n"].sum())))
+        strength = score["adj_r2"].fill_null(-1).mean()
+        panels.append((strength, _panel(job, feature, points, fitted, title)))
+    order = falling(np.zeros(len(panels)), np.array([strength for strength, _ in panels]))
+    columns = min(4 if len(panels) < 17 else 6, len(panels))
+    return alt.ConcatChart(concat=[panels[i][1] for i in order], columns=columns, align="none")
 
 
 def _centres(pairs: Pairs) -> tuple[Array, Array]:
@@ -138,29 +130,51 @@ def _note(group: str, r: float | None, r2: float | None) -> str:
 
 
 def _panel(
-    job: Job, feature: Column, points: pl.DataFrame, fitted: pl.DataFrame, notes: list[str]
+    job: Job, feature: Column, points: pl.DataFrame, fitted: pl.DataFrame, title: alt.Title
 ) -> alt.LayerChart:
-    free = alt.Scale(zero=False)
-    x = alt.X("x:N") if feature.has_levels else alt.X("x:Q", scale=free).axis(labelSeparation=6)
-    [target] = job.targets
-    y = alt.Y("y:N") if target.has_levels else alt.Y("y:Q", scale=free)
-    shared: dict[str, Any] = {
-        "x": x.title(as_title(feature.label)),
-        "y": y.title(as_title(target.label)),
-    }
+    [target], shared = job.targets, dict[str, Any]()
+    for name, column, channel in (("x", feature, alt.X), ("y", target, alt.Y)):
+        if column.has_levels:
+            points, fitted = _placed(points, fitted, name)
+            shared[name] = channel(f"{name}:N", sort=in_order(f"{name}_place"))
+        elif isinstance(column.dtype, pl.Date | pl.Datetime):
+            in_ms = pl.col(name) * _MILLISECONDS[getattr(column.dtype, "time_unit", "day")]
+            points, fitted = points.with_columns(in_ms), fitted.with_columns(in_ms)
+            shared[name] = channel(f"{name}:T").scale(type="utc").axis(labelSeparation=6)
+        else:
+            shared[name] = channel(f"{name}:Q", axis=axis(points[name])).scale(zero=False)
+        shared[name] = shared[name].title(as_title(column.label))
     if job.keys:
         shared["color"] = alt.Color("group:N", title=None)
-    dots = alt.Chart(inline(points)).mark_circle(size=16, opacity=0.4, aria=False)
-    line = alt.Chart(inline(fitted))
+    if target.has_levels and not feature.has_levels:
+        points = points.with_columns(jitter=pl.int_range(pl.len()) * 0.618 % 1)
+        fitted = fitted.with_columns(jitter=0.5)
+        shared["yOffset"] = alt.YOffset("jitter:Q").scale(domain=[-0.2, 1.2])
+    rows, line = dots(points), alt.Chart(inline(fitted))
     if target.has_levels and feature.has_levels:
-        dots = dots.encode(size=alt.Size("count():Q", title="rows drawn"))
-    elif target.has_levels:
-        spread = points.with_columns(place=pl.int_range(pl.len()) * 0.618 % 1)
-        dots = dots.properties(data=inline(spread)).encode(yOffset="place:Q")
-    mark = line.mark_tick if feature.has_levels or target.has_levels else line.mark_line
-    layers = [
-        dots.encode(**shared),
-        mark(color="#e45756", strokeWidth=2, aria=False).encode(**shared),
-    ]
-    title = alt.Title(notes, fontSize=11, fontWeight="normal")
-    return alt.LayerChart(layer=layers, title=title, width=190, height=150)
+        rows = rows.encode(size=alt.Size("count():Q", title="rows drawn"))
+    style: dict[str, Any] = {"color": RED, "opacity": 1, "aria": False}
+    if feature.has_levels or target.has_levels:
+        line = line.mark_tick(thickness=2, size=12 if feature.has_levels else 30, **style)
+    else:
+        line = line.mark_line(strokeWidth=2, **style)
+    layers = [rows.encode(**shared), line.encode(**shared)]
+    # Each level needs room for its label.
+    width, height = (
+        max(least, _LABEL * pl.concat([points[name], fitted[name]]).n_unique() * column.has_levels)
+        for name, column, least in (("x", feature, 190), ("y", target, 150))
+    )
+    return alt.LayerChart(layer=layers, title=title, width=width, height=height)
+
+
+def _placed(points: pl.DataFrame, means: pl.DataFrame, name: str) -> tuple[pl.DataFrame, ...]:
+    """Give the levels on one axis their places, by their mean on the other."""
+    other = "y" if name == "x" else "x"
+    ranked = (
+        means.group_by(name).agg(pl.mean(other)).sort(other, name)
+        if means.height
+        else points.sort(name)
+    )
+    levels = ranked[name].unique(maintain_order=True)
+    place = pl.col(name).replace_strict(levels, range(len(levels)), default=len(levels))
+    return tuple(frame.with_columns(place.alias(f"{name}_place")) for frame in (points, means))

@@ -12,9 +12,9 @@ import polars as pl
 import pytest
 import vl_convert
 from exact import near
-from samples import FEATURES, NUMBERS, linear, mixed
+from samples import FEATURES, NUMBERS, in_chunks, linear, mixed
 
-from polars_regstats import LimitError
+from polars_regstats import DataError, LimitError
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
 
@@ -129,7 +129,7 @@ def test_each_scatter_panel_holds_its_rows_its_fit_and_its_figures(frame, featur
         panels(frame.regstats.plot.scatter("y", features, **options)),
         options.get("weights"),
     )
-    assert list(found) == features
+    assert sorted(found) == sorted(features)
     for name, (notes, points, marks) in found.items():
         for note, (caption, rows) in zip(notes, by_caption(frame, options).items(), strict=True):
             used = (rows.filter(pl.col("w") > 0) if weights else rows).drop_nulls([name, "y"])
@@ -164,10 +164,64 @@ def test_the_scatter_samples_its_points_but_fits_all_the_rows():
     frame = linear(5000, 1)
     chart = frame.regstats.plot.scatter("y", max_points=40)
     (_, points, line), fit = panels(chart)["x0"], exact.fit(frame, "y", ["x0"])
-    points = coordinates(points, "")
-    assert len(set(points) & set(frame.rows())) == len(points) == 40
-    assert coordinates(line, "") == near(fitted(fit, pl.Series([x for x, _ in points])))
+    assert sum(not point["extreme"] for point in points) == 40
+    assert set(coordinates(points, "")) <= set(frame.rows())
+    assert coordinates(line, "") == near(fitted(fit, frame["x0"]))
     assert f"R² = {fit['r2']:.3f}" in svg(chart)
+    assert f"{len(points)} of 5,000 rows" in svg(chart)
+
+
+def test_each_panel_has_the_extremes_of_its_own_rows():
+    frame = in_chunks(linear(3000, 2, gaps=0.3), 100)
+    for name, (_, points, _) in panels(
+        frame.lazy().regstats.plot.scatter("y", max_points=5)
+    ).items():
+        rows = frame.select(name, "y").drop_nulls()
+        ends = [end(10, by=axis) for axis in rows.columns for end in (rows.top_k, rows.bottom_k)]
+        assert set(pl.concat(ends).rows()) <= set(coordinates(points, ""))
+
+
+def test_the_strongest_come_first_and_levels_go_by_their_mean():
+    frame = mixed(gaps=0).with_columns(year=1900 + pl.row_index() % 100)
+    features = ["year", *FEATURES]
+    order = frame.regstats.screen("y", features)["feature"].to_list()
+    chart = frame.regstats.plot.scatter("y", features)
+    assert list(panels(chart)) == order != features
+    labels = re.findall(r">([^<]+)</text>", svg(chart))
+    means = frame.group_by("kind").agg(pl.mean("y")).sort("y")["kind"].to_list()
+    assert [label for label in labels if label in means] == means
+    assert "1900" in labels
+    labels = re.findall(
+        r">([^<]+)</text>", svg(frame.regstats.plot.heatmap(["year", *NUMBERS], target="y"))
+    )
+    assert [label for label in labels if label in features] == [f for f in order if f != "kind"]
+
+
+@pytest.mark.parametrize("options", [{}, {"criterion": "cv", "group_by": "g"}], ids=str)
+def test_the_chart_of_a_search_holds_its_path(options):
+    path, chart = (
+        ask.subsets("y", FEATURES, **options) for ask in (mixed().regstats, mixed().regstats.plot)
+    )
+    measures = {"R²": "r2", "adjusted R²": "adj_r2"} | ({"held-out R²": "cv_r2"} if options else {})
+    found = dict(records(chart)[0].group_by("measure").agg("value").rows())
+    assert found == near({label: path[name].to_list() for label, name in measures.items()})
+    assert re.findall(r">chosen: (\d+)<", svg(chart)) == list(
+        map(str, path.filter("chosen")["size"])
+    )
+
+
+@pytest.mark.parametrize("keys", [None, "g"])
+def test_the_chart_of_a_fit_holds_its_predictions(keys):
+    train, test = mixed(), mixed(60, seed=5)
+    fit = train.regstats.fit("y", FEATURES, group_by=keys)
+    rows = test.select(fit.predict(), "y", fit.residuals()).drop_nulls()
+    chart = fit.plot(test.lazy())
+    assert records(chart)[0].drop("extreme").rows() == near(rows.rows())
+    r2 = rows.select(pl.col("y").regstats.r2_score("prediction")).item()
+    assert f"R² = {r2:.3f}" in svg(chart)
+    assert f"all {rows.height} rows" in svg(chart)
+    with pytest.raises(DataError, match="nothing to draw"):
+        fit.plot(test.with_columns(x0=pl.lit(None, pl.Float64)))
 
 
 def test_the_seed_fixes_the_sampled_points():
@@ -205,17 +259,25 @@ def test_each_group_has_a_caption(chart):
     assert all(f"g = {g}" in drawn for g in range(3))
 
 
-@pytest.mark.parametrize("chart", CHARTS)
-def test_no_rows_still_render(chart):
-    assert "<svg" in svg(getattr(linear().clear().regstats.plot, chart)(*CHARTS[chart]))
+@pytest.mark.parametrize("chart", [*CHARTS, "subsets"])
+@pytest.mark.parametrize("keys", [None, "x0"])
+def test_no_rows_are_an_error(chart, keys):
+    with pytest.raises(DataError, match="nothing to draw: at most 0 rows are complete"):
+        getattr(linear().clear().regstats.plot, chart)(*CHARTS.get(chart, ["y"]), group_by=keys)
 
 
-def test_no_rows_give_charts_without_values():
-    plot = linear(features=2).clear().regstats.plot
-    assert records(plot.heatmap())[0].select("r", "n").rows() == [(None, 0)] * 9
-    assert panels(plot.scatter("y")) == dict.fromkeys(["x0", "x1"], (["undefined"], [], []))
-    bars = records(plot.importance("y"))[0].select("feature", "shapley", "r2_alone", "r2_unique")
-    assert sorted(bars.rows()) == [(name, None, None, None) for name in ("x0", "x1")]
+@pytest.mark.parametrize("chart", ["importance", "subsets"])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"y": 1}, "target is constant"),
+        ({"x0": 1 / pl.row_index()}, "infinite values"),
+        ({"x0": pl.lit(None, pl.Float64)}, r"(?s)0 rows are complete.*nulls='level'"),
+    ],
+)
+def test_a_chart_without_a_fit_says_why(chart, change, cause):
+    with pytest.raises(DataError, match=cause):
+        getattr(linear().with_columns(**change).regstats.plot, chart)("y")
 
 
 def test_too_many_panels_are_refused():

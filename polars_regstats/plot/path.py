@@ -1,0 +1,75 @@
+"""The chart of a search: how much is explained at each size."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_regstats.plot.common import (
+    BLUE,
+    RED,
+    Chart,
+    by_group,
+    figures,
+    group_names,
+    inline,
+    nothing_to_draw,
+)
+from polars_regstats.request.job import Job
+from polars_regstats.scan.workers import quietly
+from polars_regstats.solve.folds import Folds
+from polars_regstats.stats.report import Statistic
+
+_MEASURES = {"r2": ("R²", "#9ab"), "adj_r2": ("adjusted R²", BLUE), "cv_r2": ("held-out R²", RED)}
+
+
+@quietly
+def path(job: Job, statistic: Statistic[Any]) -> Chart:
+    """Draw a line for each measure, and a rule at the chosen size."""
+    keys, source = statistic.read(job).now()
+    model = source.whole if isinstance(source, Folds) else source
+    names = pl.Series(group_names(job, keys), dtype=pl.String)
+    if not model.explainable.any():
+        raise nothing_to_draw(job, model.factor.n, model.finite, "the target is")
+    assert statistic.formulas
+    sizes = statistic.solve(source).select(group_place="group", **statistic.formulas)
+    before = pl.col("features").shift().over("group_place").fill_null([])
+    sizes = sizes.with_columns(
+        group=names.gather(sizes["group_place"]),
+        added=pl.col("features").list.set_difference(before).list.join(", "),
+    )
+    measures = {field: style for field, style in _MEASURES.items() if field in sizes}
+    labels, colours = map(list, zip(*measures.values(), strict=True))
+    points = sizes.rename(dict(zip(measures, labels, strict=True))).unpivot(
+        labels, index=["group", "group_place", "size", "added", "chosen"], variable_name="measure"
+    )
+
+    x = alt.X("size:Q", title="features").axis(tickMinStep=1, format="d").scale(nice=False)
+    # An overfitted model may score far below 0, which would flatten the rest.
+    is_deep = (points["value"] < -0.25).any()
+    scale = alt.Scale(domainMin=-0.25, nice=False) if is_deep else alt.Scale(zero=False)
+    lines = (
+        alt.Chart()
+        .mark_line(point={"size": 18, "clip": is_deep}, clip=is_deep, aria=False)
+        .encode(
+            x=x,
+            y=alt.Y("value:Q", title=None, scale=scale),
+            strokeWidth=alt.when("datum.measure == 'R²'")
+            .then(alt.value(5))
+            .otherwise(alt.value(2)),
+            color=alt.Color("measure:N", title=None).scale(domain=labels, range=colours),
+            tooltip=["size:Q", "added:N", "measure:N", alt.Tooltip("value:Q", format=".4f")],
+        )
+    )
+    chosen = alt.Chart().transform_filter("datum.chosen && datum.measure == 'R²'").encode(x=x)
+    label = chosen.transform_calculate(label="'chosen: ' + datum.size").mark_text(dy=-7)
+    layers = [
+        lines,
+        chosen.mark_rule(strokeDash=[4, 3]),
+        label.encode(text="label:N", y=alt.value(0)),
+    ]
+    chart = by_group(alt.LayerChart(data=inline(points), layer=layers, width=420, height=260), job)
+    rows = int(model.factor.n.sum())
+    return chart.properties(title=figures([f"Models of {job.targets[0].label}"], f"{rows:,} rows"))
