@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.columnwise.groups import (
     Groups,
+    fields_of,
     flattened,
     for_each_target,
     on_groups,
@@ -20,7 +22,14 @@ from polars_regstats.native.rows import as_number
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
-from polars_regstats.request.columns import Column, literal, ordinal, present, require_one
+from polars_regstats.request.columns import (
+    Column,
+    kept_outputs,
+    literal,
+    ordinal,
+    present,
+    require_one,
+)
 from polars_regstats.request.options import IntoColumn, IntoColumns, check_count
 from polars_regstats.scan.classes import TwoClasses
 from polars_regstats.scan.summing import pair_sums_of
@@ -50,9 +59,16 @@ def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
     """Pearson's r of the ranks, among each group's rows that are complete in both."""
     check_count("min_samples", min_samples, 1)
 
-    def plan(inputs: list[tuple[pl.Expr, pl.DataType]]) -> pl.Expr:
-        y, *others = (typed(*given) for given in inputs)
-        y, x = ordinal(y).as_target(), ordinal(require_one("other", others))
+    items = flattened([other])
+    # A struct cannot be empty, though a selection can.
+    packed = pl.struct(*map(literal, items), pl.lit(0).alias("\0"))
+
+    def plan(y: Column, row: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        found = [
+            Column(f.name, f.dtype, row.struct[i]) for i, f in enumerate(fields_of(dtype)[:-1])
+        ]
+        keep = kept_outputs(items[0], [c.label for c in found], set(y.expr.meta.root_names()))
+        y, x = ordinal(y).as_target(), ordinal(require_one("other", list(compress(found, keep))))
         x.require_number("feature")
         if y.is_binary:
             flags = y.expr.map_batches(partial(_as_number, y), pl.Int8)
@@ -62,7 +78,7 @@ def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
         r = pl.corr(*(as_number(c).filter(both).rank() for c in (x, y))).fill_nan(None).clip(-1, 1)
         return pl.when(both.sum() >= min_samples, *finite).then(r).alias(y.label)
 
-    return target.pipe_with_dtype(lambda y, _: pl.pipe_with_dtype([y, literal(other)], plan))
+    return target.pipe_with_dtype(lambda *y: packed.pipe_with_dtype(partial(plan, typed(*y))))
 
 
 def _as_number(target: Column, names: pl.Series) -> pl.Series:

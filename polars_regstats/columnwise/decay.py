@@ -18,7 +18,7 @@ import polars as pl
 from polars_regstats.columnwise.groups import Groups, floats, for_each_target, on_groups
 from polars_regstats.formulas import pearson_r
 from polars_regstats.numeric.arrays import Array, nonzero, ratio
-from polars_regstats.numeric.tolerances import SMALLEST_SQUARES
+from polars_regstats.numeric.tolerances import LARGEST_SQUARES, SMALLEST_SQUARES
 from polars_regstats.request.columns import Column
 from polars_regstats.request.options import IntoColumn, check_above, check_count
 from polars_regstats.scan.blocks import Block
@@ -62,13 +62,18 @@ def _compute(name: str, half_life: float, min_samples: int, groups: Groups) -> p
         ]
     )
     steps[:, firsts] = 0
-    infinite = ~np.isfinite(steps).all(axis=0)
+    # In units of a typical step, so that no square leaves the range of Float64.
+    counted = np.isfinite(steps) & (steps != 0)
+    exponents = np.add.reduceat(np.frexp(steps)[1] * counted, firsts, axis=1, dtype=int)
+    typical = exponents // np.add.reduceat(counted, firsts, axis=1, dtype=int).clip(1)
+    scale = np.ldexp(0.5, typical).repeat(counts, axis=1)
+    steps /= scale
+    infinite = ~(steps**2 < LARGEST_SQUARES).all(axis=0)
     steps[:, infinite] = 0
     # From there on the rows are null: no weight makes an infinite value vanish.
     finite = np.maximum.accumulate(np.where(infinite, rows, -1)) < origin[rows]
-    scale = np.maximum.reduceat(np.abs(steps), firsts, axis=1).repeat(counts, axis=1)
     decay = 0.5 ** (np.diff(rows, prepend=0) / half_life) * ~is_first
-    s_xx, s_yy, s_xy = _sums(decay, ratio(steps, scale))
+    s_xx, s_yy, s_xy = _sums(decay, steps)
 
     x_norm, norm = (np.sqrt(s * (s > SMALLEST_SQUARES)) for s in (s_xx, s_yy))
     x_scale, y_scale = scale * np.reshape(numbers.units, (-1, 1))

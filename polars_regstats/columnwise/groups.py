@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import compress
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
@@ -101,27 +101,41 @@ def on_groups(
     per_row: Callable[[list[Column]], pl.DataType] | None = None,
     single: bool = False,
     levels: bool = False,
-    timing: pl.Expr | None = None,
+    timing: Callable[[Column], pl.Expr] | None = None,
     by: IntoColumn | None = None,
 ) -> pl.Expr:
     """Compute a float for each group or, of a type that depends on the features, a value `per_row`.
 
     There may be just a `single` feature, or some with `levels`. `timing` is computed from `by`.
     """
-    weighing = [] if weights is None else listed("weights", weights)
-    given = [*features, target.expr, *weighing]
+    roles = {
+        name: listed(name, role)
+        for name, role in (("weights", weights), ("by", by))
+        if role is not None
+    }
+    given = [*features, target.expr, *chain(*roles.values())]
     origins = [literal(part).meta.undo_aliases() for part in given]
 
     def plan(_: pl.Expr, probed: pl.DataType) -> pl.Expr:
-        fields = [_fields(part.dtype)[:-1] for part in _fields(probed)]
+        fields = [fields_of(part.dtype)[:-1] for part in fields_of(probed)]
         outputs, sources = fields[: len(given)], fields[len(given) :]
         columns = [Column(field.name, field.dtype) for part in outputs for field in part]
-        end = sum(map(len, outputs[: len(features)]))
-        if weights is not None:
-            require_one("weights", columns[end + 1 :]).require_number("weights")
+        others = iter(zip(given[len(features) + 1 :], outputs[len(features) + 1 :], strict=True))
+        extras = []
+        for name, items in roles.items():
+            found = [
+                Column(f.name, f.dtype, literal(item))
+                for item, part in islice(others, len(items))
+                for f in part
+            ]
+            column = require_one(name, found)
+            if name == "weights":
+                column.require_number(name)
+            extras.append(timing(column) if timing and name == "by" else column.expr)
         # As on a frame, a selector leaves out what the other roles read.
-        roles = [*given[len(features) :], *([] if by is None else [by])]
-        taken = {name for part in roles for name in literal(part).meta.root_names()}
+        taken = {
+            name for part in given[len(features) :] for name in literal(part).meta.root_names()
+        }
         taken |= {field.name for part in sources[len(features) + 1 :] for field in part}
         wanted = [
             keep
@@ -130,8 +144,8 @@ def on_groups(
         ]
         kept = list(compress(columns, wanted))
         _require_features(kept, single=single, levels=levels)
-        run = partial(_run, kept, target, wanted, compute, bool(per_row), timing is not None)
-        parts = [*map(literal, compress(given, outputs)), *([] if timing is None else [timing])]
+        run = partial(_run, kept, target, wanted, compute, bool(per_row), by is not None)
+        parts = [*map(literal, compress(features, outputs)), target.expr, *extras]
         rows = _packed([part] for part in parts)
         # Each group's rows become one list, so an elementwise call sees many groups at once.
         out = pl.List(per_row(kept)) if per_row else pl.Float64
@@ -148,7 +162,8 @@ def _packed(parts: Iterable[list[pl.Expr]]) -> pl.Expr:
     return pl.struct(pl.struct(part).alias(str(i)) for i, part in enumerate(parts))
 
 
-def _fields(struct: object) -> list[Any]:
+def fields_of(struct: object) -> list[Any]:
+    """The fields of a type that is known to be a struct."""
     assert isinstance(struct, pl.Struct)
     return struct.fields
 

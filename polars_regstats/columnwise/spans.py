@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_regstats.columnwise.groups import Groups, typed
+from polars_regstats.columnwise.groups import Groups
 from polars_regstats.errors import ArgumentError, ColumnTypeError, hinted
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.request.columns import literal
+from polars_regstats.request.columns import Column
 from polars_regstats.request.options import (
     Closed,
     IntoColumn,
@@ -22,6 +22,19 @@ from polars_regstats.request.options import (
     check_choice,
     check_count,
 )
+
+_IN_A_YEAR = {
+    "y": 1,
+    "q": 4,
+    "mo": 12,
+    "w": 52,
+    "d": 365,
+    "h": 9e3,
+    "m": 5e5,
+    "s": 3e7,
+    "ms": 3e10,
+    "ns": 3e16,
+}
 
 
 class Spans(NamedTuple):
@@ -70,15 +83,13 @@ class Window:
         in_rows = self.by is None and self.size is not None
         return self.min_samples or (int(self.size) if in_rows else features + 2)  # type: ignore[arg-type]
 
-    def timing(self) -> pl.Expr | None:
+    def timing(self, target: Column, by: Column) -> pl.Expr:
         """Each row's time, and how many rows Polars itself puts in its window."""
-
-        def plan(by: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-            self._check_times(typed(by, dtype).label, dtype)
-            by = by.cast(pl.Int64) if dtype.is_integer() else by
-            return pl.struct(time=by.to_physical(), rows=self._count(by))
-
-        return None if self.by is None else literal(self.by).pipe_with_dtype(plan)
+        self._check_times(by.label, by.dtype)
+        time = by.expr.cast(pl.Int64) if by.dtype.is_integer() else by.expr
+        if not time.meta.is_column_selection():  # it may be a scalar
+            time = pl.when(target.expr.is_null().is_not_null()).then(time)
+        return pl.struct(time=time.to_physical(), rows=self._count(time))
 
     def spans(self, groups: Groups) -> Spans:
         """The window of each row, within its group."""
@@ -137,8 +148,13 @@ class Window:
         if self.size is not None and dtype.is_integer() != self._counts_steps:
             problem = f"window_size={self.size!r} does not suit `by` {label!r}, which is {dtype}"
             raise ArgumentError(hinted(problem, "write '30i' for integers, and '30d' for times"))
-        if getattr(dtype, "time_unit", None) == "ns" and self.size is not None:
-            centuries = pl.lit(pl.Series([datetime(1720, 1, 1), datetime(1970, 1, 1)]))
-            if pl.select(self._count(centuries).last()).item() > 1:  # Polars would overflow
-                problem = f"window_size={self.size!r} is too long for the nanoseconds of {label!r}"
-                raise ArgumentError(hinted(problem, "None takes all the rows so far"))
+        if self._years() > (250 if getattr(dtype, "time_unit", None) == "ns" else 100_000):
+            problem = f"window_size={self.size!r} is too long for {label!r}, which is {dtype}"
+            raise ArgumentError(hinted(problem, "None takes all the rows so far"))
+
+    def _years(self) -> float:
+        """Roughly how long it is; past the range of a type, Polars' windows silently overflow."""
+        if isinstance(self.size, timedelta):
+            return self.size.days / 365
+        parts = re.findall(r"(\d+)([a-z]+)", str(self.size))
+        return sum(int(count) / _IN_A_YEAR.get(unit, 3e13) for count, unit in parts)

@@ -56,7 +56,7 @@ def rolling(name: str, target: pl.Expr, features: Iterable[IntoColumns], window:
             items,
             compute,
             per_row=dtype,
-            timing=window.timing(),
+            timing=partial(window.timing, y),
             by=window.by,
             single=not is_fit,
         )

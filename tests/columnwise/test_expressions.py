@@ -258,3 +258,11 @@ def test_spearman_is_the_frames(x):
     assert_same(
         found, frame.regstats.spearman("x", target="y", group_by="g", min_samples=5).drop("column")
     )
+
+
+def test_spearman_takes_its_column_as_pearson_does():
+    frame = linear(40, 1)
+    for other in (["x0"], cs.float()):
+        assert_same(frame.select(Y.spearman(other)), frame.select(Y.spearman("x0")))
+    with pytest.raises(ValueError, match="`other` must be one column"):
+        frame.select(Y.spearman(cs.boolean()))

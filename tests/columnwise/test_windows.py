@@ -230,6 +230,10 @@ def test_a_bad_duration_is_refused_at_the_call(size):
     [
         ({"window_size": "3d"}, ValueError, "needs `by`"),
         ({"window_size": 3, "closed": "left"}, ValueError, "needs `by`"),
+        ({"window_size": "3i", "by": ["t", "g"]}, ValueError, "`by` must be one column"),
+        ({"window_size": "3i", "by": pl.selectors.boolean()}, ValueError, "`by` must be one"),
+        ({"window_size": timedelta.max, "by": "t"}, ValueError, "too long"),
+        ({"window_size": f"{2**63 - 1}i", "by": "g"}, ValueError, "too long"),
         ({"window_size": "3i", "by": "t"}, ValueError, "does not suit `by` 't'"),
         ({"window_size": "3d", "by": "g"}, ValueError, "does not suit `by` 'g'"),
         ({"window_size": "3d", "by": "x1"}, ColumnTypeError, "`by` 'x1' is Float64"),
@@ -272,3 +276,19 @@ def test_an_infinite_value_ends_a_decaying_fit_of_its_group_alone(row):
     expected = frame.select(**exprs).select(pl.when((row > ROW) | (ROW % 2 == 1)).then(pl.all()))
     frame[row, "x0"] = float("inf")
     exact.assert_same(frame.select(**exprs), expected)
+
+
+def test_a_selector_leaves_out_the_times_however_they_are_given():
+    frame = timed("integer").drop("g")
+    expected = frame.select(Y.rolling_r2("x0", "x1", window_size="300i", by="t"))
+    for by in ("t", ["t"], pl.selectors.integer(), pl.col("t") + 1):
+        exact.assert_same(frame.select(Y.rolling_r2(pl.all(), window_size="300i", by=by)), expected)
+    at_once = frame.select(Y.rolling_r2("x0", window_size="1i", by=pl.lit(1)))
+    assert at_once["y"].to_list() == near([frame.select(Y.r2("x0")).item()] * 120)
+
+
+def test_a_huge_value_changes_no_earlier_decaying_fit():
+    frame = linear(60, 1)
+    expected = frame.select(**DECAYING)[:59]
+    frame[59, "x0"] = 1.7e308
+    exact.assert_same(frame.select(**DECAYING)[:59], expected)
