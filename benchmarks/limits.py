@@ -39,7 +39,7 @@ JOBS = {
     "5,000 terms: r2": ((6000, 5001), _ask("r2", "y", X)),
     "5,000 terms, one a copy: r2": ((6000, 5001), _with_copy),
     "5,000 terms: vif": ((6000, 5001), _ask("vif", X)),
-    "5,000 terms: cv_r2": ((8000, 5001), _ask("cv_r2", "y", X)),
+    "5,000 terms: cv_r2": ((16_000, 5001), _ask("cv_r2", "y", X)),
     '5,000 terms: subsets, "cv"': (
         (2000, 5001),
         _ask("subsets", "y", X, criterion="cv", max_features=20),
@@ -49,6 +49,12 @@ JOBS = {
     "2,001 levels, over": ((50_000, 6, 0, 2001), _ask("r2", "y", X)),
     "groups times terms squared: r2": ((4_000_000, 21, 554_000), R2),
     "groups times terms squared, over": ((4_000_000, 21, 555_000), R2),
+    "groups at once: fit": ((4_000_000, 21, 277_000), _ask("fit", "y", X, group_by="g")),
+    "groups at once: cluster": (
+        (4_000_000, 21, 277_000),
+        _ask("coefficients", "y", X, cluster="g"),
+    ),
+    "groups at once, over": ((4_000_000, 21, 278_000), _ask("coefficients", "y", X, cluster="g")),
     "groups times pairs: pearson": ((2_000_000, 21, 671_000), PEARSON),
     "groups times pairs, over": ((2_000_000, 21, 672_000), PEARSON),
     "groups times pairs with gaps": ((2_000_000, 21, 167_000, 0, 0.02), PEARSON),

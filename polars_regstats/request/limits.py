@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polars_regstats.errors import LimitError, hinted
 
@@ -35,6 +35,8 @@ STATE = Limit(
     "numbers or more to keep (groups times terms squared)",
     "use fewer groups or fewer columns, or filter to some of the groups at a time",
 )
+# Solving takes several copies of a state, and some statistics cannot take a few groups at a time.
+STATE_AT_ONCE = replace(STATE, most=STATE.most // 2)
 PAIRS_WITH_GAPS = Limit(
     2**26,
     "groups times pairs, with missing values",

@@ -12,7 +12,7 @@ from typing import Any, Generic
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import BLOCK_VALUES
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block, Runs, block_rows, even_cuts
@@ -66,6 +66,7 @@ class Accumulator(Reading[Source]):
             r.table(r.summarise, len(r.columns), r.size) for r in reductions
         ]
         self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
+        self._is_plain = len(reductions) == 1 and reductions[0].keys == job.keys
         self._given_up: set[tuple[Column, ...]] = set()
         self._waiting: list[pl.Series] = []
         self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
@@ -103,8 +104,7 @@ class Accumulator(Reading[Source]):
     @quietly
     def solved(self, solve: Callable[[pl.DataFrame, Source], pl.DataFrame]) -> pl.DataFrame:
         """Many groups go a few at a time, since solving takes several copies of their states."""
-        is_plain = len(self.reductions) == 1 and self.reductions[0].keys == self.job.keys
-        parts = list(starmap(solve, self._combined(_SOLVED_AT_ONCE if is_plain else None)))
+        parts = list(starmap(solve, self._combined(_SOLVED_AT_ONCE if self._is_plain else None)))
         return pl.concat(parts, rechunk=False) if len(parts) > 1 else parts[0]
 
     def _combined(self, most: int | None) -> Iterator[tuple[pl.DataFrame, Source]]:
@@ -120,12 +120,14 @@ class Accumulator(Reading[Source]):
             for at in range(0, len(order), step):
                 yield self.combine([(keys[at : at + step], state.take(order[at : at + step]))])
             return
-        results: Results = []
-        for reduction in self.reductions:
-            keys, order = ordered[reduction.keys]
-            state = self._tables.pop(0).state(order)  # which frees the unsorted one
-            results.append((keys, None if reduction.keys in self._given_up else state))
-        yield self.combine(results)
+        self._tables[0].require_room(len(order), at_once=most is None and len(order) > 1)
+        yield self.combine([self._result(r, *ordered[r.keys]) for r in self.reductions])
+
+    def _result(
+        self, reduction: Reduction[Any], keys: pl.DataFrame, order: Array
+    ) -> tuple[pl.DataFrame, Any]:
+        state = self._tables.pop(0).state(order)  # which frees the unsorted one
+        return keys, None if reduction.keys in self._given_up else state
 
     def _feed(self, series: list[pl.Series]) -> None:
         """Submit batches of a good size, and keep the rest waiting."""
@@ -183,7 +185,7 @@ class Accumulator(Reading[Source]):
                 self._given_up.add(reduction.keys)
                 continue
             columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
-            table.require_room(len(index))
+            table.require_room(len(index), at_once=bool(self.job.inner_keys))
             if reduction.keys:
                 found = runs[reduction.keys]
                 if found.order is None or len(series[0]) * len(columns) <= 2 * BLOCK_VALUES:

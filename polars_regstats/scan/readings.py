@@ -228,7 +228,7 @@ def _pair_reductions(
     job: Job, columns: Sequence[Column]
 ) -> tuple[list[Tile], list[Reduction[PairSums]]]:
     pairwise, across = job.nulls in ("pairwise", "level"), job.targets or columns
-    size = len(columns) * len(across)
+    size = len(columns) * (len(across) + 4 * bool(job.targets))  # with each column's own sums
 
     def cuts(most: int) -> list[slice]:
         return [slice(*cut) for cut in even_cuts(0, len(columns), most)]

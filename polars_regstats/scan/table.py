@@ -32,9 +32,9 @@ class Table(Generic[State]):
         self._state: State | None = None
         self._seen, self._pending = np.zeros(0, bool), np.zeros(0, int)
 
-    def require_room(self, groups: int) -> None:
+    def require_room(self, groups: int, *, at_once: bool = False) -> None:
         """Refuse so many groups, if their states would be too large. Every route passes here."""
-        limits.STATE.check(groups * self._size())
+        (limits.STATE_AT_ONCE if at_once else limits.STATE).check(groups * self._size())
 
     def accumulate(
         self, blocks: Iterable[tuple[Array, Block]], groups: int, workers: Workers

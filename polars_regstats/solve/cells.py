@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.anchor import difference
 from polars_regstats.numeric.arrays import Array, chunks, padded
+from polars_regstats.numeric.linalg import condensed
 from polars_regstats.request.columns import present
 from polars_regstats.state.factor import Factor
 
-# From so many columns, a QR decomposition costs more than a search loses on a few more rows.
-_WIDE = 512
+# From so many columns, factoring a stack of cells once is cheaper than merging them in pairs.
+_WIDE, _MOST_STACKED = 512, 10
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,12 @@ class Cells:
         return gaps * np.sqrt(self.factor.weight)[:, None], within
 
     def whole(self) -> Factor:
-        """As `totals`, but a wide factor may have more rows than columns."""
+        """As `totals`, for a few cells that may be wide."""
         stacked = self._stacked(np.arange(self.groups), self.bounds[:-1], np.diff(self.bounds))
         return self.totals() if stacked is None else stacked
 
     def others(self) -> Factor:
-        """Likewise for each cell, the factor of the rest of its group."""
+        """For each cell, the factor of the rest of its group."""
         cell, bounds = np.arange(len(self.group)), self.bounds
         starts, stops = bounds[self.group], bounds[self.group + 1]
         stacked = self._stacked(self.group, cell + 1, stops - starts - 1)
@@ -92,15 +93,20 @@ class Cells:
         return self.factor.spans(starts, cell).merge(self.factor.spans(cell + 1, stops))
 
     def _stacked(self, group: Array, first: Array, count: Array) -> Factor | None:
-        """Stack `count` cells of each `group` from `first`, going round; None if QR repays."""
+        """Merge `count` cells of each `group` from `first`, going round; None unless wide."""
         most, factor = int(count.max(initial=0)), self.factor
-        if factor.width < _WIDE or not 0 < most * factor.height <= 3 * factor.width:
+        if factor.width < _WIDE or not 0 < most * factor.height <= _MOST_STACKED * factor.width:
             return None
         starts, sizes = self.bounds[group], np.diff(self.bounds)[group].clip(1)
-        parts = []
-        for step in range(most):
-            cells = starts + (first - starts + step) % sizes
-            parts.append(factor.take(cells * (step < count)))
-            for field in vars(parts[-1]).values():
-                field[step >= count] = 0
-        return Factor.stacked(parts)
+
+        def stack(some: slice) -> Factor:
+            parts = []
+            for step in range(most):
+                cells, is_real = starts + (first - starts + step) % sizes, step < count
+                parts.append(factor.take((cells * is_real)[some]))
+                for field in vars(parts[-1]).values():
+                    field[~is_real[some]] = 0
+            tall = Factor.stacked(parts)
+            return replace(tall, chol=condensed(tall.chol))
+
+        return Factor.concat(list(map(stack, chunks(len(group), factor.height * factor.width))))

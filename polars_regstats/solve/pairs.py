@@ -55,4 +55,5 @@ class Pairs:
     def pearson(self, min_samples: int) -> Correlations:
         """Pearson's r, and the rows behind it."""
         r = self.read(lambda sums: sums.pearson(min_samples))
-        return Correlations(r, self.read(lambda sums: sums.n))
+        kind = np.int32 if max(sums.n.max(initial=0) for sums in self.sums) < 2**31 else np.int64
+        return Correlations(r, self.read(lambda sums: sums.n.astype(kind)))

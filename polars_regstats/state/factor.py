@@ -16,7 +16,7 @@ from polars_regstats.numeric.tolerances import TIE
 
 @dataclass
 class Factor(Batched):
-    """For each group, a matrix R with RᵀR = XᵀWX; as a rule, it has no more rows than columns.
+    """For each group, a matrix R with RᵀR = XᵀWX; once merged, it has no more rows than columns.
 
     X is a column of ones, the variables less their anchors, then an indicator for each level.
     A variable that has levels keeps its place as a column of zeros. One whose gaps are a level
