@@ -80,7 +80,7 @@ def cholesky(cross: Array) -> tuple[Array, Array]:
     unit, scale = _standardised(cross)
     hard = _ill_conditioned(unit)
     unit[hard] = 0
-    return _factored(unit, scale), hard
+    return unit if hard.all() else _factored(unit, scale), hard
 
 
 def unchecked_cholesky(cross: Array) -> Array:
@@ -112,6 +112,8 @@ def _ill_conditioned(unit: Array) -> Array:
         unit[:, diagonal, diagonal] = 1 - 1 / MOST_INFLATION
         return np.asarray(~np.isfinite(np.linalg.cholesky(unit, upper=True)[:, -1, -1]))
     except np.linalg.LinAlgError:
+        if len(unit) == 1 and len(diagonal) > _TILE_ROWS:  # an inverse would cost as much as QR
+            return np.ones(1, bool)
         unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
         inflation = np.abs(np.linalg.inv(unit)[:, diagonal, diagonal]).max(axis=1)
         return np.asarray(~(inflation < MOST_INFLATION))

@@ -13,7 +13,7 @@ from polars_regstats.numeric.linalg import products
 from polars_regstats.scan.blocks import Block, cached
 
 # On fewer, the threads spend their time passing the GIL between calls.
-_LEAST_TILE_ROWS = 2**14
+_LEAST_TILE_ROWS = 2**15
 
 
 class Prepared:
