@@ -26,8 +26,8 @@ from polars_regstats.state.factor import Factor
 
 # Factoring and merging a group costs as much as reading about a hundred of its rows.
 _ROWS_A_GROUP = 400
-_SOLVED_AT_ONCE = 2 * BLOCK_VALUES
-_FIRST_LOOK = 2**15
+_SOLVED_AT_ONCE = 2 * BLOCK_VALUES  # numbers of the state
+_FIRST_LOOK = 2**15  # rows
 
 
 @dataclass
@@ -134,15 +134,9 @@ class Accumulator(Reading[Source]):
         if self._waiting:
             both = zip(self._waiting, series, strict=True)
             series = [old.clone().append(new) for old, new in both]
-        start = stop = 0
         if not self._has_begun and len(series[0]) > _FIRST_LOOK:
-            # The size of a batch depends on the number of groups.
-            head = dict(
-                zip(self.job.inputs, (column[:_FIRST_LOOK] for column in series), strict=True)
-            )
-            if keys := self.reductions[0].keys:
-                self._indexes[keys].ids([head[key] for key in keys])
-            self._has_begun = True
+            self._count_first_groups(series)
+        start = stop = 0
         least, most = self._batch_rows()
         # Batches end where chunks do, because NumPy can read a chunk without a copy.
         for length in series[0].chunk_lengths():
@@ -153,6 +147,12 @@ class Accumulator(Reading[Source]):
                 start = end
                 least, most = self._batch_rows()
         self._waiting = [column.slice(start) for column in series] if start < stop else []
+
+    def _count_first_groups(self, series: list[pl.Series]) -> None:
+        """The size of even the first batch should suit the number of groups."""
+        self._has_begun, batch = True, dict(zip(self.job.inputs, series, strict=True))
+        if keys := self.reductions[0].keys:
+            self._indexes[keys].ids([batch[key][:_FIRST_LOOK] for key in keys])
 
     def _batch_rows(self) -> tuple[int, int]:
         """The least and most rows in a batch; many groups need many rows to repay a merge."""

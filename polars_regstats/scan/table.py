@@ -41,18 +41,14 @@ class Table(Generic[State]):
     ) -> None:
         """Summarise blocks on the workers, and merge each into the groups that it names."""
         for ids, block in blocks:
-            self._pending = padded(self._pending, max(groups, len(self._pending)))
-            # A worker can do the merge too, unless an earlier one has yet to change these groups.
             self._grow(groups)
-            alone = self._seen[ids].any() and not self._pending[ids].any()
-            self._pending[ids] += 1
-            if alone:
+            # A worker can do the merge too, unless an earlier one has yet to change these groups.
+            if self._seen[ids].any() and not self._pending[ids].any():
                 task, consume = self._merging(ids, block)
             else:
-                task, consume = (
-                    partial(self._summarise, block),
-                    partial(self.absorb, ids, groups=groups),
-                )
+                task = partial(self._summarise, block)
+                consume = partial(self.absorb, ids, groups=groups)
+            self._pending[ids] += 1
             workers.submit(task, partial(self._take_back, ids, consume))
 
     def _merging(self, ids: Array, block: Block) -> tuple[Callable[[], Any], Callable[[Any], None]]:
@@ -97,7 +93,7 @@ class Table(Generic[State]):
     def _grow(self, groups: int) -> None:
         if groups > len(self._seen):
             self.require_room(groups)
-            self._seen = padded(self._seen, groups)
+            self._seen, self._pending = padded(self._seen, groups), padded(self._pending, groups)
         if self._state is not None and len(self._state) < len(self._seen):
             self._state = self._state.map(lambda field: padded(field, len(self._seen)))
 
