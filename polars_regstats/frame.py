@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic
 
-from polars_regstats.request.job import Job, Request
+from polars_regstats.request.job import Job
 from polars_regstats.request.options import (
     Correlation,
     Criterion,
@@ -24,6 +24,7 @@ from polars_regstats.request.options import (
     Vcov,
     check_frame,
 )
+from polars_regstats.request.request import Request
 
 if TYPE_CHECKING:
     from polars_regstats.fit import Fit

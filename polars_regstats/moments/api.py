@@ -14,7 +14,6 @@ from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
 from polars_regstats.moments.selection import Selection
 from polars_regstats.moments.stored import Stored
-from polars_regstats.request.job import Request
 from polars_regstats.request.options import (
     InSample,
     IntoColumn,
@@ -23,6 +22,7 @@ from polars_regstats.request.options import (
     RowNulls,
     check_choice,
 )
+from polars_regstats.request.request import Request
 from polars_regstats.stats import (
     coefficients,
     compare,

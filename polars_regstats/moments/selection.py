@@ -6,8 +6,9 @@ import polars as pl
 
 from polars_regstats.errors import hinted
 from polars_regstats.request.columns import listed
-from polars_regstats.request.job import Job, Request
+from polars_regstats.request.job import Job
 from polars_regstats.request.options import IntoColumn, IntoColumns, RowNulls
+from polars_regstats.request.request import Request
 
 
 class Selection:

@@ -11,7 +11,8 @@ from polars_regstats.errors import hinted
 from polars_regstats.fit import Fit
 from polars_regstats.numeric import anchor
 from polars_regstats.request.columns import Column
-from polars_regstats.request.job import Job, Request
+from polars_regstats.request.job import Job
+from polars_regstats.request.request import Request
 from polars_regstats.scan import readings
 from polars_regstats.scan.accumulator import Accumulator
 from polars_regstats.scan.reading import Reading, Source

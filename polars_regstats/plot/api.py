@@ -9,7 +9,6 @@ from polars_regstats.plot.common import Chart
 from polars_regstats.plot.heatmap import heatmap
 from polars_regstats.plot.path import path
 from polars_regstats.plot.scatter import scatter
-from polars_regstats.request.job import Request
 from polars_regstats.request.options import (
     Correlation,
     Criterion,
@@ -19,6 +18,7 @@ from polars_regstats.request.options import (
     Method,
     Nulls,
 )
+from polars_regstats.request.request import Request
 from polars_regstats.stats.subsets import subsets
 
 

@@ -2,39 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from numbers import Integral
+from functools import cached_property
 from typing import Any
 
 import polars as pl
 
-from polars_regstats.errors import hinted, target_as_feature
-from polars_regstats.request import first_rows, hints, limits
+from polars_regstats.errors import hinted
+from polars_regstats.request import hints
 from polars_regstats.request.columns import (
     Column,
-    Resolver,
     apart,
-    listed,
-    ordinal,
     present,
-    require_distinct,
 )
-from polars_regstats.request.folds import random_folds, row_number
 from polars_regstats.request.options import (
-    Criterion,
-    FitNulls,
-    IntoColumn,
     IntoColumns,
     Kernel,
-    Method,
-    Nulls,
-    RowNulls,
     ScreenNulls,
-    check_choice,
-    check_count,
-    check_type,
 )
 
 _SINGLE_ROLES = ("weights", "folds", "absorb", "cluster", "classes")
@@ -153,7 +138,7 @@ class Job:
     def with_features(self) -> Job:
         """The same job, for a statistic that has nothing to say without a feature."""
         if not self.columns:
-            raise _nothing_usable("features", [], self.frame.collect_schema())
+            raise nothing_usable("features", [], self.frame.collect_schema())
         return self
 
     def with_any_classes(self) -> Job:
@@ -169,255 +154,8 @@ class Job:
         return replace(self, targets=tuple(targets), nulls="pairwise")
 
 
-@dataclass(frozen=True)
-class Request:
-    """The options that every method shares, as the user gave them."""
-
-    frame: pl.DataFrame | pl.LazyFrame
-    group_by: IntoColumns | None = None
-    weights: IntoColumn | None = None
-    nulls: ScreenNulls | None = None
-    min_samples: int = 2
-    kernel: Kernel = "auto"
-
-    def matrix(
-        self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
-    ) -> Job:
-        """Resolve a job on pairs of numbers; `ranks` also take an Enum, in its order."""
-        check_choice("nulls", self.nulls, Nulls)
-        resolver = Resolver(self.frame.collect_schema())
-        targets = resolver.claim("target", target)
-        if target is not None and not targets:
-            raise ValueError(hinted("`target` selects no column", "name one, or leave it out"))
-        job = self._job(resolver, "columns", columns, targets)
-        if ranks:
-            down, across = (tuple(map(ordinal, side)) for side in (job.columns, job.targets))
-            job = replace(job, columns=down, targets=across)
-        job = replace(job, targets=tuple(target.as_target() for target in job.targets))
-        self._require_numbers("column", job.columns)
-        limits.MATRIX_COLUMNS.check(len(job.across))
-        limits.STATE.check(len(job.columns) * len(job.across))
-        return job
-
-    def joint(self, columns: IntoColumns | None, target: IntoColumns | None = None) -> Job:
-        """Resolve a job on numbers that needs the rows complete in all of them."""
-        return self._listwise(lambda request: request.matrix(columns, target), RowNulls)
-
-    def screen(self, target: IntoColumn, features: IntoColumns | None, *, levels: bool) -> Job:
-        """Resolve a job that takes each feature alone; `levels` are among its defaults, or not."""
-        check_choice("nulls", self.nulls, ScreenNulls if levels else Nulls)
-        resolver = Resolver(self.frame.collect_schema())
-        return (
-            self._with_features(resolver, features, [target], levels=levels)
-            .with_features()
-            .with_any_classes()
-        )
-
-    def pruning(
-        self, features: IntoColumns | None, target: IntoColumn | None, *, joint: bool
-    ) -> Job:
-        """Resolve a job on pairs of features which, if `joint`, also fits them on each other."""
-        nulls = self.nulls or "pairwise"
-        check_choice("nulls", nulls, ScreenNulls)
-        if joint and self.nulls == "pairwise":
-            problem = "`max_vif` needs a fit, which cannot be pairwise"
-            raise ValueError(hinted(problem, "leave `nulls` out, or pass nulls='level'"))
-        resolver, wanted = Resolver(self.frame.collect_schema()), [] if target is None else [target]
-        job = replace(self, nulls=nulls)._with_features(resolver, features, wanted)
-        (limits.TERMS if joint else limits.MATRIX_COLUMNS).check(len(job.columns))
-        return replace(job.with_features().with_any_classes(), warns_of_row_loss=self.nulls is None)
-
-    def fit(
-        self,
-        target: IntoColumn,
-        features: IntoColumns | None,
-        *,
-        intercept: bool = True,
-        absorb: IntoColumns | None = None,
-        cluster: IntoColumns | None = None,
-    ) -> Job:
-        """Resolve a least-squares fit; an empty list of `features` leaves the intercept alone."""
-        check_type("intercept", intercept, bool)
-        if absorb is not None and not intercept:
-            problem = "`absorb` gives each key an intercept, but intercept=False"
-            raise ValueError(hinted(problem, "leave `intercept` out"))
-        resolver = Resolver(self.frame.collect_schema())
-        absorbed, clusters = (
-            resolver.claim_key("absorb", absorb),
-            resolver.claim_key("cluster", cluster),
-        )
-        job = self._fit(resolver, features, target)
-        return replace(job, intercept=intercept, absorb=absorbed, cluster=clusters)
-
-    def models(
-        self, target: IntoColumn, models: Mapping[str, IntoColumns | None]
-    ) -> tuple[Job, dict[str, list[str]]]:
-        """Resolve one fit on the features of several models; also give the labels of each one's."""
-        if not (isinstance(models, Mapping) and models and all(isinstance(m, str) for m in models)):
-            problem = f"`models` must map each model's name to its features, not {models!r}"
-            raise TypeError(hinted(problem, "pass, say, {'small': ['a'], 'large': ['a', 'b']}"))
-        jobs = {name: self.fit(target, features) for name, features in models.items()}
-        job = _union(list(jobs.values()))
-        return job, {name: [column.label for column in one.columns] for name, one in jobs.items()}
-
-    def folded_fit(
-        self, target: IntoColumn, features: IntoColumns | None, folds: int | IntoColumn, seed: int
-    ) -> Job:
-        """Resolve a fit that is cross-validated."""
-        check_count("seed", seed, 0)
-        resolver = Resolver(self.frame.collect_schema())
-        if isinstance(folds, Integral | float):
-            check_count("folds", folds, 2)
-            job = self._fit(resolver, features, target)
-            dealt = random_folds(int(folds), int(seed), row_number(job.targets[0].expr))
-            return replace(job, folds=Column("folds", pl.UInt64(), dealt))
-        fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]
-        fold.require_key("folds")
-        job = self._fit(resolver, features, target)
-        return replace(job, folds=fold.within(job.keys, resolver.schema))
-
-    def search(
-        self,
-        target: IntoColumn,
-        features: IntoColumns | None,
-        keep: IntoColumns | None,
-        method: Method,
-        criterion: Criterion,
-        folds: int | IntoColumn = 5,
-        seed: int = 0,
-    ) -> tuple[Job, set[str]]:
-        """Resolve a search among `features` and those to `keep`; also give the latter's labels."""
-        resolve: Callable[[IntoColumns | None], Job] = partial(self.fit, target)
-        if criterion == "cv":
-            resolve = partial(self.folded_fit, target, folds=folds, seed=seed)
-        elif not isinstance(folds, int) or folds != 5:
-            problem = f"`folds` is given, but criterion={criterion!r} uses none"
-            raise ValueError(hinted(problem, "pass criterion='cv'"))
-        job, wanted = resolve(features), [] if keep is None else listed("keep", keep)
-        labels = {column.label for column in job.columns}
-        kept = {item for item in wanted if isinstance(item, str) and item in labels}
-        others = [item for item in wanted if not (isinstance(item, str) and item in kept)]
-        if others and Resolver(self.frame.collect_schema()).claim("keep", others):
-            more = resolve(others)
-            job, kept = _union([job, more]), kept | {column.label for column in more.columns}
-        if method == "forward" and criterion != "cv":
-            job = job.with_any_classes()
-        return job, kept
-
-    def features(self, features: IntoColumns | None) -> Job:
-        """Resolve fits of the features on each other."""
-        return self._fit(Resolver(self.frame.collect_schema()), features).with_features()
-
-    def _fit(self, resolver: Resolver, features: IntoColumns | None, *target: IntoColumn) -> Job:
-        return self._listwise(lambda request: request._with_features(resolver, features, target))
-
-    def _listwise(self, resolve: Callable[[Request], Job], choices: object = FitNulls) -> Job:
-        """Resolve a job on complete rows, which warns of their loss unless `nulls` was given."""
-        nulls = "listwise" if self.nulls is None else self.nulls
-        check_choice("nulls", nulls, choices)
-        job = resolve(replace(self, nulls=nulls))
-        limits.TERMS.check(len(job.columns))
-        return replace(job, warns_of_row_loss=self.nulls is None, only_numbers=choices is RowNulls)
-
-    def _with_features(
-        self,
-        resolver: Resolver,
-        features: IntoColumns | None,
-        wanted: Sequence[IntoColumn],
-        *,
-        levels: bool = False,
-    ) -> Job:
-        targets = tuple(resolver.claim_one("target", target).as_target() for target in wanted)
-        job = self._job(resolver, "features", features, targets, levels=levels)
-        for feature in job.columns:
-            feature.require_number("feature", or_levels=True)
-            for target in job.targets:
-                if feature.label == target.label:
-                    _require_lag(feature, target)
-        return job
-
-    def _job(
-        self,
-        resolver: Resolver,
-        argument: str,
-        wanted: IntoColumns | None,
-        targets: tuple[Column, ...],
-        *,
-        levels: bool = False,
-    ) -> Job:
-        check_choice("kernel", self.kernel, Kernel)
-        check_count("min_samples", self.min_samples, 1)
-        keys = resolver.claim("group_by", self.group_by)
-        for key in keys:
-            key.require_key("key")
-        weights: tuple[Column, ...] = ()
-        if self.weights is not None:
-            weights = (resolver.claim_one("weights", self.weights),)
-        self._require_numbers("weights", weights)
-        if wanted is None:
-            # Text without a name is what a trailing separator or row labels leave in a CSV.
-            free = resolver.unclaimed()
-            columns = tuple(c for c in free if c.is_number or (levels and c.has_levels and c.label))
-        else:
-            wanted = listed(argument, wanted)
-            columns = resolver.rest(argument, wanted)
-        frame = self._checked(resolver, [*columns, *targets], defaults=wanted is None)
-        if not columns and (wanted != [] or argument != "features"):
-            if frame is not self.frame and first_rows.has_cheap_head(self.frame.lazy()):
-                frame.lazy().head(1).collect()  # numbers read as text are the likelier cause
-            raise _nothing_usable(argument, wanted, resolver.schema)
-        columns, targets, weights = (
-            tuple(column.within(keys, resolver.schema) for column in role)
-            for role in (columns, targets, weights)
-        )
-        assert self.nulls
-        job = Job(
-            frame,
-            columns,
-            targets,
-            keys,
-            next(iter(weights), None),
-            kernel=self.kernel,
-            given=self.frame,
-        )
-        return replace(
-            job, nulls=self.nulls, min_samples=self.min_samples, defaulted=wanted is None
-        )
-
-    def _checked(
-        self, resolver: Resolver, variables: Sequence[Column], *, defaults: bool
-    ) -> pl.DataFrame | pl.LazyFrame:
-        texts = resolver.unclaimed(pl.String)
-        numbers = [c for c in variables if c.dtype.is_numeric() and isinstance(c.source, int)]
-        native = self.kernel == "expr"
-        return first_rows.checked(self.frame, texts, numbers, defaults=defaults, native=native)
-
-    def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:
-        for column in columns:
-            column.require_number(role, peek=partial(first_rows.peek, self.frame))
-
-
-def _union(jobs: Sequence[Job]) -> Job:
-    """One job with the features of several, which are otherwise alike."""
-    every = [column for job in jobs for column in job.columns]
-    first = {column.label: column for column in reversed(every)}
-    columns = tuple(
-        c for c in every if c is first[c.label] or not c.expr.meta.eq(first[c.label].expr)
-    )
-    require_distinct(columns)
-    limits.TERMS.check(len(columns))
-    return replace(max(jobs, key=lambda job: job.defaulted), columns=columns)
-
-
-def _require_lag(feature: Column, target: Column) -> None:
-    """A feature with the target's label is likely the target itself, unless one is shifted."""
-    if feature.expr.meta.eq(target.expr):
-        raise ValueError(target_as_feature(target.label))
-    if str(feature.expr).count(".shift") == str(target.expr).count(".shift"):
-        require_distinct([feature, target])
-
-
-def _nothing_usable(argument: str, wanted: IntoColumns | None, schema: pl.Schema) -> ValueError:
+def nothing_usable(argument: str, wanted: IntoColumns | None, schema: pl.Schema) -> ValueError:
+    """The error for an argument that gives no column."""
     cause = "none is numeric or Boolean" if wanted is None else "it selects none"
     problem = f"no usable column for `{argument}`: {cause}, beside those with another role"
     hint = hints.misread_file(schema) or f"name some in `{argument}`"
