@@ -11,13 +11,13 @@ from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_above, check_share
-from polars_regstats.scan import readings
+from polars_regstats.scan import screening
 from polars_regstats.solve.inflation import deflated
 from polars_regstats.stats.report import BOOLEAN, FLOAT, TEXT, Statistic, tidy
 from polars_regstats.stats.screen import screen
 
 
-def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[readings.Redundancy]:
+def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[screening.Redundancy]:
     """A row for each feature, in the order that they were judged."""
     check_share("max_abs_r", max_abs_r, ends=True)
     if max_vif is not None:
@@ -25,7 +25,7 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[readin
     labels = pl.Series([column.label for column in job.columns], dtype=TEXT)
     numbers = np.flatnonzero([not column.has_levels for column in job.columns])
 
-    def solve(source: readings.Redundancy) -> pl.DataFrame:
+    def solve(source: screening.Redundancy) -> pl.DataFrame:
         shape = source.groups, len(labels)
         order = np.broadcast_to(np.arange(len(labels)), shape)
         if source.alone:
@@ -53,7 +53,7 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[readin
         return frame.with_columns(duplicate_of=labels.gather(frame["twin"].cast(pl.UInt32)))
 
     solved = {"feature": TEXT, "kept": BOOLEAN, "duplicate_of": TEXT, "r": FLOAT}
-    return Statistic(partial(readings.redundancy, joint=max_vif is not None), solve, solved)
+    return Statistic(partial(screening.redundancy, joint=max_vif is not None), solve, solved)
 
 
 def _thinned(matrix: Array, varies: Array, order: Array, most: float) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ from polars_regstats.numeric.anchor import LIMBS, difference
 from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
-from polars_regstats.scan import readings
+from polars_regstats.scan import screening
 from polars_regstats.solve.cells import Cells
 from polars_regstats.solve.pairs import Pairs
 from polars_regstats.solve.ranking import by_falling
@@ -24,14 +24,14 @@ from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, tidy
 _FEW_LEVELS = 20
 
 
-def screen(job: Job) -> Statistic[readings.Alone]:
+def screen(job: Job) -> Statistic[screening.Alone]:
     """Rank the features, from the numbers' pairs and the cells of each feature that has levels."""
     df_target = pl.col("df_target") if job.targets[0].has_levels else None
     of = Formulas(True, job.min_samples, df_target=df_target)
     floats = ("r", "r2", "adj_r2", "p_value", "q_value")
     coded = np.array([column.has_levels for column in job.columns])
 
-    def solve(source: readings.Alone) -> pl.DataFrame:
+    def solve(source: screening.Alone) -> pl.DataFrame:
         pairs, cells, target, classes = source
         count = int((~coded).sum())
         if classes:
@@ -65,7 +65,7 @@ def screen(job: Job) -> Statistic[readings.Alone]:
         return by_falling(frame, pl.col("adj_r2"))
 
     solved = {"feature": TEXT, "n": COUNT} | dict.fromkeys(floats, FLOAT)
-    return Statistic(readings.alone, solve, solved)
+    return Statistic(screening.alone, solve, solved)
 
 
 def _of_numbers(sums: PairSums, min_samples: int) -> dict[str, Array]:
