@@ -45,19 +45,18 @@ def line(values):
 
 
 def chart(rows):
-    """Each job that has a target, against its fastest peer."""
+    """Each job that has a target, against the fastest library that does the same job."""
     name = pl.format("{}, {} ({})", "work", "shape", "fastest peer").alias("job")
     figures = pl.DataFrame(rows, infer_schema_length=None).drop_nulls(["ratio", "target"])
-    figures = figures.filter(~pl.col("work").is_in(["adj_r2", "summary", "pearson(target=)"]))
-    base = alt.Chart(figures.select(name, "ratio", "target")).encode(
+    is_yardstick = pl.col("fastest peer").str.contains("^(bare|our|decoding|the sum) ")
+    figures = figures.filter(pl.col("work") != "summary", ~is_yardstick)
+    base = alt.Chart(figures.select(name, "ratio")).encode(
         y=alt.Y("job:N", sort=None, title=None, axis=alt.Axis(labelLimit=420))
     )
     x = alt.X(
         "ratio:Q",
         scale=alt.Scale(type="log"),
-        title="times as fast as the peer (the tick is the target)",
+        title="times as fast as the peer",
     )
     bars = base.mark_bar(color="#4c78a8").encode(x=x, x2=alt.datum(1))
-    return (bars + base.mark_tick(color="black", thickness=2).encode(x="target:Q")).properties(
-        width=380, height=alt.Step(15)
-    )
+    return bars.properties(width=380, height=alt.Step(15))

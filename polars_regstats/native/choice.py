@@ -9,7 +9,7 @@ import polars as pl
 from polars_regstats.request.job import Job
 
 # The most columns at which native aggregates took at most 1.25 times as long as matrix products.
-# An unweighted fit on files may have more, since decoding them takes most of its time.
+# An unweighted lazy fit may have more, where decoding or grouping takes most of its time.
 _NARROW, _NARROW_FIT, _NARROW_FIT_BY_GROUP = 5, 8, 11
 _MANY_ROWS = 500_000
 
@@ -35,6 +35,7 @@ def runs_natively(job: Job, *, fit: bool) -> bool:
         plain_fit and job.keys and len(frame) >= _MANY_ROWS
     ):
         return False
-    wide = _NARROW_FIT_BY_GROUP if job.keys else _NARROW_FIT
-    most = wide if plain_fit and " SCAN [" in query else _NARROW
+    on_files, most = " SCAN [" in query, _NARROW
+    if plain_fit and isinstance(frame, pl.LazyFrame) and (on_files or job.keys):
+        most = _NARROW_FIT_BY_GROUP if on_files and job.keys else _NARROW_FIT
     return width <= most and not _UNREPEATABLE.search(query)

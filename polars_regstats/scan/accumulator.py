@@ -166,7 +166,7 @@ class Accumulator(Reading[Source]):
                 values = max(5 * BLOCK_VALUES, groups * reduction.size())
                 values *= 4 if self.job.is_in_memory else 1
                 # With few groups, it stays in the cache while its rows are gathered.
-                rows = max(block_rows(width) * 2, min(_ROWS_A_GROUP * groups, values // width))
+                rows = max(block_rows(width) * 4 // 3, min(_ROWS_A_GROUP * groups, values // width))
             most = max(most, rows * 3 // 2 if reduction.keys else rows)
             least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
         return least, most
