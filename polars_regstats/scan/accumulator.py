@@ -188,7 +188,7 @@ class Accumulator(Reading[Source]):
             table.require_room(len(index), at_once=bool(self.job.inner_keys))
             if reduction.keys:
                 found = runs[reduction.keys]
-                if found.order is None or len(series[0]) * len(columns) <= 2 * BLOCK_VALUES:
+                if found.order is None or len(series[0]) * len(columns) <= 8 * BLOCK_VALUES:
                     numbers = Numbers.of(columns, weights)
                 else:
                     # Gathering a few groups at a time would fetch each cache line many times.
