@@ -61,10 +61,8 @@ def _ranks(orders: Sequence[Order], rows: Array) -> Array:
     if len(orders) == 1 and rows.all() and orders[0].codes.max(initial=0) == rows.size - 1:
         ranks = orders[0].codes[None].astype(float)
     else:
-        codes = (
-            np.array([order.codes for order in orders])
-            + rows.shape[1] * np.arange(len(rows))[:, None]
-        )
+        offsets = rows.shape[1] * np.arange(len(rows))[:, None]
+        codes = np.array([order.codes for order in orders]) + offsets
         ties = np.bincount(codes.ravel() if rows.all() else codes[rows], minlength=rows.size)
         ranks = (np.cumsum(ties) - ties / 2)[codes]
     for place, order in enumerate(orders):
@@ -120,15 +118,13 @@ class Ranked:
         """Pearson's r of the ranks, with the exact p-value of a few rows without ties."""
         r, p_value = np.full((2, *self._shape), np.nan)
         n = np.zeros(self._shape, np.int64)
-
         orders, runs = self._orders, self._runs
 
         def pearson(columns: list[Array], rows: Array, targets: int, runs: Runs) -> list[Array]:
             summarise = partial(pair_sums_of, targets=targets, pairwise=False)
             numbers = Numbers([[column.ravel()] for column in columns], {0: ~rows.ravel()})
-            sums = summarised(
-                summarise, numbers, runs, (len(columns) - targets) * (targets or len(columns))
-            )
+            size = (len(columns) - targets) * (targets or len(columns))
+            sums = summarised(summarise, numbers, runs, size)
             rho = sums.pearson(self._job.min_samples)
             return [rho, spearman_exact(rho, sums.n, sums.x_norm * sums.y_norm), sums.n]
 
@@ -147,10 +143,9 @@ class Ranked:
             return [cell.reshape(len(ys), -1).T[:, None] for cell in cells]
 
         down, across = self._sides()
-        alike, step = (
-            (self._by_gaps(down), self._by_gaps(across)),
-            BLOCK_VALUES // 8 // max(1, len(orders[0].codes)),
-        )
+        alike = self._by_gaps(down), self._by_gaps(across)
+        step = BLOCK_VALUES // 8 // max(1, len(orders[0].codes))  # the pairs that fill a block
+        # A call for each pair of patterns is cheap if the patterns are few, or the columns long.
         if step < 8 or len(alike[0]) * len(alike[1]) <= 2 * len(down):
             self._fill([r, p_value, n], together, self._pairings(*alike))
         else:

@@ -16,16 +16,21 @@ from polars_regstats.scan.prepared import Prepared
 from polars_regstats.scan.products import Products
 from polars_regstats.state.pair_sums import PairSums, sides
 
-_LEAST_TO_SPLIT = 2**13
+# With fewer rows, or a larger share that are incomplete, it does not repay to take those apart.
+_LEAST_TO_SPLIT, _MOST_INCOMPLETE = 2**13, 0.4
 
 
 def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
     """Sum a block, whose last `targets` columns are y; with none, all are both x and y."""
-    if pairwise and block.missing:
-        return _pairwise(block, targets)
+    found = _pairwise(block, targets) if pairwise and block.missing else _listwise(block, targets)
+    return pair_sums_of(block.checked(), targets, pairwise=pairwise) if found is None else found
+
+
+def _listwise(block: Block, targets: int) -> PairSums | None:
+    """The sums of the complete rows; None if the block must first be checked for NaN and inf."""
     prepared = Prepared(block)
     if (found := Products.of_tiles(prepared, targets)) is None:
-        return pair_sums_of(block.checked(), targets, pairwise=pairwise)
+        return None
     shift, scale = np.zeros_like(found.sums), np.ones_like(found.sums)
     about_mean = centred(found.squares, found.sums, ratio(found.sums, found.weight))
     if found.unsafe.any() or (about_mean < MOST_CANCELLED * found.squares).any():
@@ -46,24 +51,18 @@ def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
     return PairSums.of_complete(totals, (prepared.anchor, (shift + mean) * scale, norm), targets, r)
 
 
-def _pairwise(block: Block, targets: int) -> PairSums:
+def _pairwise(block: Block, targets: int) -> PairSums | None:
     """Where gaps are few, the complete rows take plain products, and the others masked ones."""
     incomplete = reduce(np.logical_or, block.missing.values())
-    if (
-        block.shape[0] > 1
-        or block.shape[1] < _LEAST_TO_SPLIT
-        or np.count_nonzero(incomplete) > 0.4 * incomplete.size
-    ):
+    are_many = np.count_nonzero(incomplete) > _MOST_INCOMPLETE * incomplete.size
+    if are_many or block.shape[0] > 1 or block.shape[1] < _LEAST_TO_SPLIT:
         return reduce(PairSums.merge, (_with_gaps(piece, targets) for piece in block.pieces()))
-    complete = pair_sums_of(block, targets, pairwise=False)
-    if (
-        targets == 1
-        and (lacks_target := block.missing.get(len(block.numbers.columns) - 1)) is not None
-    ):
-        incomplete = incomplete & ~lacks_target
+    complete, last = _listwise(block, targets), len(block.numbers.columns) - 1
+    if targets == 1 and last in block.missing:  # without the target, a row is in no pair
+        incomplete = incomplete & ~block.missing[last]
     if block.valid is not None:
         incomplete = incomplete & block.valid
-    if not incomplete.any():
+    if complete is None or not incomplete.any():
         return complete
     rest = replace(block, rows=block.rows_at(np.flatnonzero(incomplete)[None]), valid=None)
     return complete.merge(_with_gaps(rest, targets))

@@ -32,7 +32,7 @@ class Lasso(Growth):
         super().__init__(search)
         self._kept = self.basis.residuals
         self._knot = np.full(self.spent.shape, np.inf)  # at which each feature enters
-        self._knots = np.zeros(len(self.model))  # how many to have asked for; inf at the path's end
+        self._knots = np.zeros(len(self.model))  # how far each path is known; inf for all of it
 
     def next_features(self) -> Array:
         """The next feature on the path that adds a term."""

@@ -100,6 +100,7 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch):
     frame = linear(300, 4, gaps=0.04).with_columns(w=ROW % 4, g=ROW > 20)
     frame = frame.with_columns(
         x0=pl.when(pl.col("x1").is_null()).then(1e12).otherwise("x0"),
+        x3=pl.when(ROW % 37 == 5).then(float("nan")).otherwise("x3"),
         x2=pl.when(pl.col("x3").is_null()).then(float("inf")).otherwise("x2"),
     )
     columns = ["x0", "x1", "x2", "x3"]
