@@ -1,4 +1,4 @@
-"""Draw a positive, an absent and a negative correlation in New York's weather."""
+"""Draw a positive, a negative and an absent correlation in New York's weather."""
 
 import argparse
 
