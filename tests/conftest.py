@@ -1,6 +1,7 @@
 """Fixtures: the reference data, and the routes by which one question can be asked."""
 
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 
 import polars as pl
@@ -22,9 +23,29 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "reference: needs the reference data")
+    # The tests run on every core already, so BLAS's own threads would only wait for each other.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if os.environ.get("REGSTATS_REQUIRE_DATA") and not DATA.is_dir():
         raise pytest.UsageError(f"the reference data is required, but {DATA} is absent")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The quick run takes each value of each parameter; their other combinations are `slow`."""
+    cases = defaultdict(dict)
+    for item in items:
+        if hasattr(item, "callspec") and not item.get_closest_marker("slow"):
+            values = {(name, id(value)) for name, value in item.callspec.params.items()}
+            cases[item.function][item] = values
+    for left in cases.values():
+        uses = dict.fromkeys(set().union(*left.values()), 0)
+        while 0 in uses.values():
+            # Take the most values that are new and then, so that they vary, the least used.
+            counts = {item: [uses[value] for value in values] for item, values in left.items()}
+            for value in left.pop(min(left, key=lambda i: (-counts[i].count(0), sum(counts[i])))):
+                uses[value] += 1
+        for item in left:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):
@@ -71,9 +92,34 @@ def always_right(request, ask):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    """Cut the rows every few, so that small data goes through the threads and the merges."""
-    monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (3, 7))
-    monkeypatch.setattr(blocks, "block_rows", lambda _: 4)
+    """Cut the rows every few, so that small data goes through the threads and the merges.
+
+    Call it for another number of rows.
+    """
+
+    def cut(rows=7):
+        monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (rows // 2, rows))
+        monkeypatch.setattr(blocks, "block_rows", lambda _: rows // 2 + 1)
+
+    cut()
+    return cut
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Call it on a function to get the list of what that returns from then on."""
+
+    def watch(owner, name):
+        function, results = getattr(owner, name), []
+
+        def watched(*arguments, **options):
+            results.append(result := function(*arguments, **options))
+            return result
+
+        monkeypatch.setattr(owner, name, watched)
+        return results
+
+    return watch
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Run many queries at once, and check their answers; a hang is the caller's to catch."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
@@ -39,13 +40,14 @@ def large_queries(frame):
     ]
 
 
-small, large = in_chunks(mixed(), 50).lazy(), in_chunks(mixed(1_500_000), 70_000).lazy()
+copies = int(sys.argv[1])  # of each small query
+small, large = in_chunks(mixed(), 50).lazy(), in_chunks(mixed(125_000 * copies), 70_000).lazy()
 plans = queries(small) + large_queries(large)
 expected = [plan.collect() for plan in plans]
 before = blas_threads()
 
-crowd = [plan for _ in range(12) for plan in queries(small)] + large_queries(large) * 2
-answers = expected[:-4] * 12 + expected[-4:] * 2
+crowd = [plan for _ in range(copies) for plan in queries(small)] + large_queries(large) * 2
+answers = expected[:-4] * copies + expected[-4:] * 2
 for engine in ("streaming", "in-memory"):
     for found, wanted in zip(pl.collect_all(crowd, engine=engine), answers, strict=True):
         assert_same(found, wanted)

@@ -37,8 +37,17 @@ def _inner_products(frame, names, weights, intercept):
             keeps_all = False
         else:
             terms[name, name] = values
-    x = np.array([list(map(Fraction, values)) for values in terms.values()], dtype=object)
-    return len(w), list(terms), (x * list(map(Fraction, w))) @ x.T
+    x, scales = zip(*map(_whole, terms.values()), strict=True)
+    x, (w, w_scale) = np.array(x, dtype=object), _whole(w)
+    return len(w), list(terms), (x * w) @ x.T * np.outer(scales, scales) * w_scale
+
+
+def _whole(values):
+    """Some numbers as integers times one fraction, since integers multiply far faster."""
+    fractions = list(map(Fraction, values))
+    unit = math.lcm(*(f.denominator for f in fractions))
+    integers = [f.numerator * (unit // f.denominator) for f in fractions]
+    return np.array(integers, dtype=object), Fraction(1, unit)
 
 
 def _swept(matrix, positions):
@@ -99,11 +108,18 @@ def _cosine(sxx, syy, sxy):
 
 
 def _comoments(frame, a, b, weights):
-    x, y, w = complete(frame, [a, b], weights)
+    x, y, w = counted(frame, [a, b], weights)
     if len(w) < 2:
         return None
-    x, y = (np.array(u) - np.dot(u, w) / sum(w) for u in (x, y))
-    return [sum(map(math.prod, zip(p, q, w, strict=True))) for p, q in ((x, x), (y, y), (x, y))], w
+    (x, x_unit), (y, y_unit), (whole, w_unit) = map(_whole, (x, y, w))
+
+    def about_means(p, q):
+        return (
+            np.dot(p * q, whole) - Fraction(np.dot(p, whole) * np.dot(q, whole), sum(whole))
+        ) * w_unit
+
+    sums = about_means(x, x) * x_unit**2, about_means(y, y) * y_unit**2
+    return [*sums, about_means(x, y) * x_unit * y_unit], whole * w_unit
 
 
 def pearson(frame, a, b, weights=None):

@@ -1,7 +1,21 @@
-"""Seeded frames for the tests."""
+"""Seeded frames and cases for the tests."""
 
 import numpy as np
 import polars as pl
+import pytest
+
+
+def slow(*cases):
+    """Cases of a test that only the long run takes."""
+    return [
+        pytest.param(*(case if isinstance(case, tuple) else [case]), marks=pytest.mark.slow)
+        for case in cases
+    ]
+
+
+def seeds(quick, every):
+    """The first few seeds, and the rest for the long run."""
+    return [*range(quick), *slow(*range(quick, every))]
 
 
 def linear(rows=200, features=4, seed=0, gaps=0.0):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from samples import mixed
+from samples import mixed, slow
 
 from polars_regstats import ExprRegStats, Fit, Moments, RegStats
 from polars_regstats.plot import Plot
@@ -77,6 +77,7 @@ def run_example(name, folder, *arguments):
     return subprocess.run(command, capture_output=True, **options)
 
 
+EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")}
 SHOWN = {
     "five_rows": "r²          = 0.884183040052\nR²          = 0.884183040052",
     "flights": "327346 ? 0.8773 ? 0.8773 ? ok",
@@ -90,7 +91,7 @@ SHOWN = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("examples/*.py")))
+@pytest.mark.parametrize("name", ["flights", *slow(*sorted(EXAMPLES - {"flights"}))])
 def test_each_example_runs(name, tmp_path):
     result = run_example(name, tmp_path)
     assert result.returncode == 0, result.stderr

@@ -56,7 +56,7 @@ def test_a_group_gets_what_its_rows_get_alone(ask, method):
 def test_batches_change_nothing(ask, method, request):
     frame = mixed().sort("kind")
     whole = call(ask, frame, method, group_by="g")
-    request.getfixturevalue("small_batches")
+    request.getfixturevalue("small_batches")(15)
     assert_same(call(ask, in_chunks(frame, 11), method, group_by="g"), whole)
 
 

@@ -88,6 +88,7 @@ def test_no_usable_model_is_an_error():
         SubsetSelector().fit(linear().drop("y"), np.ones(200))
 
 
+@pytest.mark.slow
 @every_form
 def test_it_runs_in_a_parallel_grid_search(form):
     frame = linear(120, 6)

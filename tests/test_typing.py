@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from mypy import api
+import pytest
 
 PACKAGE = Path(__file__).parents[1] / "polars_regstats"
 
@@ -25,7 +25,10 @@ eager.r2("y", kernel="gpu")  # type: ignore[arg-type]
 """
 
 
+@pytest.mark.slow
 def test_the_typed_route_keeps_the_kind_of_frame(tmp_path, monkeypatch):
+    from mypy import api
+
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MYPYPATH", str(PACKAGE.parent))
     report, _, status = api.run(["--warn-unused-ignores", "--follow-imports=silent", "-c", PROGRAM])

@@ -4,6 +4,9 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    # Each job installs the newest Polars, some of whose calls that we use are unstable.
+    - cron: "17 5 * * 1"
 
 permissions:
   contents: read
@@ -14,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        step: [lint, test, package, lowest, newest]
+        step: [lint, test, slow, package, lowest, newest]
     steps:
       - uses: actions/checkout@v4
         with:

@@ -96,6 +96,7 @@ def test_windows_stay_within_their_group(size, chunking):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [250, 3_000_000, None])
 def test_no_drift_after_ten_million_rows(size):
     frame = linear(10_000_000, 2).with_columns(pl.col("x0") + 1e9 + ROW / 1e4)

@@ -9,7 +9,8 @@ from samples import in_chunks, linear
 from scipy import stats
 
 from polars_regstats import LimitError, RowLossWarning
-from polars_regstats.scan import accumulator, collinear, deferred, summing
+from polars_regstats.scan import accumulator, collinear, deferred, index, kendall, summing
+from polars_regstats.scan.blocks import Runs
 
 ROW = pl.row_index()
 KINDS = {
@@ -33,18 +34,15 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_deferred_sums_change_no_fit(kind, monkeypatch):
+def test_deferred_sums_change_no_fit(kind, monkeypatch, spy):
     frame = linear(8000, 3).with_columns(**KINDS[kind], g=ROW % 80 + 80 * (ROW > 7000) * (ROW % 2))
     options = {"group_by": "g", "nulls": "listwise"}
-    expected, added = frame.regstats.summary("y", **options), []
+    expected = frame.regstats.summary("y", **options)
     monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (400, 400))
     monkeypatch.setattr(accumulator, "BLOCK_VALUES", 64)  # so that the rows are reordered too
     monkeypatch.setattr(accumulator, "_SOLVED_AT_ONCE", 1000)
-    add = deferred.DeferringTable._add
+    added = spy(deferred.DeferringTable, "_add")
     monkeypatch.setattr(accumulator.Workers, "submit", lambda _, task, consume: consume(task()))
-    monkeypatch.setattr(
-        deferred.DeferringTable, "_add", lambda *given: added.append(add(*given)) or added[-1]
-    )
     columns = "g", "n", "n_dropped", "r2", "adj_r2", "aliased"
     with np.errstate(all="ignore"):
         found = frame.regstats.summary("y", **options)
@@ -52,14 +50,16 @@ def test_deferred_sums_change_no_fit(kind, monkeypatch):
     assert_same(found.select(columns), expected.select(columns), 1e-8)
 
 
-def test_deferred_sums_on_the_threads_count_the_lost_rows(ask, monkeypatch):
+def test_deferred_sums_on_the_threads_count_the_lost_rows(ask, monkeypatch, spy):
     frame = linear(200_000, 20).with_columns(
         x0=pl.when(ROW % 7 > 0).then("x0"), g=ROW.hash() % 1500
     )
     expected = frame.regstats.r2("y", group_by="g", nulls="listwise")
     monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (15_000, 15_000))
+    added = spy(deferred.DeferringTable, "_add")
     with pytest.warns(RowLossWarning, match="171,428 of 200,000"):
         assert_same(ask(in_chunks(frame, 9000), "r2", "y", group_by="g"), expected)
+    assert np.concatenate(added).any()
 
 
 DERIVED = {
@@ -78,13 +78,9 @@ DERIVED = {
 
 @pytest.mark.parametrize("kind", DERIVED)
 @pytest.mark.parametrize("weights", [None, "w"])
-def test_residuals_in_place_of_collinear_columns_change_no_fit(kind, weights, monkeypatch):
+def test_residuals_in_place_of_collinear_columns_change_no_fit(kind, weights, spy):
     frame = (linear(3000, 4) * 900).select(pl.all().round(), w=1 + ROW % 3)
-    frame, restored = frame.with_columns(**DERIVED[kind]), []
-    restore = collinear.Residuals.restored
-    monkeypatch.setattr(
-        collinear.Residuals, "restored", lambda *given: restored.append(1) or restore(*given)
-    )
+    frame, restored = frame.with_columns(**DERIVED[kind]), spy(collinear.Residuals, "restored")
     features = ["x0", "x1", "x2", "x3"]
     found = frame.regstats.summary("y", features, weights=weights, nulls="listwise")
     truth = exact.fit(frame, "y", features, weights)
@@ -96,7 +92,7 @@ def test_residuals_in_place_of_collinear_columns_change_no_fit(kind, weights, mo
 @pytest.mark.parametrize(
     "options", [{}, {"target": "y"}, {"weights": "w"}, {"group_by": "g"}], ids=str
 )
-def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch):
+def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch, spy):
     frame = linear(300, 4, gaps=0.04).with_columns(w=ROW % 4, g=ROW > 20)
     frame = frame.with_columns(
         x0=pl.when(pl.col("x1").is_null()).then(1e12).otherwise("x0"),
@@ -106,7 +102,9 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch):
     columns = ["x0", "x1", "x2", "x3"]
     expected = ask(frame, "cov", columns, kernel="blas", **options)
     monkeypatch.setattr(summing, "_LEAST_TO_SPLIT", 0)
+    masked = spy(summing, "_with_gaps")
     assert_same(ask(frame, "cov", columns, kernel="blas", **options), expected)
+    assert 0 < max(sums.n.max() for sums in masked) < 100  # just the incomplete rows
 
 
 @pytest.mark.parametrize(
@@ -114,7 +112,7 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch):
     [
         ROW % 50,
         (ROW // 700).cast(pl.Int8) - 9,
-        (ROW % 5).cast(pl.UInt64) + (2**63 - 2),
+        (ROW % 5).cast(pl.UInt64) + (2**63 + 2),
         (ROW % 9).cast(pl.Int64) + 2**62 * (ROW > 9000),
         (ROW // 1000).cast(pl.Date),
         pl.when(ROW < 15_000).then(ROW % 3),
@@ -122,17 +120,19 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch):
     ],
     ids=["plain", "rising", "unsigned", "far apart", "Date", "null later", "Categorical"],
 )
-def test_keys_looked_up_in_a_table_group_as_polars_does(key, monkeypatch):
+def test_keys_looked_up_in_a_table_group_as_polars_does(key, monkeypatch, spy):
     monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (5000, 5000))
     frame = linear(20_000, 1).with_columns(a=key, b=pl.col("x0") > 1)
     expected = (
         frame.group_by("a", "b").agg(r2=pl.corr("x0", "y") ** 2).sort("a", "b", nulls_last=True)
     )
+    tables = spy(index, "_small_codes")
     assert_same(frame.regstats.r2("y", group_by=["a", "b"]), expected)
+    assert any(tables)
 
 
 @pytest.mark.parametrize("digits", [0, 9])
-def test_kendall_in_many_groups_equals_scipy(digits):
+def test_kendall_in_many_groups_equals_scipy(digits, spy):
     random = np.random.default_rng(0)
     sizes = np.r_[random.integers(3, 60, 150), [40] * 3, 700]
     group = np.arange(len(sizes)).repeat(sizes)
@@ -140,16 +140,20 @@ def test_kendall_in_many_groups_equals_scipy(digits):
     frame = frame.with_columns(y=pl.when(g=150).then("x0").otherwise("y")).sample(
         fraction=1, shuffle=True, seed=0
     )
+    at_once = spy(kendall, "_by_all_pairs")
     found = frame.regstats.pairs(method="kendall", group_by="g")
+    assert sum(map(len, at_once)) > 100
     for g, r, p_value in found.select("g", "r", "p_value").rows():
         expected = stats.kendalltau(*frame.filter(g=g).drop("g"))
         assert (r, p_value) == relative(tuple(None if np.isnan(v) else v for v in expected))
 
 
 @pytest.mark.parametrize("options", [{}, {"target": ["y", "x1"]}], ids=str)
-def test_spearman_of_many_columns_with_gaps_equals_pandas(options):
+def test_spearman_of_many_columns_with_gaps_equals_pandas(options, spy):
     frame = linear(90, 14, gaps=0.1).select(pl.all().round(1), g=ROW % 2)
+    end_to_end = spy(Runs, "repeated")
     found = frame.regstats.spearman(group_by="g", **options)
+    assert end_to_end or options
     for g in (0, 1):
         own = found.filter(g=g)
         expected = (

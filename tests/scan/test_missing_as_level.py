@@ -54,6 +54,7 @@ def test_two_numbers_with_the_same_gaps_share_one_term(ask, intercept, errors):
 
 @pytest.mark.parametrize("dtype", [pl.Int64, pl.Int128])
 def test_an_offset_beside_late_values_costs_nothing(ask, small_batches, dtype):
+    small_batches(30)
     whole = ROWS.with_columns((pl.col("x0") * 50).cast(pl.Int64))
     far = whole.with_columns(pl.col("x0").cast(dtype) + 2**60 * (pl.col("g") - 1))
     for method in ("adj_r2", "cv_r2", "screen"):

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from exact import assert_same, near
 from reference import table
-from samples import FEATURES, linear, mixed
+from samples import FEATURES, linear, mixed, seeds
 from sklearn.linear_model import LassoCV, lars_path
 from sklearn.preprocessing import StandardScaler
 from test_selection import brute_force, with_levels
@@ -54,7 +54,7 @@ def test_nested_figures_equal_a_greedy_search_in_each_fold(ask, rows, count, sta
 
 
 @every_method
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(2, 4))
 def test_nested_figures_equal_a_refit_with_levels_gaps_and_weights(method, seed):
     frame, features = with_levels(seed)
     frame = frame.with_columns(
@@ -97,6 +97,7 @@ def test_one_fold_chooses_nothing():
     assert (path["chosen"].any(), path["cv_r2"].null_count()) == (False, path.height)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["forward", "lasso"])
 def test_wide_noise_scores_nothing(method):
     values = np.random.default_rng(0).normal(size=(2000, 5001))
@@ -218,6 +219,7 @@ def test_a_long_search_shows_a_bar_on_a_terminal(method, is_terminal, monkeypatc
     assert ("step" in stream.getvalue()) == is_terminal
 
 
+@pytest.mark.slow
 @pytest.mark.reference
 def test_on_ames_a_few_features_predict_nearly_as_well_as_the_lasso():
     ames, behind = table("ames").drop("Order", "PID"), []

@@ -10,7 +10,7 @@ import polars.selectors as cs
 import pytest
 from exact import assert_same, cells, near, relative
 from reference import table
-from samples import FEATURES, design, linear, mixed
+from samples import FEATURES, design, linear, mixed, seeds
 from scipy import stats
 from sklearn.metrics import r2_score
 
@@ -88,7 +88,7 @@ def test_exhaustive_search_equals_brute_force(seed):
     assert result["chosen"].sum() == 1
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(4, 12))
 @pytest.mark.parametrize("criterion", ["adj_r2", "aic", "bic"])
 def test_exhaustive_search_finds_the_criterions_optimum_among_levels(seed, criterion):
     frame, features = with_levels(seed)
@@ -174,7 +174,7 @@ def test_with_no_usable_model_nothing_is_chosen(ask):
     assert path.filter("chosen")["g"].to_list() == [2]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(1, 4))
 def test_exhaustive_search_on_suppressors_in_groups(seed):
     frame = linear(90, 11, seed).with_columns(
         cs.starts_with("x") + 5 * pl.col("x0").reverse(), g=pl.row_index() % 2
@@ -403,6 +403,7 @@ def test_vif_marks_what_the_others_determine(ask):
     assert result["aliased"].to_list() == [False, False, False, True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.reference
 def test_all_of_ames_goes_through_every_method():
     ames, target = table("ames"), "SalePrice"
