@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
+import warnings
+
 import polars as pl
 
 
@@ -39,6 +42,14 @@ class RowLossWarning(UserWarning):
 def hinted(problem: str, hint: str) -> str:
     """Word an error as Polars does: the cause, then the way out."""
     return f"{problem}\n\nHint: {hint}."
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """Warn at the line of the user's own code that called us."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("polars", "numpy")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def never(condition: pl.Expr, message: pl.Expr) -> pl.Expr:

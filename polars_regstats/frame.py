@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic
 
+from polars_regstats.request.columns import require_row_wise
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import (
     Correlation,
@@ -593,12 +594,13 @@ class RegStats(Generic[Frame]):
         │ 24    ┆ 17.837209  │
         └───────┴────────────┘
         """
-        from polars_regstats.fit import Fit, inputs
+        from polars_regstats.fit import Fit
         from polars_regstats.scan import readings
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.fit(target, features, intercept=intercept)
-        inputs.require_row_wise(job)
+        job: Job = request.fit(target, features, intercept=intercept)
+        hint = "it would mean something else on new rows, so compute it first, in `with_columns`"
+        require_row_wise((*job.keys, *job.variables), self._frame.collect_schema(), hint)
         return Fit(job, *readings.regression(job).now())
 
     def compare(

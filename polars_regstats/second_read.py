@@ -7,8 +7,10 @@ from typing import Any
 
 import polars as pl
 
+from polars_regstats.native.rows import as_number
+from polars_regstats.numeric.tolerances import ACCURACY
 from polars_regstats.request.job import Job
-from polars_regstats.scan.reading import read_again
+from polars_regstats.scan.reading import Source, other_rows, read_again
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.stats.report import Statistic
 
@@ -22,9 +24,28 @@ def mended(job: Job, statistic: Statistic[Any], native: pl.DataFrame) -> pl.Data
     names, keys = list(statistic.schema(job)), job.key_names
     if native["trusted"].all():
         return native[names]
-    doubtful = native.filter(~pl.col("trusted")).select(*keys, "rows").unique()
-    redone = statistic.solution(*read_again(job, statistic.read, doubtful, "pass kernel='blas'"))
+    doubtful = native.filter(~pl.col("trusted")).unique([*keys, "rows"])
+    redone = statistic.solution(*_read_again(job, statistic, doubtful))
     if not keys:
         return redone
     both = pl.concat([native.filter("trusted")[names], redone])
     return both.sort(keys, nulls_last=True, maintain_order=True)
+
+
+def _read_again(
+    job: Job, statistic: Statistic[Source], doubtful: pl.DataFrame
+) -> tuple[pl.DataFrame, Source]:
+    """The groups must have as many rows as before, and the same `total` of the last variable."""
+    hint, place = "pass kernel='blas'", job.places[len(job.keys) + len(job.variables) - 1]
+    values = as_number(job.variables[-1].computed(place)).cast(pl.Float64)
+    totals, sizes = [], []
+
+    def add_up(batch: pl.DataFrame) -> None:
+        total, size = batch.select(total=values.sum(), size=values.abs().sum()).row(0)
+        totals.append(total)
+        sizes.append(size)
+
+    found = read_again(job, statistic.read, doubtful.select(*job.key_names, "rows"), hint, add_up)
+    if abs(sum(totals) - doubtful["total"].sum()) > ACCURACY * sum(sizes):
+        raise other_rows(hint)
+    return found

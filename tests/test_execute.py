@@ -95,14 +95,17 @@ def test_a_one_shot_stream_is_read_once():
 
 
 @pytest.mark.parametrize("keys", [None, "g"])
-def test_a_source_that_changes_between_two_reads_is_refused(keys, monkeypatch):
+@pytest.mark.parametrize(
+    "change", [lambda r: r.head(100), lambda r: r.with_columns(pl.col("y") + 1)], ids=["n", "sums"]
+)
+def test_a_source_that_changes_between_two_reads_is_refused(keys, change, monkeypatch):
     rows = mixed(gaps=0).with_columns(pl.col("x0") + 1.8e9)
     query = rows.lazy().regstats.r2("y", "x0", group_by=keys)
     read_again = second_read.read_again
     monkeypatch.setattr(
         second_read,
         "read_again",
-        lambda job, *rest: read_again(replace(job, frame=rows.head(100)), *rest),
+        lambda job, *rest: read_again(replace(job, frame=change(rows)), *rest),
     )
     with pytest.raises(DataError, match=r"(?s)has changed.*kernel='blas'"):
         query.collect()
@@ -144,3 +147,38 @@ def test_a_corrupt_file_raises_polars_error(tmp_path, kernel):
 def test_the_import_leaves_the_heavy_libraries_alone():
     code = "import sys, polars_regstats; print({'numpy', 'scipy', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("owner", "name", "needs_it"),
+    [
+        ("pl.Expr", "pipe_with_dtype", "df.select(pl.col('y').regstats.r2('x'))"),
+        (
+            "pl.Expr",
+            "rolling_sum_by",
+            "pl.col('y').regstats.rolling_r2('x', by='x', window_size='2i')",
+        ),
+        (
+            "pl.expr.meta.ExprMetaNameSpace",
+            "is_row_separable",
+            "df.regstats.fit('y', -pl.col('x'))",
+        ),
+        ("sys.modules['polars.io._expand_paths']", "_expand_paths", "Moments.from_parquet('.')"),
+    ],
+    ids=lambda text: text if text.isidentifier() else "",
+)
+def test_the_loss_of_an_unstable_call_breaks_only_what_needs_it(owner, name, needs_it):
+    code = f"""
+import sys, polars as pl, polars.io._expand_paths
+del {owner}.{name}
+from polars_regstats import Moments
+df = pl.DataFrame({{"x": [1, 3, 8, 7], "y": [10, 12, 24, 21], "g": 0}})
+df.regstats.moments(group_by="g").r2("y"), df.lazy().regstats.pearson(group_by="g").collect()
+df.select(df.regstats.fit("y", "x").predict())
+print("the rest works")
+{needs_it}
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.stdout == "the rest works\n"
+    assert name in result.stderr.splitlines()[-1]

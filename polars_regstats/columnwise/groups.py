@@ -15,7 +15,14 @@ from polars_regstats.errors import ArgumentError, hinted, target_as_feature
 from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.arrays import Array, chunks
 from polars_regstats.request import limits
-from polars_regstats.request.columns import Column, kept_outputs, listed, literal, require_one
+from polars_regstats.request.columns import (
+    Column,
+    kept_outputs,
+    listed,
+    literal,
+    require_one,
+    unaliased,
+)
 from polars_regstats.request.options import IntoColumn, IntoColumns
 from polars_regstats.scan.blocks import Runs
 from polars_regstats.scan.classes import TwoClasses
@@ -114,7 +121,7 @@ def on_groups(
         if role is not None
     }
     given = [*features, target.expr, *chain(*roles.values())]
-    origins = [literal(part).meta.undo_aliases() for part in given]
+    origins = [unaliased(literal(part)) for part in given]
 
     def plan(_: pl.Expr, probed: pl.DataType) -> pl.Expr:
         fields = [fields_of(part.dtype)[:-1] for part in fields_of(probed)]

@@ -9,11 +9,12 @@ import polars as pl
 
 from polars_regstats import execute
 from polars_regstats.fit.display import Display
-from polars_regstats.fit.inputs import by_name, require_alike
+from polars_regstats.fit.inputs import Inputs, restored
 from polars_regstats.fit.prediction import Prediction
-from polars_regstats.request.columns import Column
-from polars_regstats.request.job import Job
+from polars_regstats.request.columns import Column, Resolver, by_name
+from polars_regstats.request.job import NO_PLAN, Job
 from polars_regstats.request.options import Frame, ScreenNulls, check_frame
+from polars_regstats.request.plan import Plan
 from polars_regstats.scan.workers import quietly
 from polars_regstats.solve.regression import Regression
 from polars_regstats.stats import coefficients, fit, holdout
@@ -38,12 +39,13 @@ class Fit:
     sigma = 3.425, F(2, 5) = 24.39, p = 0.002636
     """
 
-    __slots__ = ("_groups", "_job", "_regression")
+    __slots__ = ("_groups", "_job", "_regression", "_training")
 
     def __init__(self, job: Job, groups: pl.DataFrame, regression: Regression) -> None:
         if job.targets[0].is_binary:  # the reading has found its classes
             job = replace(job, targets=tuple(filter(None, [regression.model.spec.target])))
-        self._job = replace(job, frame=pl.DataFrame(), given=None)
+        self._training = job.frame.collect_schema()
+        self._job = replace(job, frame=pl.DataFrame(), plan=NO_PLAN)
         self._groups, self._regression = groups, regression
 
     def __repr__(self) -> str:
@@ -58,6 +60,9 @@ class Fit:
 
         It is null for an unknown or unfitted group and, unless the fit had `nulls="level"`, for a
         missing feature. An unseen level, or a first gap, gets its feature's mean effect.
+
+        A column may come in another type of the same kind, such as another integer type or time
+        zone. It is brought to its training type before any expression of the fit reads it.
 
         Examples
         --------
@@ -163,23 +168,38 @@ class Fit:
     def _scoring(self, frame: pl.DataFrame | pl.LazyFrame) -> Job:
         """A job on other rows, whose one column is the residual."""
         check_frame(frame)
-        job = self._job
-        require_alike(job.inputs, frame.collect_schema())
+        job, schema = self._job, frame.collect_schema()
+        Inputs(job.inputs, self._training).require_alike(schema)
+
+        def here(column: Column) -> Column:
+            """An expression reads the training types, and a time counts in its training unit."""
+            value = by_name(column)
+            if isinstance(column.source, pl.Expr):
+                inputs = Inputs([column], self._training)
+                value = inputs.evaluate(inputs[column])
+            elif schema[column.label] == pl.Null or (
+                column.dtype.is_temporal() and column not in job.keys
+            ):
+                value = restored(column.label, column.dtype)
+            return Resolver(schema).claim_one("the fit", value.alias(column.label))
+
         keys, target, weights = (
-            tuple(replace(column, source=by_name(column)) for column in role if column)
+            tuple(here(column) for column in role if column)
             for role in (job.keys, job.targets, [job.weights])
         )
         # Under this label in a `RowLossWarning`.
         residual = Column("prediction", pl.Float64(), self.residuals())
         scored = Job(frame, (residual,), target, keys, next(iter(weights), None), only_numbers=True)
         nulls: ScreenNulls = "raise" if job.nulls == "raise" else "listwise"
-        return replace(scored, nulls=nulls, warns_of_row_loss=job.warns_of_row_loss)
+        return replace(
+            scored, nulls=nulls, warns_of_row_loss=job.warns_of_row_loss, plan=Plan(frame)
+        )
 
     def _answer(self, statistic: Statistic[Regression]) -> pl.DataFrame:
         return statistic.close(self._job, statistic.solution(self._groups, self._regression))
 
     def _prediction(self) -> Prediction:
-        return Prediction(self._job, self._groups, self._regression.model)
+        return Prediction(self._job, self._training, self._groups, self._regression.model)
 
     def _display(self) -> Display:
         keys = len(self._job.keys)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import reduce
-from operator import add
 
 import numpy as np
 import polars as pl
 
-from polars_regstats.fit.inputs import are_alike, by_name
+from polars_regstats.fit.inputs import Inputs, as_numeric, converted, restored
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.request.columns import Column
@@ -19,142 +18,162 @@ from polars_regstats.solve.model import Model
 
 # Within so many standard deviations of 0, a number loses under 1e-12 by skipping its anchor.
 _NEAR = 1e3
+_LEAST_FEATURES_A_PART = 32
+
+
+class _Part(Inputs):
+    """Some inputs of the new rows, and the figures of each row's group that they meet."""
+
+    def __init__(
+        self, columns: Sequence[Column], training: pl.Schema, job: Job, groups: pl.DataFrame
+    ) -> None:
+        super().__init__([*job.keys, *columns], training)
+        self._keys, self._groups = job.keys, groups
+        self._figures: list[pl.Series] = []
+
+    def figure(self, by_group: Array | pl.Series) -> pl.Expr:
+        """The value of the row's group."""
+        series = pl.Series(str(len(self._figures)), by_group)
+        if not self._keys:
+            return pl.lit(series.item(), series.dtype)
+        self._figures.append(series)
+        return pl.field("\0figures").struct.field(series.name)
+
+    def computed(self, value: pl.Expr) -> pl.Expr:
+        """A value that is made of the inputs and the figures; null for an unknown group."""
+        if not self._keys:
+            return self.evaluate(value)
+        row, are_same = [], []
+        for key in self._keys:
+            is_plain = not isinstance(key.source, pl.Expr)
+            held, is_same = converted(key.label, key.dtype) if is_plain else (self[key], True)
+            row.append(held)
+            are_same.append(is_same)
+        # A key that its training type cannot hold must not pass for the null key, or a rounded one.
+        known = self._groups.with_columns(is_same=True)
+        figures = pl.DataFrame(self._figures).to_struct()
+        found = _looked_up([*row, pl.all_horizontal(are_same)], known, figures, None)
+        return self.evaluate(value, found.alias("\0figures"))
 
 
 class Prediction:
     """ŷ = ȳ + Σ βⱼ(xⱼ - x̄ⱼ), with each group's figures looked up by its keys."""
 
-    def __init__(self, job: Job, groups: pl.DataFrame, model: Model) -> None:
-        self._job, self._model, self._groups = (
-            job,
-            model,
-            groups.filter(model.usable) if job.keys else groups,
-        )
-        self._fitted = model.usable | (not job.keys)
-        self._fields: list[pl.Series] = []
+    def __init__(self, job: Job, training: pl.Schema, groups: pl.DataFrame, model: Model) -> None:
+        self._job, self._training, self._groups, self._model = job, training, groups, model
         slopes = predictive_slopes(model)
         self._effects, self._mean_effects = (e * model.norm[:, -1:] for e in model.effects(slopes))
+        self._origins = anchor.value(model.factor.anchor)
+        self._deviations = ratio(model.norm, np.sqrt(model.factor.weight)[:, None])
         # Without an intercept too, `shift` is where each column is measured from.
         centre = ratio(slopes, model.norm[:, :-1]) * model.norm[:, -1:] * model.shift[:, :-1]
         self._constant = np.where(model.usable, model.shift[:, -1] - centre.sum(axis=1), np.nan)
-        self._terms = [
-            self._of_levels(feature, column)
-            if column.has_levels
-            else self._of_number(feature, column)
-            for feature, column in enumerate(job.columns)
-        ]
 
     def predicted(self) -> pl.Expr:
         """The prediction."""
-        origin = anchor.value(self._model.factor.anchor)[:, -1]
-        return self._finished(self._sum(self._constant + origin), self._job.columns)
+        return self._sum(self._constant + self._origins[:, -1]).replace(float("nan"), None)
 
     def residual(self) -> pl.Expr:
         """The target less the prediction; both are measured from the target's anchor."""
-        actual = self._measured(self._job.targets[0], len(self._job.columns))
-        return self._finished(actual - self._sum(self._constant), self._job.variables)
+        part = self._part(self._job.targets)
+        actual = part.computed(self._measured(part, len(self._job.columns)))
+        return (actual - self._sum(self._constant)).replace(float("nan"), None)
 
     def _sum(self, constant: Array) -> pl.Expr:
-        start = self._by_group(constant)
-        return reduce(add, self._terms, start) if self._terms else start
+        """A constant plus the terms of all the features."""
+        columns, sums = self._job.columns, list[pl.Expr]()
+        # Polars takes time for the whole schema in each part, and for the whole part in each field.
+        step = max(_LEAST_FEATURES_A_PART, 2 * math.isqrt(len(columns)))
+        for start in range(0, max(len(columns), 1), step):
+            some = columns[start : start + step]
+            part, terms, offsets = self._part(some), [], np.zeros_like(constant)
+            for feature, column in enumerate(some, start):
+                term_of = self._of_levels if column.has_levels else self._of_number
+                term, offset = term_of(part, feature)
+                terms.append(term)
+                offsets += offset
+            terms.append(part.figure(offsets if sums else offsets + constant))
+            sums.append(part.computed(_balanced_sum(terms)))
+        return _balanced_sum(sums)
 
-    def _finished(self, value: pl.Expr, columns: Sequence[Column]) -> pl.Expr:
-        if keys := self._job.keys:
-            known, figures = _packed(keys, list(self._groups)), pl.DataFrame(self._fields)
-            own = _packed(keys).replace_strict(
-                pl.select(known).to_series(), figures.to_struct(), default=None
-            )
-            value = own.struct.with_fields(value=value).struct.field("value")
-        elif not columns:  # a constant, which should still have a value in each row
-            value = pl.when(pl.first().is_null().is_not_null()).then(value)
-        return pl.when(are_alike([*keys, *columns])).then(value.fill_nan(None))
+    def _part(self, columns: Sequence[Column]) -> _Part:
+        return _Part(columns, self._training, self._job, self._groups)
 
-    def _by_group(self, values: Array | pl.Series) -> pl.Expr:
-        """A figure of the row's group."""
-        series = pl.Series(str(len(self._fields)), values).filter(self._fitted)
-        if not self._job.keys:
-            return pl.lit(series.item(), series.dtype)
-        self._fields.append(series)
-        return pl.field(series.name)
-
-    def _of_number(self, feature: int, column: Column) -> pl.Expr:
-        model, term = self._model, int(np.searchsorted(self._model.owner, feature))
-        slope, origin = self._effects[:, term], anchor.value(model.factor.anchor)[:, feature]
-        in_gap = (
-            self._effects[:, term + 1]
-            if feature in model.spec.gaps
-            else self._mean_effects[:, feature]
-        )
-        deviation = ratio(model.norm[:, term], np.sqrt(model.factor.weight))
-        if (np.abs(origin) <= _NEAR * deviation)[slope != 0].all():
-            value, offset = _as_float(column), slope * origin
-            self._constant, in_gap = self._constant - offset, in_gap + offset
+    def _of_number(self, part: _Part, feature: int) -> tuple[pl.Expr, Array | float]:
+        """A number's term, and what it adds to the constant."""
+        model, column = self._model, self._job.columns[feature]
+        term = int(np.searchsorted(model.owner, feature))
+        slope, origin = self._effects[:, term], self._origins[:, feature]
+        number = _physical(part, column).cast(pl.Float64)
+        offset: Array | float = 0.0
+        if (np.abs(origin) <= _NEAR * self._deviations[:, term])[slope != 0].all():
+            value, offset = number * part.figure(slope), -slope * origin
         else:
-            value = self._measured(column, feature)
+            value = self._measured(part, feature) * part.figure(slope)
         if self._job.nulls != "level":
-            return value * self._by_group(slope)
-        return (value.fill_nan(None) * self._by_group(slope)).fill_null(self._by_group(in_gap))
+            return value, offset
+        has_gaps = feature in model.spec.gaps
+        in_gap = self._effects[:, term + 1] if has_gaps else self._mean_effects[:, feature]
+        filled = pl.when(number.is_not_nan()).then(value).otherwise(part.figure(in_gap - offset))
+        return filled, offset
 
-    def _measured(self, column: Column, position: int) -> pl.Expr:
-        """A number less its anchor, without rounding a long integer first."""
-        anchors = self._model.factor.anchor[:, position]
-        rounded = _as_float(column) - self._by_group(anchor.value(anchors))
-        if column.dtype.is_float() or anchor.parts([column.dtype]) == 1:
-            return rounded
-        value, (whole, fraction) = by_name(column), anchor.origins(anchors)
-        kept = value.cast(pl.Int128 if column.dtype.is_integer() else column.dtype, strict=False)
-        steps = kept.to_physical().cast(pl.Int128) - self._by_group(whole)
-        exact = (steps.cast(pl.Float64) - self._by_group(fraction)) * anchor.unit(column.dtype)
-        if column.dtype.is_temporal():
-            return exact
-        # The other rows may have fractions that the fitted type would cut off.
-        same = (
-            pl.selectors.integer()
-            if column.dtype.is_integer()
-            else pl.selectors.by_dtype(column.dtype)
-        )
-        return pl.coalesce(pl.when(pl.dtype_of(value).matches(same)).then(exact), rounded)
-
-    def _of_levels(self, feature: int, column: Column) -> pl.Expr:
-        model, keys = self._model, self._job.keys
+    def _of_levels(self, part: _Part, feature: int) -> tuple[pl.Expr, Array]:
+        """What each level adds to the mean effect; and that, which is all an unseen one gets."""
+        model, job = self._model, self._job
         names = pl.Series([level.name for level in model.spec.levels[feature]], dtype=pl.String)
-        terms = model.owner == feature
-        group, level = np.nonzero((model.mean[:, :-1][:, terms] != 0)[self._fitted])
-        # What a level adds to the mean effect, which is all that an unseen one gets.
+        terms = slice(*np.searchsorted(model.owner, [feature, feature + 1]))
+        group, level = np.nonzero(model.mean[:, terms] != 0)
         mean_effect = self._mean_effects[:, feature]
-        self._constant = self._constant + mean_effect
-        extra = (self._effects[:, terms] - mean_effect[:, None])[self._fitted][group, level]
-        value, known = by_name(column).cast(pl.String), names.gather(level)
-        cell = value
-        if keys:
-            seen = [*(key.gather(group) for key in self._groups), known]
-            cell, known = (
-                _packed([*keys, column]),
-                pl.select(_packed([*keys, column], seen)).to_series(),
-            )
-        effect = cell.replace_strict(known, pl.Series(extra), default=0.0, return_dtype=pl.Float64)
-        return effect if self._job.nulls == "level" else pl.when(value.is_not_null()).then(effect)
+        extra = (self._effects[:, terms] - mean_effect[:, None])[group, level]
+        value = part[job.columns[feature]].cast(pl.String)
+        row, known = [value], [names.gather(level)]
+        if job.keys:
+            row.append(part.figure(np.arange(len(model))))
+            known.append(pl.Series("group", group))
+        effect = _looked_up(row, pl.DataFrame(known), pl.Series(extra), 0.0)
+        if job.nulls != "level":
+            effect = pl.when(value.is_not_null()).then(effect)
+        return effect, mean_effect
+
+    def _measured(self, part: _Part, position: int) -> pl.Expr:
+        """A number less its anchor, without rounding a long integer or a Decimal first."""
+        column = self._job.variables[position]
+        dtype, held, remainder = column.dtype, _physical(part, column), pl.lit(0)
+        rounded = held.cast(pl.Float64) - part.figure(self._origins[:, position])
+        if dtype.is_float() or anchor.parts([dtype]) == 1:
+            return rounded
+        if dtype.is_numeric() and not isinstance(column.source, pl.Expr):
+            # Split it into what the training type holds, and the rest, such as further decimals.
+            value = as_numeric(held)
+            held = value.cast(dtype, strict=False)
+            remainder = value - held.cast(pl.dtype_of(value), strict=False)
+        whole, fraction = anchor.origins(self._model.factor.anchor[:, position])
+        steps = held.to_physical().cast(pl.Int128, wrap_numerical=True) - part.figure(whole)
+        exact = (steps.cast(pl.Float64) - part.figure(fraction)) * anchor.unit(dtype)
+        fits_int128 = rounded.abs() < 2.0**126 * anchor.unit(dtype)
+        return pl.coalesce(pl.when(fits_int128).then(exact + remainder.cast(pl.Float64)), rounded)
 
 
-def _as_float(column: Column) -> pl.Expr:
-    """Lenient, so that a wrong type gets the message of `are_alike`."""
-    value = by_name(column)
-    if column.dtype.is_temporal():
-        value = value.cast(column.dtype, strict=False).to_physical()
-    return value.cast(pl.Float64, strict=False)
+def _physical(inputs: Inputs, column: Column) -> pl.Expr:
+    """A time, as a count of its training unit. A number is as it comes: a line holds for all."""
+    if not column.dtype.is_temporal():
+        return inputs[column]
+    is_plain = not isinstance(column.source, pl.Expr)
+    return (restored(column.label, column.dtype) if is_plain else inputs[column]).to_physical()
 
 
-def _packed(keys: Sequence[Column], values: Sequence[pl.Series] = ()) -> pl.Expr:
-    """Some keys, or given values of them, as one struct whose types do not depend on the frame."""
-    fields = []
-    for place, key in enumerate(keys):
-        value = pl.lit(values[place]) if values else by_name(key)
-        if key.dtype.is_integer():
-            # A fraction is no integer's key; a flag keeps it from being rounded to one.
-            whole = value.cast(pl.Int128, strict=False)
-            is_whole = whole.cast(pl.Float64).eq_missing(value.cast(pl.Float64, strict=False))
-            fields += [whole.alias(str(place)), is_whole.alias(f"whole{place}")]
-        else:
-            dtype = pl.String() if key.has_levels else key.dtype
-            fields.append(value.cast(dtype, strict=False).alias(str(place)))
-    return pl.struct(fields)
+def _balanced_sum(terms: Sequence[pl.Expr]) -> pl.Expr:
+    """Add by halves. Polars recurses on an expression, so a long chain would overflow its stack."""
+    half = len(terms) // 2
+    return _balanced_sum(terms[:half]) + _balanced_sum(terms[half:]) if half else terms[0]
+
+
+def _looked_up(
+    row: list[pl.Expr], known: pl.DataFrame, values: pl.Series, default: float | None
+) -> pl.Expr:
+    """The value beside the row of `known` that equals `row`."""
+    key, keys = row[0], known.to_series()
+    if len(row) > 1:
+        key = pl.struct(part.alias(name) for part, name in zip(row, known.columns, strict=True))
+        keys = known.to_struct()
+    return key.replace_strict(keys, values, default=default, return_dtype=values.dtype)

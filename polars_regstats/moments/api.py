@@ -176,6 +176,7 @@ class Moments:
         progress: bool | None = None,
         storage_options: dict[str, Any] | None = None,
         hive_partitioning: bool | None = None,
+        **scan_options: Any,
     ) -> Moments:
         """Read Parquet files in parts, here or on workers. Expressions must be row-wise.
 
@@ -197,6 +198,10 @@ class Moments:
             As for `polars.scan_parquet`.
         hive_partitioning
             As for `polars.scan_parquet`: by default, on for a single directory.
+        **scan_options
+            Passed on to `polars.scan_parquet`. For files whose columns differ, those are `schema`,
+            `extra_columns`, `missing_columns` and `cast_options`. It also takes
+            `credential_provider`, `decryption`, `parallel`, `use_statistics` and `low_memory`.
 
         Examples
         --------
@@ -204,7 +209,9 @@ class Moments:
         >>> Moments.from_parquet(folder / "sales", ["price", "sales"], group_by="shop")
         Moments(n=8, columns=['price', 'sales'], group_by=['shop'], groups=2)
         """
-        whole = parquet.Part.whole(source, storage_options, hive_partitioning)
+        whole = parquet.Part.whole(
+            source, hive_partitioning, storage_options=storage_options, **scan_options
+        )
         selection = Selection(columns, group_by, weights, nulls)
         return cls(parallel.summarise(whole, selection, query, executor, progress))
 

@@ -36,14 +36,14 @@ def read(source: Any, selection: Selection) -> Stored:
     if not first:
         problem = "the source has no batches"
         raise ValueError(hinted(problem, "a reader or a generator can be read only once"))
-    job = selection.job(pl.concat(_alike(first, first[0].schema)))
+    job = selection.judged(pl.concat(_alike(first, first[0].schema)))
     return Stored.of(job, _alike(chain(first, frames), first[0].schema))
 
 
 def _first_rows(frames: Iterator[pl.DataFrame]) -> list[pl.DataFrame]:
     """Enough batches to judge the columns by."""
     first, height = [], 0
-    while height < FIRST_ROWS and (frame := next(frames, None)) is not None:
+    while height <= FIRST_ROWS and (frame := next(frames, None)) is not None:
         first.append(frame)
         height += frame.height
     return first
@@ -54,7 +54,7 @@ def _scan(dataset: Any, selection: Selection) -> Iterator[Any]:
     little = {"batch_readahead": 1, "fragment_readahead": 1}
     job = selection.job(pl.DataFrame(dataset.schema.empty_table()))
     if job.defaulted:
-        selection.job(pl.DataFrame(dataset.head(FIRST_ROWS, **little)))
+        selection.judged(pl.DataFrame(dataset.head(FIRST_ROWS + 1, **little)))
     plain = sorted({c.source for c in job.inputs if isinstance(c.source, int)})
     computed = any(isinstance(column.source, pl.Expr) for column in job.inputs)
     names = dataset.schema.names if computed else [dataset.schema.names[i] for i in plain]

@@ -14,10 +14,6 @@ from urllib.request import url2pathname
 
 import polars as pl
 
-# What `scan_parquet` lists its files with. Polars' public calls open each file that they list,
-# which fails on a marker, and visits every row of a large source.
-from polars.io._expand_paths import _expand_paths
-
 from polars_regstats.errors import hinted
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -34,13 +30,13 @@ class Listing:
     is_one_folder: bool
 
     @classmethod
-    def of(cls, source: Paths, storage_options: dict[str, Any] | None) -> Listing:
+    def of(cls, source: Paths, access: dict[str, Any]) -> Listing:
         """List a source, passing over hidden files and folders below what it names."""
         entries = [source] if isinstance(source, str | os.PathLike) else list(source)
         if not entries:
             raise ValueError(hinted("`source` is empty", "pass a file, a glob or a directory"))
         names = [os.fspath(entry) for entry in entries]
-        listed = {name: _list(name, storage_options) for name in dict.fromkeys(names)}
+        listed = {name: _list(name, access) for name in dict.fromkeys(names)}
         files = [file for name in names for file in listed[name].files]
         # Keys come from below the folders or, beside a file or a glob, from the paths as written.
         are_folders = all(one.is_one_folder for one in listed.values())
@@ -49,9 +45,13 @@ class Listing:
         return cls(files, below, are_folders and len(names) == 1)
 
 
-def _list(name: str, storage_options: dict[str, Any] | None) -> Listing:
+def _list(name: str, access: dict[str, Any]) -> Listing:
+    # What `scan_parquet` lists its files with, which is private. Polars' public calls open each
+    # file that they list, which fails on a marker, and visits every row of a large source.
+    from polars.io._expand_paths import _expand_paths
+
     def expand(pattern: str) -> list[str]:
-        return _expand_paths(pattern, storage_options=storage_options).collect()["path"].to_list()
+        return _expand_paths(pattern, **access).collect()["path"].to_list()
 
     start, wildcards = _split(name)
     is_url = "://" in start

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import polars as pl
 
-from polars_regstats.errors import ColumnTypeError, DataError, LimitError
+from polars_regstats.errors import ColumnTypeError, DataError, LimitError, hinted
 from polars_regstats.moments.hive import Hive
 from polars_regstats.moments.listing import Listing, Paths
 from polars_regstats.scan.blocks import even_cuts
@@ -21,6 +21,12 @@ PART_VALUES = 2**25
 _MOST_FILES = 256  # in a part
 _LEAST_PARTS = 32  # for workers, where there are so many files
 _MOST_TO_CUT = 1024  # with more files than this, even a large cluster has enough parts
+# The options of `pl.scan_parquet` that mean the same for each part as for the whole.
+_ACCESS = ("storage_options", "credential_provider")
+_PASSED_ON = (
+    *(*_ACCESS, "decryption", "schema", "extra_columns", "missing_columns", "cast_options"),
+    *("parallel", "use_statistics", "low_memory"),
+)
 _OURS = (ColumnTypeError, DataError, LimitError)
 
 
@@ -29,20 +35,24 @@ class Part:
     """A run of files, or some of the rows of one, to be read with the schema of the whole."""
 
     files: list[str]
-    storage_options: dict[str, Any] | None
+    options: dict[str, Any]  # of `pl.scan_parquet`
     schema: pl.Schema | None = None
     hive: Hive | None = None
     rows: tuple[int, int] | None = None
 
     @classmethod
-    def whole(
-        cls, source: Paths, storage_options: dict[str, Any] | None, hive_partitioning: bool | None
-    ) -> Part:
+    def whole(cls, source: Paths, hive_partitioning: bool | None, **options: Any) -> Part:
         """All of a source; as in Polars, one folder is a hive layout by default."""
-        listing = Listing.of(source, storage_options)
-        first = cls(listing.files[:1], storage_options)
+        for name in options.keys() - _PASSED_ON:
+            problem = f"`from_parquet` takes no `{name}`; of the scan's options, just {_PASSED_ON}"
+            raise TypeError(
+                hinted(problem, "for others, use `pl.scan_parquet(...).regstats.moments()`")
+            )
+        schema = options.pop("schema", None)
+        listing = Listing.of(source, {name: options[name] for name in _ACCESS if name in options})
+        first = cls(listing.files[:1], options, schema)
         with first.blamed():
-            whole = cls(listing.files, storage_options, first.scan().collect_schema())
+            whole = cls(listing.files, options, first.scan().collect_schema())
         if listing.is_one_folder if hive_partitioning is None else hive_partitioning:
             return replace(whole, hive=Hive.of(listing, whole.scan().collect_schema(), whole._scan))
         return whole
@@ -76,7 +86,7 @@ class Part:
             raise kind(f"could not summarise {self.files[0]}{more}: {error}") from error
 
     def _scan(self, files: list[str], **options: Any) -> pl.LazyFrame:
-        options = {"hive_partitioning": False, "storage_options": self.storage_options} | options
+        options = {"hive_partitioning": False} | self.options | options
         return pl.scan_parquet(files, glob=False, schema=self.schema, **options)
 
     def _of(self, files: list[str]) -> Part:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_regstats.errors import hinted
-from polars_regstats.request.columns import listed
+from polars_regstats.request.columns import listed, require_row_wise
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import IntoColumn, IntoColumns, RowNulls
 from polars_regstats.request.request import Request
@@ -28,10 +27,14 @@ class Selection:
     def job(self, frame: pl.DataFrame | pl.LazyFrame) -> Job:
         """Resolve them, refusing an expression whose values depend on where the parts are cut."""
         request = Request(frame, self._keys, self._weights, self._nulls)
-        job, schema = request.joint(self._columns), frame.collect_schema()
-        for column in job.inputs:
-            if not column.is_row_wise(schema):
-                problem = f"the expression for {column.label!r} looks at other rows than its own"
-                hint = "compute it in a Polars frame, and call `frame.regstats.moments()`"
-                raise ValueError(hinted(problem, hint))
+        job = request.joint(self._columns)
+        hint = "compute it in a Polars frame, and call `frame.regstats.moments()`"
+        require_row_wise(job.inputs, frame.collect_schema(), hint)
+        return job
+
+    def judged(self, first_rows: pl.DataFrame) -> Job:
+        """Resolve them for a source that begins with these rows, and check its text now."""
+        job = self.job(first_rows.lazy())
+        if job.defaulted:
+            job.frame.lazy().head(1).collect()
         return job

@@ -81,7 +81,7 @@ def fit_frame(job: Job) -> pl.LazyFrame:
     undefined = (n < job.min_samples) | ~pl.col("finite") | ~varies[last]
     fit["trusted"] = undefined | (fit["trusted"] & pl.col("error").is_finite()).fill_null(False)
     stage(fit | {"norm": (covariance[last, last] * n).sqrt()})
-    counts = *job.key_names, "rows", "trusted", *loss, "n", "rank", "finite"
+    counts = *job.key_names, "rows", "total", "trusted", *loss, "n", "rank", "finite"
     return rows.in_order(
         frame.select(*counts, pl.when("trusted").then(pl.col("ssr", "sse", "norm")))
     )

@@ -40,7 +40,7 @@ def matrix(job: Job, ddof: int | None = None) -> pl.LazyFrame:
     labels = pl.lit([column.label for column in job.columns], pl.List(pl.String))
     trusted = pl.all_horizontal(f"trusted{pair}" for pair in pairs.values())
     lists = rows.in_order(
-        frame.select(*job.key_names, "rows", trusted=trusted, label=labels, **cells)
+        frame.select(*job.key_names, "rows", "total", trusted=trusted, label=labels, **cells)
     )
     return lists.explode("label", *cells, empty_as_null=False)
 

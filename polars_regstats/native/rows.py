@@ -29,7 +29,7 @@ def _second_class(column: Column) -> pl.Expr:
     names = column.expr.drop_nulls().unique()
     refused = names.len() > 2
     if column.dtype == pl.String:
-        refused |= text.is_number(names).any()
+        refused |= text.are_mostly_numbers(names)
     problem = f"target {column.label!r} is {column.dtype}, but a number or two classes are needed"
     message = pl.lit(hinted(problem, "pass kernel='auto', which shows how to convert it"))
     return pl.when(never(refused, message)).then(column.expr == names.max()).cast(pl.UInt8)
@@ -106,9 +106,15 @@ class Rows:
         return x.mean() if weight is None else (weight * x).mean() / weight.mean()
 
     def aggregate(self, aggregates: dict[str, pl.Expr]) -> pl.LazyFrame:
-        """A row for each group: the aggregates, each `Extent`, and the number of `rows` read."""
+        """A row for each group: the aggregates, and each `Extent`.
+
+        A second read is compared with the number of `rows` and the `total` of the last variable.
+        """
         job = self.job
-        aggregates = aggregates | {"rows": count(pl.col("has0").is_not_null())}
+        aggregates = aggregates | {
+            "rows": count(pl.col("has0").is_not_null()),
+            "total": pl.col(f"raw{len(job.variables) - 1}").cast(pl.Float64).sum(),
+        }
         for i in range(len(job.variables)):
             aggregates |= {
                 f"low{i}": pl.col(f"used{i}").min(),

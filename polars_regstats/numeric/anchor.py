@@ -86,9 +86,12 @@ def moved(anchor: Anchor, step: Array) -> Anchor:
 
 
 def origins(anchor: Anchor) -> tuple[pl.Series, Array]:
-    """Anchors (groups, parts) as exact whole physical values, and the fractions beyond those."""
+    """Anchors (groups, parts) as exact whole physical values, and the fractions beyond those.
+
+    Those of UInt128 wrap around, which a difference in Int128 undoes.
+    """
     whole = np.floor(anchor[:, :LIMBS])
-    integers = [sum(map(int, limbs)) for limbs in whole]
+    integers = [(sum(map(int, limbs)) + 2**127) % 2**128 - 2**127 for limbs in whole]
     return pl.Series(integers, dtype=pl.Int128), anchor[:, 0] - whole[:, 0]
 
 

@@ -20,15 +20,20 @@ BLUE, RED = "#4c78a8", "#e45756"
 _OBJECT_MEMBERS = re.compile(
     r"constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to(Locale)?String|valueOf|__\w+__"
 )
+# Within a script, HTML gives these a meaning, and Altair writes a chart into one without escapes.
+_MARKUP = r"(?i)<(/script|!--)"
+_WORD_JOINER = "\u2060"  # is not drawn
 
 
 def inline(frame: pl.DataFrame) -> Any:
     """A chart's data, whose size our own limits bound in place of Altair's."""
-    return {"values": frame.to_dicts()}
+    text = pl.selectors.string().str.replace_all(_MARKUP, f"<{_WORD_JOINER}$1")
+    return {"values": frame.with_columns(text).to_dicts()}
 
 
 def as_title(name: str) -> str:
     """Vega looks a title up in a JavaScript object, and fails on that object's own members."""
+    name = re.sub(_MARKUP, rf"<{_WORD_JOINER}\1", name)
     return f"{name} " if _OBJECT_MEMBERS.fullmatch(name) else name
 
 
@@ -81,6 +86,7 @@ def nothing_to_draw(job: Job, n: Array, finite: Array | bool, flat: str) -> Data
 def figures(lines: list[str], below: str) -> alt.Title:
     """A panel's heading."""
     small = {"subtitleFontSize": 10, "subtitleColor": "#666"}
+    lines = list(map(as_title, lines))
     return alt.Title(lines, subtitle=below, fontSize=11, fontWeight="normal", **small)  # type: ignore[arg-type]
 
 

@@ -32,7 +32,9 @@ def errors(job: Job, score: pl.DataFrame, max_points: int, seed: int) -> Chart:
     both = pl.concat([points["predicted"], points["actual"]])
     ends, label = pl.Series([both.min(), both.max()]), job.targets[0].label
     perfect = pl.DataFrame({"predicted": ends, "actual": ends, "residual": 0.0})
-    x = alt.X("predicted:Q", title=f"predicted {label}", axis=axis(both)).scale(zero=False)
+    x = alt.X("predicted:Q", title=as_title(f"predicted {label}"), axis=axis(both)).scale(
+        zero=False
+    )
     panels = []
     for field, title, values in (
         ("actual", label, both),

@@ -29,6 +29,7 @@ class Column:
     dtype: pl.DataType
     source: int | pl.Expr | None = None
     is_binary: bool = False  # a target of two classes, to be read as the indicator of the second
+    bundle: tuple[pl.Expr, int] | None = None  # an expression of several outputs, and which
 
     @property
     def expr(self) -> pl.Expr:
@@ -91,17 +92,16 @@ class Column:
             hint = f"group by its text, `{self.code}.map_elements(str, pl.String)`"
             raise ColumnTypeError(hinted(problem, hint))
 
+    def computed(self, source: int | pl.Expr) -> Column:
+        """The same column, from another position or expression."""
+        return replace(self, source=source, bundle=None)
+
     def within(self, keys: Sequence[Column], schema: pl.Schema) -> Column:
         """Keep an expression that looks at other rows to those of its own group."""
         source = self.source
         if not keys or not isinstance(source, pl.Expr) or not _mixes_rows(source, schema):
             return self
-        return replace(self, source=source.over([key.expr for key in keys]))
-
-    def is_row_wise(self, schema: pl.Schema) -> bool:
-        """Whether each value depends on its own row alone."""
-        source = self.source
-        return not isinstance(source, pl.Expr) or source.meta.is_row_separable(schema=schema)
+        return self.computed(source.over([key.expr for key in keys]))
 
 
 def _mixes_rows(expr: pl.Expr, schema: pl.Schema) -> bool:
@@ -126,6 +126,21 @@ def literal(column: IntoColumn) -> pl.Expr:
     if not isinstance(column, str):
         return column
     return pl.selectors.by_name(column).as_expr() if hints.is_pattern(column) else pl.col(column)
+
+
+def by_name(column: Column) -> pl.Expr:
+    """The column in any frame, wherever it stands."""
+    return column.source if isinstance(column.source, pl.Expr) else literal(column.label)
+
+
+def require_row_wise(columns: Iterable[Column], schema: pl.Schema, hint: str) -> None:
+    """Refuse an expression whose value depends on other rows than its own."""
+    # One output of an expression speaks for all of them.
+    for column in {id(c.bundle[0] if c.bundle else c): c for c in columns}.values():
+        source = column.source
+        if isinstance(source, pl.Expr) and not source.meta.is_row_separable(schema=schema):
+            problem = f"the expression for {column.label!r} looks at other rows than its own"
+            raise ValueError(hinted(problem, hint))
 
 
 def ordinal(column: Column) -> Column:
@@ -153,6 +168,11 @@ def kept_outputs(item: IntoColumn, origins: Sequence[str], taken: Set[str]) -> l
     """A pattern leaves out the outputs whose columns have another role; a name never does."""
     left_out = taken if _is_pattern(item) else set()
     return [origin not in left_out for origin in origins]
+
+
+def unaliased(expr: pl.Expr) -> pl.Expr:
+    """A pattern, with each output named for the column that it reads; any other as it is."""
+    return expr.meta.undo_aliases() if _is_pattern(expr) else expr
 
 
 def _is_pattern(column: IntoColumn) -> bool:
@@ -252,12 +272,14 @@ class Resolver:
             columns = [self._named(argument, name) for name in outputs]
         elif expr.meta.has_multiple_outputs():
             # By name where `field` allows it, since other rows may have other columns.
-            places = (i if hints.is_pattern(name) else name for i, name in enumerate(outputs))
-            fields = map(pl.struct(expr).struct.__getitem__, places)
-            columns = list(map(Column, outputs.names(), outputs.dtypes(), fields))
+            fields = pl.struct(expr).struct
+            columns = [
+                Column(name, dtype, fields[i if hints.is_pattern(name) else name], bundle=(expr, i))
+                for i, (name, dtype) in enumerate(outputs.items())
+            ]
         else:
             return [Column(label, dtype, expr) for label, dtype in outputs.items()]
-        origins = self._outputs(expr.meta.undo_aliases()).names()
+        origins = self._outputs(unaliased(expr)).names()
         return list(compress(columns, kept_outputs(expr, origins, leave_out)))
 
     def _require_castable(self, expr: pl.Expr) -> None:

@@ -8,11 +8,13 @@ from functools import partial
 
 import polars as pl
 
-from polars_regstats.errors import DataError, hinted, never
+from polars_regstats.errors import DataError, hinted, never, warn
 from polars_regstats.request import hints, text
 from polars_regstats.request.columns import Column, apart
+from polars_regstats.request.plan import Plan
 
 FIRST_ROWS = 10_000
+_VARIETY = 500  # the values of each sort that are judged among the later rows
 
 _LEFT_OUT = "numbers were read as text, and the default columns would leave them out"
 _WAYS_ON = (
@@ -22,12 +24,11 @@ _WAYS_ON = (
 _TOTAL = re.compile(
     r"\W*((grand |sub)?totals?|totale|totaal|sum(me)?|gesamt|合計|合计|итого)\W*", re.I
 )
-# A Python source may give its rows only once, and these steps read all rows to give the first.
-_COSTLY_HEAD = re.compile("PYTHON|SORT|AGGREGATE|UNIQUE")
 
 
 def checked(
     frame: pl.DataFrame | pl.LazyFrame,
+    plan: Plan,
     texts: Sequence[Column],
     numbers: Sequence[Column],
     *,
@@ -46,16 +47,17 @@ def checked(
         return frame
     if not (defaults and texts):
         return frame
-    # Polars shares any other costly source between the check and the job by itself.
-    rows = frame.cache() if "PYTHON SCAN" in frame.explain(optimized=False) else frame
-    head = rows.select(apart([*texts, *numbers])).head(FIRST_ROWS)
+    # Polars shares a costly query between the check and the job by itself, but not any source.
+    rows = frame if plan.is_known else frame.cache()
     if native:
-        verdict = _native_verdict(texts, head)
+        verdict = _native_verdict(texts, rows.select(apart(texts)))
     else:
+        # One more row than is judged shows whether there are others.
+        head = rows.select(apart([*texts, *numbers])).head(FIRST_ROWS + 1)
         check = partial(_check_head, texts, numbers, frame.collect_schema())
         verdict = head.map_batches(check, schema={"ok": pl.Boolean})
     verdict = verdict.filter("ok").drop("ok")
-    if has_cheap_head(frame):
+    if plan.has_cheap_head:
         # Polars shares the largest step that is used twice, and nothing within it. So use the
         # verdict twice, or it would share the scan, and decode all of the text.
         verdict = verdict.join(verdict, how="cross")
@@ -65,7 +67,7 @@ def checked(
 def peek(frame: pl.DataFrame | pl.LazyFrame, column: Column) -> pl.Series | None:
     """The first values of a column, to word an error; None if they are not cheap to read."""
     query = frame.lazy().select(column.expr.alias("c"))
-    return query.head(FIRST_ROWS).collect().to_series() if has_cheap_head(query) else None
+    return query.head(FIRST_ROWS).collect().to_series() if Plan(query).has_cheap_head else None
 
 
 def _require_no_total(
@@ -87,23 +89,41 @@ def _series(frame: pl.DataFrame, column: Column) -> pl.Series:
     return frame.to_series(column.source).alias("c")
 
 
-def has_cheap_head(frame: pl.LazyFrame) -> bool:
-    """Whether its first rows can be read apart, at little cost and no loss."""
-    return not _COSTLY_HEAD.search(frame.explain(optimized=False))
-
-
 def _check_head(
     texts: Sequence[Column], numbers: Sequence[Column], schema: pl.Schema, head: pl.DataFrame
 ) -> pl.DataFrame:
-    _require_numbers_parsed(texts, head[:, : len(texts)], schema)
-    if head.height < FIRST_ROWS:
-        moved = [Column(c.label, c.dtype, i) for i, c in enumerate([*texts, *numbers])]
+    moved = [
+        Column(column.label, column.dtype, place) for place, column in enumerate([*texts, *numbers])
+    ]
+    if head.height > FIRST_ROWS:
+        _warn_of_undecided(head, moved[: len(texts)], schema)
+    else:
+        _require_numbers_parsed(texts, head[:, : len(texts)], schema)
         _require_no_total(head, moved[: len(texts)], moved[len(texts) :])
     return pl.DataFrame({"ok": [True]})
 
 
-def _require_numbers_parsed(texts: Sequence[Column], rows: pl.DataFrame, schema: pl.Schema) -> None:
-    """The first rows settle a column that has words; in any other, look for more in the rest."""
+def _warn_of_undecided(head: pl.DataFrame, texts: Sequence[Column], schema: pl.Schema) -> None:
+    """Judge the first rows of a longer source; the later ones could show digits to be numbers."""
+    if columns := _require_numbers_parsed(texts, head.select(apart(texts)), schema):
+        named = ", ".join(repr(column.label) for column in columns)
+        problem = (
+            f"the first {FIRST_ROWS:,} rows cannot tell whether {named} holds numbers or codes,"
+            " so it is left out of the default numbers"
+        )
+        hint = (
+            f"for numbers, cast it first, with `{columns[0].code}{text.conversion([])}`; {_WAYS_ON}"
+        )
+        warn(hinted(problem, hint), UserWarning)
+
+
+def _require_numbers_parsed(
+    texts: Sequence[Column], rows: pl.DataFrame, schema: pl.Schema
+) -> list[Column]:
+    """The first rows settle a column that has words; in any other, look for more in the rest.
+
+    Give the columns that even all these rows leave undecided.
+    """
     sample = rows.head(FIRST_ROWS)
     found = text.census(sample.lazy()).collect()
     settled = found.filter(pl.col("misread") | (pl.col("words") > 0))["column"]
@@ -118,18 +138,28 @@ def _require_numbers_parsed(texts: Sequence[Column], rows: pl.DataFrame, schema:
         mend = hints.misread_numbers({c.code: sample[name] for name, c in misread.items()})
         cause = hints.misread_file(schema)
         raise DataError(hinted(f"{_LEFT_OUT}: {named}", cause or f"{mend}; {_WAYS_ON}"))
+    decided = set(found.filter(pl.col("padded") | (pl.col("words") > 0))["column"])
+    return [c for name, c in zip(rows.columns, texts, strict=True) if name not in decided]
 
 
 def _variety(values: pl.Series) -> pl.DataFrame:
     """Some plain digits, and the first few other values."""
     plain = values.str.contains(text.PLAIN)
     others = values.filter(~plain).unique(maintain_order=True)
-    return pl.concat([values.filter(plain).head(500), others.head(500)]).to_frame()
+    return pl.concat([values.filter(plain).head(_VARIETY), others.head(_VARIETY)]).to_frame()
 
 
-def _native_verdict(texts: Sequence[Column], head: pl.LazyFrame) -> pl.LazyFrame:
-    labels = {name: repr(c.label) for name, c in zip(head.collect_schema(), texts, strict=False)}
-    misread = text.census(head.select(list(labels))).filter("misread")
+def _native_verdict(texts: Sequence[Column], rows: pl.LazyFrame) -> pl.LazyFrame:
+    """A native plan cannot warn, so it also looks for other values than digits in all the rows."""
+    labels = {name: repr(c.label) for name, c in zip(rows.collect_schema(), texts, strict=True)}
+    is_plain = pl.all().str.contains(text.PLAIN)
+    rest = (
+        rows.select(
+            pl.all().filter(wanted).head(_VARIETY).extend_constant(None, _VARIETY).head(_VARIETY)
+        )
+        for wanted in (is_plain, ~is_plain)
+    )
+    misread = text.census(pl.concat([rows.head(FIRST_ROWS), *rest])).filter("misread")
     named = pl.format("{} holds '{}'", pl.col("column").replace_strict(labels), "odd")
     hint = f"read the file with `null_values=`, or convert them; {_WAYS_ON}"
     message = pl.format(hinted(f"{_LEFT_OUT}: {{}}", hint), named.str.join(", "))

@@ -17,11 +17,14 @@ from polars_regstats.request.columns import (
     present,
 )
 from polars_regstats.request.options import (
+    Frame,
     IntoColumns,
     Kernel,
     ScreenNulls,
 )
+from polars_regstats.request.plan import Plan
 
+NO_PLAN = Plan(pl.DataFrame())
 _SINGLE_ROLES = ("weights", "folds", "absorb", "cluster", "classes")
 
 
@@ -43,7 +46,7 @@ class Job:
     intercept: bool = True
     warns_of_row_loss: bool = False
     kernel: Kernel = "auto"
-    given: pl.DataFrame | pl.LazyFrame | None = None  # the frame, before any check was added
+    plan: Plan = NO_PLAN  # of the frame, before any check was added
     only_numbers: bool = False  # it is no fit, and so has no levels
     defaulted: bool = False  # the columns are the default ones
 
@@ -61,17 +64,6 @@ class Job:
     def inner_keys(self) -> tuple[Column, ...]:
         """What splits each group into cells."""
         return tuple(filter(None, [self.folds, self.absorb, self.cluster, self.classes]))
-
-    @cached_property
-    def query(self) -> str:
-        """The user's plan, in Polars' words; nothing for a DataFrame."""
-        frame = self.frame if self.given is None else self.given
-        return frame.explain(optimized=False) if isinstance(frame, pl.LazyFrame) else ""
-
-    @property
-    def is_in_memory(self) -> bool:
-        """Whether there is no file to decode, and no other source to stream."""
-        return "SCAN" not in self.query
 
     @property
     def cell_keys(self) -> tuple[Column, ...]:
@@ -107,7 +99,8 @@ class Job:
 
     def rows(self) -> pl.LazyFrame:
         """The user's plan, continued with the inputs under positional names."""
-        return self.frame.lazy().select(self.in_place(self._selection()))
+        frame, inputs = self._selection(self.frame.lazy())
+        return frame.select(self.in_place(inputs))
 
     def in_place(self, exprs: Iterable[pl.Expr]) -> list[pl.Expr]:
         """An expression for each input, in the order of `places`."""
@@ -117,16 +110,25 @@ class Job:
         """The inputs, from a frame with the job's schema."""
         positions = [column.source for column in self.inputs if isinstance(column.source, int)]
         if len(positions) < len(self.inputs):
-            return frame.select(self._selection()).get_columns()
+            frame, inputs = self._selection(frame)
+            return frame.select(inputs).get_columns()
         return list(map(frame.to_series, positions))
 
-    def _selection(self) -> list[pl.Expr]:
-        keys = [key.expr.alias(name) for key, name in zip(self.keys, self.key_names, strict=True)]
-        return keys + apart(self.inputs[len(keys) :])
+    def _selection(self, frame: Frame) -> tuple[Frame, list[pl.Expr]]:
+        """The inputs; and their frame, with each expression of several outputs computed once."""
+        bundles = {id(c.bundle[0]): c.bundle[0] for c in self.inputs if c.bundle}
+        inputs = [
+            c.computed(pl.col(f"\0{id(c.bundle[0])}:{c.label}")) if c.bundle else c
+            for c in self.inputs
+        ]
+        if bundles:
+            frame = frame.with_columns(e.name.prefix(f"\0{key}:") for key, e in bundles.items())
+        keys = [key.expr.alias(name) for key, name in zip(inputs, self.key_names, strict=False)]
+        return frame, keys + apart(inputs[len(keys) :])
 
     def reading(self, rows: pl.LazyFrame) -> Job:
         """The same job on some of its `rows`, whose inputs are computed already."""
-        moved = (replace(c, source=at) for at, c in zip(self.places, self.inputs, strict=True))
+        moved = (c.computed(at) for at, c in zip(self.places, self.inputs, strict=True))
         keys, columns, targets = (
             tuple(next(moved) for _ in role) for role in (self.keys, self.columns, self.targets)
         )
@@ -150,7 +152,7 @@ class Job:
         if self.nulls != "listwise":
             return self
         complete = pl.all_horizontal(present(c.expr, c.dtype) for c in self.variables)
-        targets = (replace(t, source=pl.when(complete).then(t.expr)) for t in self.targets)
+        targets = (t.computed(pl.when(complete).then(t.expr)) for t in self.targets)
         return replace(self, targets=tuple(targets), nulls="pairwise")
 
 

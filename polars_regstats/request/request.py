@@ -34,6 +34,7 @@ from polars_regstats.request.options import (
     check_count,
     check_type,
 )
+from polars_regstats.request.plan import Plan, count_shifts
 
 
 @dataclass(frozen=True)
@@ -228,9 +229,10 @@ class Request:
         else:
             wanted = listed(argument, wanted)
             columns = resolver.rest(argument, wanted)
-        frame = self._checked(resolver, [*columns, *targets], defaults=wanted is None)
+        plan = Plan(self.frame)
+        frame = self._checked(plan, resolver, [*columns, *targets], defaults=wanted is None)
         if not columns and (wanted != [] or argument != "features"):
-            if frame is not self.frame and first_rows.has_cheap_head(self.frame.lazy()):
+            if frame is not self.frame and plan.has_cheap_head:
                 frame.lazy().head(1).collect()  # numbers read as text are the likelier cause
             raise nothing_usable(argument, wanted, resolver.schema)
         columns, targets, weights = (
@@ -245,19 +247,21 @@ class Request:
             keys,
             next(iter(weights), None),
             kernel=self.kernel,
-            given=self.frame,
+            plan=plan,
         )
         return replace(
             job, nulls=self.nulls, min_samples=self.min_samples, defaulted=wanted is None
         )
 
     def _checked(
-        self, resolver: Resolver, variables: Sequence[Column], *, defaults: bool
+        self, plan: Plan, resolver: Resolver, variables: Sequence[Column], *, defaults: bool
     ) -> pl.DataFrame | pl.LazyFrame:
         texts = resolver.unclaimed(pl.String)
         numbers = [c for c in variables if c.dtype.is_numeric() and isinstance(c.source, int)]
         native = self.kernel == "expr"
-        return first_rows.checked(self.frame, texts, numbers, defaults=defaults, native=native)
+        return first_rows.checked(
+            self.frame, plan, texts, numbers, defaults=defaults, native=native
+        )
 
     def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:
         for column in columns:
@@ -280,5 +284,5 @@ def _require_lag(feature: Column, target: Column) -> None:
     """A feature with the target's label is likely the target itself, unless one is shifted."""
     if feature.expr.meta.eq(target.expr):
         raise ValueError(target_as_feature(target.label))
-    if str(feature.expr).count(".shift") == str(target.expr).count(".shift"):
+    if count_shifts(feature.expr) == count_shifts(target.expr):
         require_distinct([feature, target])

@@ -24,7 +24,6 @@ PLAIN = r"^([0-9]+|true|false)$"
 _INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
 _VALUE = pl.col("value")
-_ITS_UNIT = _VALUE.str.extract(_NUMBER).str.to_lowercase().str.replace(r"\Bs?\.?$|\.$", "")
 
 
 def is_number(value: pl.Expr) -> pl.Expr:
@@ -38,52 +37,68 @@ def census(values: pl.LazyFrame) -> pl.LazyFrame:
 
     - `words`: how many are neither numbers nor markers such as "NA"
     - `mostly_numbers`: more are numbers than words
-    - `misread`: that, and they are neither codes nor among many words, as ticket numbers are
+    - `padded`: they are digits of one width with leading zeros, as postcodes are
+    - `misread`: mostly numbers, and neither codes nor among many words, as ticket numbers are
     - `odd`: a value that kept a reader from parsing the column
     """
     rows = values.with_row_index("row").unpivot(index="row", variable_name="column").drop_nulls()
     kinds = rows.unique(["column", "value"], keep="first", maintain_order=True).with_columns(
-        number=is_number(_VALUE),
-        unit=pl.when(is_number(_VALUE)).then(_ITS_UNIT),
-        plain=_VALUE.str.contains(PLAIN),
-        gap=_VALUE.str.contains(_NO_VALUE),
+        number=is_number(_VALUE), unit=_unit(_VALUE), plain=_VALUE.str.contains(PLAIN)
     )
-    number, plain, unit = pl.col("number"), pl.col("plain"), pl.col("unit")
+    number, plain = pl.col("number"), pl.col("plain")
     parses = plain | _VALUE.cast(pl.Float64, strict=False).is_not_null()
     width = _VALUE.filter(number).str.len_bytes()
+    numbers, words = _numbers_and_words(_VALUE, number, pl.col("unit"))
     counts = kinds.group_by("column", maintain_order=True).agg(
         plain.all(),
-        numbers=number.sum(),
-        words=(~number & ~pl.col("gap")).sum(),
-        measures=unit.count(),
-        units=unit.drop_nulls().n_unique(),
-        abbreviated=unit.str.len_chars().max() <= 3,
-        spaced=(unit.is_not_null() & _VALUE.str.contains(r"\d[\s.,]|\p{Sc}")).any(),
+        numbers=numbers,
+        words=words,
         padded=_VALUE.str.contains(r"^0\d{3,}$").any() & (width.min() == width.max()),
         late=pl.col("row").min() >= _INFERENCE_ROWS,
         odd=pl.coalesce(
             _VALUE.filter(~fine).first() for fine in (number, parses, plain, _VALUE.is_null())
         ),
     )
-    # "1 kg", "2 kg" and "3 kg" are measures, while "3G" and "4G" or "1a", "2b" and "3c" are names.
-    measures, units = pl.col("measures"), pl.col("units")
-    alike = (units == 1) | (pl.col("abbreviated") & (units < measures.clip(0, 4)))
-    measured = alike & (measures >= pl.when("spaced").then(3).otherwise(5))
-    names = pl.when(measured).then(0).otherwise(measures)
     numbers, words = pl.col("numbers"), pl.col("words")
     codes = (plain & ~pl.col("late")) | pl.col("padded")
-    return counts.with_columns(numbers - names, words + names).with_columns(
+    return counts.with_columns(
         mostly_numbers=numbers > words,
         misread=(numbers > words) & ~codes & (words <= (numbers / 20).clip(3)),
     )
+
+
+def are_mostly_numbers(distinct: pl.Expr) -> pl.Expr:
+    """Aggregate whether more of some distinct values are numbers than words."""
+    numbers, words = _numbers_and_words(distinct, is_number(distinct), _unit(distinct))
+    return numbers > words
+
+
+def _unit(value: pl.Expr) -> pl.Expr:
+    """The unit after a number, in lower case and in the singular."""
+    unit = value.str.extract(_NUMBER).str.to_lowercase().str.replace(r"\Bs?\.?$|\.$", "")
+    return pl.when(is_number(value)).then(unit)
+
+
+def _numbers_and_words(value: pl.Expr, number: pl.Expr, unit: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """Count each among some distinct values.
+
+    "1 kg", "2 kg" and "3 kg" are numbers, while "3G" and "4G" or "1a", "2b" and "3c" are names.
+    """
+    measures, units = unit.count(), unit.drop_nulls().n_unique()
+    abbreviated = unit.str.len_chars().max() <= 3
+    spaced = (unit.is_not_null() & value.str.contains(r"\d[\s.,]|\p{Sc}")).any()
+    alike = (units == 1) | (abbreviated & (units < measures.clip(0, 4)))
+    measured = alike & (measures >= pl.when(spaced).then(3).otherwise(5))
+    names = pl.when(measured).then(0).otherwise(measures)
+    return number.sum() - names, (~number & ~value.str.contains(_NO_VALUE)).sum() + names
 
 
 def mostly_numbers(values: pl.Series) -> bool:
     """Whether more of the distinct values are numbers than words."""
     if not values.alias("c").str.contains(rf"\d|{_BOOLEAN}").any():
         return False
-    found = census(values.alias("c").to_frame().lazy()).collect(engine="in-memory")
-    return bool(found["mostly_numbers"].item())
+    distinct = values.alias("value").drop_nulls().unique().to_frame()
+    return bool(distinct.select(are_mostly_numbers(_VALUE)).item())
 
 
 def split(values: pl.Series) -> tuple[list[str], list[str]]:
@@ -95,7 +110,7 @@ def split(values: pl.Series) -> tuple[list[str], list[str]]:
 
 def mixed_units(numbers: list[str]) -> list[str]:
     """The units, if dropping them would put these numbers on different scales."""
-    found = pl.DataFrame({"value": numbers}, {"value": pl.String}).select(_ITS_UNIT).to_series()
+    found = pl.DataFrame({"value": numbers}, {"value": pl.String}).select(_unit(_VALUE)).to_series()
     units = found.drop_nulls().unique(maintain_order=True).to_list()
     multiplies = found.has_nulls() and units in (["k"], ["m"], ["b"], ["bn"])
     return units if len(units) > 1 or multiplies else []

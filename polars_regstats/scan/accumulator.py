@@ -164,7 +164,7 @@ class Accumulator(Reading[Source]):
                 groups = len(self._indexes[reduction.keys])
                 # A batch is held in memory, so it stays in proportion to the state.
                 values = max(5 * BLOCK_VALUES, groups * reduction.size())
-                values *= 4 if self.job.is_in_memory else 1
+                values *= 4 if self.job.plan.is_in_memory else 1
                 # With few groups, it stays in the cache while its rows are gathered.
                 rows = max(block_rows(width) * 4 // 3, min(_ROWS_A_GROUP * groups, values // width))
             most = max(most, rows * 3 // 2 if reduction.keys else rows)

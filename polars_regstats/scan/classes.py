@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import polars as pl
 
 from polars_regstats.errors import ColumnTypeError, hinted, never
 from polars_regstats.request import hints, limits, text
-from polars_regstats.request.columns import Column, literal
+from polars_regstats.request.columns import Column, by_name
 from polars_regstats.request.first_rows import FIRST_ROWS
 from polars_regstats.scan.numbers import unnamed
 
@@ -49,12 +47,11 @@ class TwoClasses:
     def indicator(self) -> Column:
         """The target as an expression for any rows, which refuses a class that these lack."""
         column, names = self._column, self._seen.sort().cast(pl.String).to_list()
-        source = column.source if isinstance(column.source, pl.Expr) else literal(column.label)
-        value = source.cast(pl.String)
+        value = by_name(column).cast(pl.String)
         problem = f"target {column.label!r} has a class beside the fitted ones, {names}"
         known = never(~value.is_in(names), pl.lit(hinted(problem, "filter out its rows")))
         second = pl.when(known).then(value.is_in(names[1:])).alias(column.label)
-        return replace(column, dtype=pl.Boolean(), source=second, is_binary=False)
+        return Column(column.label, pl.Boolean(), second)
 
 
 def require_classes(column: Column, names: pl.Series) -> None:

@@ -8,18 +8,20 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import chunks
+from polars_regstats.numeric.arrays import Array, chunks
 from polars_regstats.numeric.linalg import gram
-from polars_regstats.numeric.tolerances import ACCURACY
+from polars_regstats.numeric.tolerances import ACCURACY, ARITHMETIC_NOISE
 from polars_regstats.request.job import Job
 from polars_regstats.scan.accumulator import Accumulator, Reduction
 from polars_regstats.scan.blocks import Block
 from polars_regstats.scan.indicators import Coding, with_indicators
 from polars_regstats.scan.levels import Levels
 from polars_regstats.scan.prepared import Prepared
-from polars_regstats.scan.reading import read_again
+from polars_regstats.scan.reading import other_rows, read_again
 from polars_regstats.scan.readings import coding
 from polars_regstats.solve.regression import Basis, Meat, Regression
+
+_ONE_READ = "use classical errors or `cluster`"
 
 
 def meat(job: Job, regression: Regression, fit: Basis, power: int) -> Meat:
@@ -39,12 +41,22 @@ def meat(job: Job, regression: Regression, fit: Basis, power: int) -> Meat:
         return reading
 
     rows = pl.DataFrame([*units, pl.Series("rows", regression.units.rows)])
-    total = Meat(*np.zeros((2, len(regression.model), size, size)))
+    total = Meat.zeros(len(regression.model), size)
     if regression.units.rows.any():
-        by_unit = read_again(job, read, rows, "use classical errors or `cluster`")[1]
+        by_unit = read_again(job, read, rows, _ONE_READ)[1]
         for field, part in zip(vars(total).values(), vars(by_unit).values(), strict=True):
             np.add.at(field, regression.group, part[: len(regression.group)])
+    if (_differ(fit, total.check) & regression.model.explainable).any():
+        raise other_rows(_ONE_READ)
     return total
+
+
+def _differ(fit: Basis, check: Array) -> Array:
+    """Where the second read's residuals are not the fit's, by more than rounding can explain."""
+    in_e = ACCURACY + ARITHMETIC_NOISE * np.abs(fit.slopes).sum(axis=1)
+    in_q = in_e * (1 + np.linalg.norm(fit.duals, axis=(1, 2)))
+    has_other_sse = np.abs(np.sqrt(check[:, -1]) - np.sqrt(fit.sse)) > in_e
+    return np.asarray((fit.sse > 0) & (has_other_sse | (np.abs(check[:, :-1]).max(axis=1) > in_q)))
 
 
 def _of_block(regression: Regression, fit: Basis, power: int, code: Coding, block: Block) -> Meat:
@@ -52,10 +64,11 @@ def _of_block(regression: Regression, fit: Basis, power: int, code: Coding, bloc
     block = block.checked() if code.gappy else block
     prepared = Prepared.whole(block, code.gappy, anchor=regression.origin(units).anchor)
     codes, size = code.codes(prepared), 1 + fit.duals.shape[2]
-    found = Meat(*np.zeros((2, block.shape[0], size, size)))
+    found = Meat.zeros(block.shape[0], size)
     for some in chunks(block.shape[1], 4 * block.shape[0] * width):
         rows = with_indicators(prepared.matrix[..., some].mT, codes[..., some], width)
         q, e = regression.scores(fit, rows, units)
+        found.check += np.c_[(e[:, None] @ q)[:, 0], np.vecdot(e, e)]
         if power:
             left = 1 - np.vecdot(q, q)
             # A row with a leverage of 1 is fitted exactly, whatever its error.

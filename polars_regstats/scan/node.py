@@ -3,15 +3,16 @@
     rows -> add a run's token -> fold each batch (streamable) -> solve
 
 A stateless fold would emit a state for each batch, and large ones pile up. So each run of the plan
-starts a `Reading` of its own and is given its number, the *token*; the folds look it up, and the
-last step takes it out. No step collects a query: inside a streamable one, that would deadlock.
+draws a number, its *token*, under which its folds find a `Reading` of their own. Each fold passes
+that reading on as its output, and nothing else keeps it alive, so Polars frees it along with a run
+that fails. No step collects a query: inside a streamable one, that would deadlock.
 """
 
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -20,11 +21,10 @@ import polars as pl
 
 from polars_regstats.scan.reading import Reading, Source
 
-_TOKEN = "token"
+_TOKEN, _READING = "token", "reading"
 _tokens = itertools.count()
-# By number, since a pickled plan has a copy of each step. The plan itself keeps a run alive, so
-# one that fails is freed with it.
-_running: WeakValueDictionary[int, _Run] = WeakValueDictionary()
+_running: WeakValueDictionary[int, Reading[Any]] = WeakValueDictionary()
+_starting = threading.Lock()
 
 
 def scanned(
@@ -33,23 +33,26 @@ def scanned(
     schema: pl.Schema,
 ) -> pl.LazyFrame:
     """Continue the job's plan with a reading, and give what `solve` makes of it."""
-    job, runs = start().job, _Runs(start, solve)
+    job = start().job
     keys = job.key_names
     if keys:
         # A join lets a filter on the keys through to the scan, which an expression would stop.
-        token = pl.LazyFrame({_TOKEN: [0]}).map_batches(runs.start_frame)
+        token = pl.LazyFrame({_TOKEN: [0]}).map_batches(_token_frame)
         rows = job.rows().join(token, how="cross", maintain_order="left")
     else:
         # Polars runs one join at a time, and would buffer a shared source for the others.
-        start_run = pl.lit(0).map_batches(runs.start, pl.Int64, returns_scalar=True)
-        rows = job.rows().with_columns(start_run.alias(_TOKEN))
-    kept = {name: schema[name] for name in keys} | {_TOKEN: pl.Int64()}
-    fold = partial(_fold, [pl.Series(name, dtype=schema[name]).clear(1) for name in keys])
-    folded = rows.map_batches(fold, schema=kept, streamable=True, predicate_pushdown=bool(keys))
-    if not keys:
-        ends = folded.select(least=pl.col(_TOKEN).min(), most=pl.col(_TOKEN).max())
-        folded = ends.unpivot(value_name=_TOKEN)
-    return by_group(folded, runs.finish, schema, keys)
+        draw = pl.lit(0).map_batches(_new_token, pl.Int64, returns_scalar=True)
+        rows = job.rows().with_columns(draw.alias(_TOKEN))
+    kept = {name: schema[name] for name in keys} | {_READING: pl.Object()}
+    fold = partial(_fold, start, [pl.Series(name, dtype=schema[name]).clear(1) for name in keys])
+    folded = rows.map_batches(
+        fold,
+        schema=kept,
+        streamable=True,
+        predicate_pushdown=bool(keys),
+        validate_output_schema=False,  # once unpickled, Polars' Object is not equal to itself
+    )
+    return by_group(folded, partial(_finish, start, solve), schema, keys)
 
 
 def by_group(
@@ -76,39 +79,32 @@ def by_group(
     return plan.filter(pl.col("result").is_not_null()).unnest("result")
 
 
-def _fold(keys: list[pl.Series], batch: pl.DataFrame) -> pl.DataFrame:
-    """Fold a batch in, and pass on its token; the null `keys` only keep their place in the plan."""
-    token = batch[_TOKEN][0] if batch.height else None
-    if token is not None:
-        _running[token].reading.fold(batch)
-    return pl.DataFrame([*keys, pl.Series(_TOKEN, [token], pl.Int64)])
+def _new_token(_: object) -> int:
+    return next(_tokens)
 
 
-@dataclass
-class _Run:
-    reading: Reading[Any]
-    owner: dict[int, _Run]
+def _token_frame(_: pl.DataFrame) -> pl.DataFrame:
+    return pl.DataFrame({_TOKEN: [next(_tokens)]})
 
 
-class _Runs:
-    """The runs of one plan that have started and not finished."""
+def _fold(
+    start: Callable[[], Reading[Any]], keys: list[pl.Series], batch: pl.DataFrame
+) -> pl.DataFrame:
+    """Fold a batch in, and pass its reading on; the null `keys` only keep their place."""
+    reading = None
+    if batch.height:
+        with _starting:
+            token = batch[_TOKEN][0]
+            reading = _running[token] = _running.get(token) or start()
+        reading.fold(batch)
+    return pl.DataFrame([*keys, pl.Series(_READING, [reading], pl.Object)])
 
-    def __init__(self, start: Callable[[], Reading[Any]], solve: Callable[..., pl.DataFrame]):
-        self._start, self._solve = start, solve
-        self._alive: dict[int, _Run] = {}
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Runs, (self._start, self._solve)
-
-    def start(self, _: object = None) -> int:
-        token = next(_tokens)
-        _running[token] = self._alive[token] = _Run(self._start(), self._alive)
-        return token
-
-    def start_frame(self, _: pl.DataFrame) -> pl.DataFrame:
-        return pl.DataFrame({_TOKEN: [self.start()]})
-
-    def finish(self, folded: pl.DataFrame) -> pl.DataFrame:
-        # Exactly one token must arrive, or none where there are no rows.
-        [token] = set(folded[_TOKEN]) - {None} or [self.start()]
-        return self._solve(_running[token].owner.pop(token).reading)
+def _finish(
+    start: Callable[[], Reading[Source]],
+    solve: Callable[[Reading[Source]], pl.DataFrame],
+    folded: pl.DataFrame,
+) -> pl.DataFrame:
+    # Exactly one reading must arrive, or none where there are no rows.
+    [reading] = set(folded[_READING]) - {None} or [start()]
+    return solve(reading)

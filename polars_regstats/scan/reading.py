@@ -79,9 +79,16 @@ class Reading(ABC, Generic[Source]):
 
 
 def read_again(
-    job: Job, read: Callable[[Job], Reading[Source]], groups: pl.DataFrame, hint: str
+    job: Job,
+    read: Callable[[Job], Reading[Source]],
+    groups: pl.DataFrame,
+    hint: str,
+    watch: Callable[[pl.DataFrame], None] = lambda _: None,
 ) -> tuple[pl.DataFrame, Source]:
-    """Read some groups a second time, which must give as many `rows` as the first did."""
+    """Read some groups a second time, which must give as many `rows` as the first did.
+
+    The caller compares some sums too, for which it may `watch` each batch of the job's rows.
+    """
     rows, heights, keys = job.rows(), [], groups.drop("rows")
     for key in keys:
         if not key.dtype.is_nested():  # unlike the join, this prunes a hive
@@ -91,11 +98,17 @@ def read_again(
 
     def count(batch: pl.DataFrame) -> pl.DataFrame:
         heights.append(batch.height)
+        watch(batch)
         return batch
 
     again = replace(job.reading(rows.map_batches(count, streamable=True)), warns_of_row_loss=False)
     found = read(again).now()
     if sum(heights) != groups["rows"].sum():
-        problem = "this needs a second read, but its source is spent or has changed"
-        raise DataError(hinted(problem, f"collect the rows first or, for a single read, {hint}"))
+        raise other_rows(hint)
     return found
+
+
+def other_rows(hint: str) -> DataError:
+    """The error for a second read that disagrees with the first."""
+    problem = "this needs a second read, but its source is spent or has changed"
+    return DataError(hinted(problem, f"collect the rows first or, for a single read, {hint}"))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import threading
-import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
@@ -13,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from polars_regstats.errors import RowLossWarning, hinted
+from polars_regstats.errors import RowLossWarning, hinted, warn
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block
 
@@ -58,11 +56,4 @@ class RowLoss:
         hint = "fill those columns or leave them out; to accept the loss, pass nulls='listwise'"
         if has_levels:
             hint = f"to keep the rows, pass nulls='level', or {hint}"
-        warnings.warn(hinted(problem, hint), RowLossWarning, stacklevel=_user_level())
-
-
-def _user_level() -> int:
-    frame, level = inspect.currentframe(), 0
-    while frame and frame.f_globals.get("__name__", "").startswith(("polars", "numpy")):
-        frame, level = frame.f_back, level + 1
-    return level
+        warn(hinted(problem, hint), RowLossWarning)

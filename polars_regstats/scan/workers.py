@@ -15,10 +15,6 @@ import polars as pl
 
 Outcome = TypeVar("Outcome")
 
-# Asked once, because within a running query Polars may answer 1. Past 16 the tasks only wait
-# for memory, and each thread holds a batch.
-_THREADS = min(pl.thread_pool_size(), 16)
-
 # NaN and inf are how the states say "undefined", so they are no cause for a warning.
 quietly = np.errstate(all="ignore")
 
@@ -36,6 +32,17 @@ class Threads(ThreadPoolExecutor):
         done: Future[Outcome] = Future()
         done.set_result(task(*args, **kwargs))
         return done
+
+
+@functools.cache
+def _thread_count() -> int:
+    """As many as Polars has, up to 16: more only wait for memory, and each holds a batch.
+
+    Asking starts Polars' threads, after which a fork hangs, so it must wait for the first pass.
+    On a thread of a running query Polars may answer 1, so a new thread asks.
+    """
+    with Threads(1) as asker:
+        return min(asker.submit(pl.thread_pool_size).result(), 16)
 
 
 class Workers:
@@ -74,11 +81,11 @@ class Workers:
                 return
             if self._cleanup:
                 self._cleanup.enter_context(_blas.single_threaded())
-            self._pool = Threads(_THREADS, "regstats", _blas.limit_this_thread)
+            self._pool = Threads(_thread_count(), "regstats", _blas.limit_this_thread)
             first, self._first = self._first, None
             self.submit(*first)
         self._running.append((self._pool.submit(_blas.single_threaded()(quietly(task))), consume))
-        self._drain(_THREADS)
+        self._drain(_thread_count())
 
     def map(self, task: Callable[[Any], Outcome], items: Iterable[Any]) -> list[Outcome]:
         """The result for each item, once every earlier task has ended too."""

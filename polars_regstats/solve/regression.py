@@ -27,10 +27,17 @@ class Meat(Batched):
 
     matrix: Array
     blind: Array
+    check: Array  # Qᵀe and then eᵀe, which are 0 and SSE on the rows that were fitted
+
+    @classmethod
+    def zeros(cls, groups: int, size: int) -> Meat:
+        """That of no rows."""
+        matrix, blind = np.zeros((2, groups, size, size))
+        return cls(matrix, blind, np.zeros((groups, size + 1)))
 
     def merge(self, other: Meat) -> Meat:
         """Add those of other rows."""
-        return Meat(self.matrix + other.matrix, self.blind + other.blind)
+        return Meat(self.matrix + other.matrix, self.blind + other.blind, self.check + other.check)
 
 
 @dataclass(frozen=True)
@@ -112,11 +119,12 @@ class Basis:
 
     slopes: Array
     duals: Array
+    sse: Array
 
     @classmethod
     def of(cls, fit: LeastSquares) -> Basis:
         """Solve once, for many rows."""
-        return cls(fit.slopes(), fit.duals())
+        return cls(fit.slopes(), fit.duals(), fit.sse)
 
 
 def _within(by_key: Cells, total: Factor) -> Factor:

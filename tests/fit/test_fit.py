@@ -13,7 +13,7 @@ import polars.selectors as cs
 import pytest
 import statsmodels.formula.api as smf
 from exact import assert_same, near
-from polars.exceptions import ColumnNotFoundError, InvalidOperationError
+from polars.exceptions import ColumnNotFoundError, StructFieldNotFoundError
 from samples import FEATURES, NUMBERS, linear, mixed
 from sklearn.metrics import r2_score, root_mean_squared_error
 
@@ -197,7 +197,7 @@ def test_rows_that_lack_an_input_or_have_another_kind_are_refused(name, dtype):
     changed = TEST.with_columns(pl.col("g").cast(dtype).alias(name))
     with pytest.raises(ColumnTypeError, match=f"'{name}' is {dtype} here, but was fitted as"):
         model.score(changed.lazy())
-    with pytest.raises(InvalidOperationError, match=f"'{name}' has another type here"):
+    with pytest.raises(StructFieldNotFoundError, match=f"^column '{name}' has another type here"):
         changed.select(model.predict())
     for use in (model.score, lambda frame: frame.select(model.predict())):
         with pytest.raises(ColumnNotFoundError, match=name):

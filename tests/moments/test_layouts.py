@@ -7,12 +7,10 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
-import boto3
 import polars as pl
 import pytest
 from exact import assert_same
-from moto.server import ThreadedMotoServer
-from samples import linear
+from samples import linear, seeds
 
 from polars_regstats import Moments
 from polars_regstats.moments import parquet
@@ -88,7 +86,7 @@ def short_runs(monkeypatch):
     monkeypatch.setattr(parquet, "_MOST_FILES", 4)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(4, 30))
 def test_a_local_layout(tmp_path, seed):
     folder, keys, places = lay_out(tmp_path, seed)
     if keys and sys.platform != "win32":
@@ -127,9 +125,30 @@ def test_a_file_of_another_schema_is_named(tmp_path):
         Moments.from_parquet(tmp_path)
 
 
+def test_options_for_files_of_other_columns_go_on_to_the_scan(tmp_path):
+    rows = linear(20, 2)
+    rows.write_parquet(tmp_path / "a")
+    rows.with_columns(more=1).cast({"x0": pl.Float32}).write_parquet(tmp_path / "b")
+    rows.drop("x1").write_parquet(tmp_path / "c")
+    options = {
+        "extra_columns": "ignore",
+        "missing_columns": "insert",
+        "cast_options": pl.ScanCastOptions(float_cast="upcast"),
+    }
+    for more in ({}, {"schema": rows.drop("x1").schema}):
+        wanted = pl.scan_parquet(tmp_path, **options, **more).regstats.moments(nulls="listwise")
+        found = Moments.from_parquet(tmp_path, nulls="listwise", **options, **more)
+        assert_same(found.summary("y"), wanted.summary("y"))
+    with pytest.raises(TypeError, match="takes no `n_rows`"):
+        Moments.from_parquet(tmp_path, n_rows=5)
+
+
 @pytest.fixture(scope="module")
 def s3():
     """A mock of S3 on the loopback address: its client, and the options that lead Polars to it."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     endpoint = "http://{}:{}".format(*server.get_host_and_port())
@@ -144,6 +163,7 @@ def s3():
     server.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_a_layout_on_s3(tmp_path, s3, seed):
     (client, options), bucket, sent = s3, uuid.uuid4().hex, set()

@@ -11,7 +11,7 @@ import pyarrow.dataset
 import pytest
 from distributed import Client, LocalCluster
 from exact import assert_same
-from samples import NUMBERS, mixed
+from samples import NUMBERS, mixed, slow
 
 from polars_regstats import DataError, Moments
 from polars_regstats.moments import parquet
@@ -100,10 +100,10 @@ def positive(rows):
     return rows.filter(pl.col("x0") > 0)
 
 
-@pytest.mark.parametrize("kind", ["threads", "processes"])
+@pytest.mark.parametrize("kind", ["threads", *slow("processes")])
 def test_pools_share_large_files(folder, kind, monkeypatch):
     monkeypatch.setattr(parquet, "PART_VALUES", 7 * 60)
-    assert len(parquet.Part.whole(folder, None, None).cut(for_workers=True)) == 24
+    assert len(parquet.Part.whole(folder, None).cut(for_workers=True)) == 24
     spawn = multiprocessing.get_context("spawn")
     with ThreadPoolExecutor(3) if kind == "threads" else ProcessPoolExecutor(2, spawn) as pool:
         state = Moments.from_parquet(folder, COLUMNS, query=positive, executor=pool, **OPTIONS)
@@ -193,6 +193,7 @@ def test_dask_gives_the_local_answer_and_never_a_stale_one(client, folder):
     )
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_mid_run_loses_and_repeats_nothing(client, folder, tmp_path):
     driver, grave = os.getpid(), tmp_path / "died"
 

@@ -306,3 +306,20 @@ def test_every_plot_takes_classes(count):
     means = pl.DataFrame(chart.concat[0].layer[1].data["values"])
     by_class = frame.group_by("y").agg(pl.mean("x0")).sort("y")
     assert means["x"].to_list() == pytest.approx(by_class["x0"].to_list())
+
+
+def test_a_name_or_a_level_that_is_html_stays_within_the_script():
+    name = "</script><b></SCRIPT ><!--<script>"
+
+    def charts(text):
+        frame = mixed(60).with_columns(pl.col("kind").replace("a", text))
+        frame = frame.rename({"y": f"y{text}", "x0": text})
+        plot, fit = frame.regstats.plot, (f"y{text}", [text, "kind"])
+        yield plot.heatmap(group_by="kind") | plot.scatter(*fit) | plot.scatter("kind")
+        yield plot.importance(*fit) | plot.subsets(*fit) | plot.scatter(fit[0], group_by="kind")
+        yield frame.regstats.fit(*fit).plot(frame)
+
+    for chart, plain in zip(charts(name), charts("plain"), strict=True):
+        tags = (re.findall("</script|<!--", c.to_html(), re.IGNORECASE) for c in (chart, plain))
+        assert next(tags) == next(tags)
+    assert name in svg(chart).replace("\u2060", "")

@@ -30,7 +30,7 @@ def run(code, **names):
 def once(frame):
     table = frame.to_arrow()
     return pl.scan_arrow_c_stream(
-        pa.RecordBatchReader.from_batches(table.schema, table.to_batches(2))
+        pa.RecordBatchReader.from_batches(table.schema, table.to_batches(max(2, len(table) // 20)))
     )
 
 
@@ -155,6 +155,25 @@ def test_a_late_marker_among_digits_is_found(lazy, row):
     frame[row, "count"] = "NA"
     with pytest.raises(DataError, match="'count' holds 'NA'"):
         (frame.lazy() if lazy else frame).regstats.r2("y").lazy().collect()
+
+
+@pytest.mark.parametrize("first", [pl.row_index() % 50, pl.lit(None)], ids=["digits", "gaps"])
+def test_a_column_that_the_first_rows_leave_undecided_is_named(first, tmp_path):
+    frame = linear(30_000, 1).with_columns(count=first.cast(pl.String), code=pl.lit("02134"))
+    frame[20_000, "count"], frame[20_001, "count"] = "NA", "7"
+    frame.write_parquet(tmp_path / "rows.parquet")
+    for read in (
+        lambda: frame.lazy().regstats.r2("y").collect(),
+        lambda: once(frame).regstats.pearson().collect(),
+        lambda: Moments.from_parquet(tmp_path),
+        lambda: Moments.from_arrow(frame.to_arrow().to_reader(1000)),
+        lambda: Moments.from_arrow(pyarrow.dataset.dataset(tmp_path)),
+    ):
+        with pytest.warns(UserWarning, match="cannot tell whether 'count' holds numbers or codes"):
+            read()
+    with pytest.raises(InvalidOperationError, match="'count' holds 'NA'"):
+        frame.lazy().regstats.r2("y", kernel="expr").collect()
+    assert frame.head(10_000).lazy().regstats.r2("y").collect().item() > 0
 
 
 @pytest.mark.parametrize("kernel", ["auto", "expr", "blas"])

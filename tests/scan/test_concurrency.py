@@ -9,20 +9,56 @@ import weakref
 from pathlib import Path
 
 import pytest
-from samples import linear
-
-from polars_regstats.scan import workers
+from samples import linear, slow
 
 HANG = 300  # seconds
 
 
-@pytest.mark.parametrize("threads", ["1", "2", "8"])
-def test_a_crowd_of_queries_neither_hangs_nor_changes_an_answer(threads):
-    script, env = (
-        Path(__file__).parents[1] / "crowd.py",
-        os.environ | {"POLARS_MAX_THREADS": threads},
-    )
-    subprocess.run([sys.executable, script], env=env, check=True, timeout=HANG)
+@pytest.mark.parametrize(
+    ("threads", "copies"), [("2", "1"), *slow(("1", "12"), ("2", "12"), ("8", "12"))]
+)
+def test_a_crowd_of_queries_neither_hangs_nor_changes_an_answer(threads, copies):
+    command = [sys.executable, Path(__file__).parents[1] / "crowd.py", copies]
+    env = os.environ | {"POLARS_MAX_THREADS": threads, "OPENBLAS_NUM_THREADS": "2"}
+    subprocess.run(command, env=env, check=True, timeout=HANG)
+
+
+POOLED = """
+import multiprocessing, sys
+from concurrent.futures import ProcessPoolExecutor
+from polars_regstats import Moments
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["polars_regstats.moments"])  # as Python 3.15 does this script
+    with ProcessPoolExecutor(1, context) as pool:
+        print(Moments.from_parquet(sys.argv[1], executor=pool).n)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no fork server")
+def test_a_fork_server_that_has_imported_us_does_not_hang(tmp_path):
+    linear().write_parquet(tmp_path / "rows.parquet")
+    (tmp_path / "script.py").write_text(POOLED)
+    command = [sys.executable, tmp_path / "script.py", tmp_path / "rows.parquet"]
+    assert subprocess.check_output(command, text=True, timeout=60) == "200\n"
+
+
+IMPORTS = """
+import importlib, os, pkgutil, numpy, polars, pyarrow
+before = len(os.listdir("/proc/self/task"))
+import polars_regstats
+for module in pkgutil.walk_packages(polars_regstats.__path__, "polars_regstats."):
+    if not module.name.endswith(("sklearn", "lasso")):  # which bring SciPy and its BLAS
+        importlib.import_module(module.name)
+polars.col("y").regstats.r2("x")
+print(len(os.listdir("/proc/self/task")) - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts the threads in /proc")
+def test_importing_us_starts_no_thread():
+    assert subprocess.check_output([sys.executable, "-c", IMPORTS], text=True) == "0\n"
 
 
 LATE = """
@@ -45,8 +81,10 @@ def ask():
     "start",
     [
         "threading.Thread(target=lambda: (threading.main_thread().join(), ask())).start()",
-        "rows.regstats.summary('a'); threading.Thread(target=ask).start(); time.sleep(0.03)",
-        "atexit.register(ask)",
+        *slow(
+            "rows.regstats.summary('a'); threading.Thread(target=ask).start(); time.sleep(0.03)",
+            "atexit.register(ask)",
+        ),
     ],
     ids=["after the main thread", "as it ends", "at exit"],
 )
@@ -56,17 +94,25 @@ def test_a_call_works_while_the_interpreter_shuts_down(start):
     assert (result.stdout, result.stderr) == ("0.5 0.7 0.5\n", "")
 
 
-def test_each_worker_has_one_blas_thread_and_the_caller_keeps_its_own():
-    def counts():
-        return [found["num_threads"] for found in blas.select(user_api="blas").info()]
+BLAS = """
+from polars_regstats.scan.workers import Workers
+from threadpoolctl import threadpool_info
 
-    blas, seen = workers._blas._controller, []
-    before = counts()
-    with workers.Workers() as pool:
-        for _ in range(8):
-            pool.submit(counts, seen.append)
-    assert seen == [[1] * len(before)] * 8
-    assert counts() == before
+def counts():
+    return {found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"}
+
+before, seen = counts(), set()
+with Workers() as pool:
+    for _ in range(8):
+        pool.submit(counts, seen.update)
+print(seen <= {1}, counts() == before)
+"""
+
+
+def test_each_worker_has_one_blas_thread_and_the_caller_keeps_its_own():
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    found = subprocess.check_output([sys.executable, "-c", BLAS], env=env, text=True)
+    assert found == "True True\n"
 
 
 ENDLESS = """

@@ -3,6 +3,7 @@
 import gc
 import pickle
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -130,22 +131,60 @@ def test_a_plan_gives_one_answer_however_it_is_run(hive, job, keys):
         assert_same(answer, wanted(job, keys))
 
 
+def live_runs():
+    """Polars winds a failed run's tasks down in the background."""
+    for _ in range(100):
+        if not node._running:
+            break
+        time.sleep(0.02)
+    return len(node._running)
+
+
+@pytest.fixture
+def without_collector():
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @with_and_without_keys
-def test_a_failed_run_leaves_no_trace_and_is_freed_with_its_plan(keys, small_batches):
-    before, signs = set(node._running), [-1]
+def test_a_retry_loop_holds_no_failed_run(keys, without_collector):
+    failures = [3]
+
+    def batches(*_):
+        yield from linear(100_000, 12).with_columns(g=pl.row_index() % 9).iter_slices(20_000)
+        if failures[0]:
+            failures[0] -= 1
+            raise OSError("the connection was lost")
+
+    schema = linear(0, 12).with_columns(g=pl.row_index()).schema
+    source = pl.io.plugins.register_io_source(batches, schema=schema)
+    query = source.regstats.summary("y", pl.selectors.all(), group_by=keys)
+    threads = {t for t in threading.enumerate() if t.name.startswith("regstats")}
+    while failures[0]:
+        with pytest.raises((OSError, pl.exceptions.ComputeError), match="connection was lost"):
+            query.collect()
+        assert not live_runs()
+    assert query.collect()["n"].sum() == 100_000
+    for thread in set(threading.enumerate()) - threads:
+        if thread.name.startswith("regstats"):
+            thread.join(5)
+            assert not thread.is_alive()
+
+
+@with_and_without_keys
+def test_a_refused_run_leaves_no_trace_in_the_next(keys):
+    signs = [-1]
     weights = pl.col("w").map_batches(lambda w: w * signs[0], pl.Float64, is_elementwise=True)
     query = ROWS.lazy().regstats.summary("y", WIDE, weights=weights, group_by=keys)
     with pytest.raises(DataError, match="negative"):
         query.collect()
     signs[0] = 1
-    expected = ROWS.regstats.summary("y", WIDE, weights="w", group_by=keys)
-    for again in (query, pickle.loads(pickle.dumps(query))):
-        assert_same(again.collect(), expected)
-    [failed] = set(node._running) - before
-    del query, again
-    for _ in range(100):  # Polars winds the failed run's tasks down in the background
-        gc.collect()
-        if failed not in node._running:
-            break
-        time.sleep(0.1)
-    assert failed not in node._running
+    assert_same(query.collect(), ROWS.regstats.summary("y", WIDE, weights="w", group_by=keys))
+
+
+def test_a_key_filter_that_matches_nothing_leaves_no_run(without_collector):
+    query = ROWS.lazy().regstats.summary("y", WIDE, group_by="g").filter(g=9)
+    assert query.collect().is_empty()
+    assert not live_runs()

@@ -72,6 +72,15 @@ def test_an_enums_order_says_which_class_is_second(each_kernel):
     assert found.to_list() == near((-expected).to_list())
 
 
+@pytest.mark.parametrize("names", [["3G", "4G"], ["1", "x"], ["36 months", "60 months"]])
+def test_every_kernel_has_one_rule_for_what_are_classes(each_kernel, names):
+    flags = binary()[1]
+    classes = flags.with_columns(pl.col("y").replace_strict([False, True], names))
+    assert_same(each_kernel(classes, "r2", "y", NUMBERS), flags.regstats.r2("y", NUMBERS))
+    with pytest.raises(pl.exceptions.PolarsError, match="target 'y' is String"):
+        each_kernel(flags.with_columns(y=pl.format("{}.5", pl.col("y") * 1)), "r2", "y", NUMBERS)
+
+
 def test_a_fit_of_two_classes_scores_other_rows():
     classes, flags = binary()
     fit, plain = (frame.regstats.fit("y", FEATURES) for frame in (classes, flags))

@@ -72,7 +72,7 @@ def test_groups_batches_and_offsets_change_nothing(
         )
         for g in range(3)
     ]
-    request.getfixturevalue("small_batches")
+    request.getfixturevalue("small_batches")(80)
     monkeypatch.setattr(arrays, "BLOCK_VALUES", 4000)
     found = ask(ROWS, "coefficients", "y", FEATURES, group_by="g", **options)
     assert_same(found, pl.concat(alone))
@@ -99,6 +99,7 @@ def test_absorbing_a_key_equals_an_indicator_for_each(ask, weights, vcov, nulls)
     assert_same(summary.drop("within_r2", "features"), wanted.drop("features"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @weighted
 @pytest.mark.parametrize("cluster", [None, "firm", "sector", "year"])
@@ -160,6 +161,15 @@ def test_a_key_filter_reaches_both_reads():
         "y", FEATURES, vcov="HC2", absorb="firm", group_by="g"
     )
     assert_same(query.filter(g=1).collect(), query.collect().filter(g=1))
+
+
+@pytest.mark.parametrize("keys", [None, "g"])
+@pytest.mark.parametrize("name", ["y", "x0", "w"])
+def test_a_second_read_of_as_many_other_rows_is_refused(keys, name):
+    reads = iter([COMPLETE, COMPLETE.with_columns(pl.col(name).reverse())])
+    source = pl.defer(lambda: next(reads), schema=COMPLETE.schema)
+    with pytest.raises(DataError, match="has changed"):
+        source.regstats.coefficients("y", "x0", vcov="HC1", weights="w", group_by=keys).collect()
 
 
 def test_bad_requests_are_explained():

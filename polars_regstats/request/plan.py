@@ -1,0 +1,90 @@
+"""What a user's query does, from Polars' own account of it. No other module reads a plan's text.
+
+A source or a step that is not listed here is taken to be costly, and to give other rows each time.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+import polars as pl
+
+# The steps, as their labels begin in the graph of a plan.
+_FILES = ("Parquet SCAN", "Ipc SCAN", "Csv SCAN", "NDJson SCAN", "Lines SCAN")
+_IN_ORDER = (
+    *("TABLE", "π", "WITH COLUMNS", "FILTER", "SLICE", "ROW INDEX", "EXPLODE", "UNNEST"),
+    *("UNPIVOT", "hint.", "UNION[maintain_order: true", "HCONCAT", "CACHE"),
+)
+_REORDERING = ("JOIN", "UNION")
+_COSTLY = ("SORT", "AGG", "DISTINCT", "OPAQUE_PYTHON")
+
+# The graph has one line for each step, whatever the names and the literals in it.
+_STEP = re.compile(r'^ *\S+\[label="(.*)', re.MULTILINE)
+_NAME_OR_LITERAL = re.compile(r'SCAN \[.*|"(?s:.*?)"(?=[]),.\s]|$)')
+# These may give other rows a second time, or other last digits of a key.
+_VARYING = re.compile(r"\.(python_udf|over|sample|shuffle|unique|mean|sum|std|var)\(")
+
+
+class Plan:
+    """The query behind a frame; a DataFrame has none."""
+
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
+        self._query = frame if isinstance(frame, pl.LazyFrame) else None
+
+    @property
+    def reads_files(self) -> bool:
+        """Whether some of its time goes to decoding."""
+        return any(step.startswith(_FILES) for step in self._steps)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it has no source such as a database or a stream, which Polars may not share."""
+        return self._has_only(*_FILES, *_IN_ORDER, *_REORDERING, *_COSTLY)
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether there is no file to decode, and no other source to stream."""
+        return self.is_known and not self.reads_files
+
+    @property
+    def has_cheap_head(self) -> bool:
+        """Whether its first rows can be read apart, at little cost and no loss."""
+        return self._has_only(*_FILES, *_IN_ORDER, *_REORDERING)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a second read is cheap, and gives the same rows."""
+        if self._query is None:
+            return True
+        return self._has_only(*_FILES, *_IN_ORDER) and not _varies(
+            self._query.explain(optimized=False)
+        )
+
+    @cached_property
+    def _steps(self) -> list[str]:
+        if self._query is None:
+            return []
+        graph = self._query.show_graph(optimized=False, raw_output=True, plan_stage="ir")
+        return _STEP.findall(graph) or ["unknown"]
+
+    def _has_only(self, *steps: str) -> bool:
+        return all(step.startswith(steps) for step in self._steps)
+
+
+def is_repeatable(expr: pl.Expr) -> bool:
+    """Whether an expression gives the very same values each time."""
+    return not _varies(str(expr))
+
+
+def count_shifts(expr: pl.Expr) -> int:
+    """How many times an expression calls `shift`."""
+    return _functions(str(expr)).count(".shift")
+
+
+def _varies(text: str) -> bool:
+    return bool(_VARYING.search(_functions(text)))
+
+
+def _functions(text: str) -> str:
+    return _NAME_OR_LITERAL.sub("", text)
