@@ -34,12 +34,6 @@ def adjusted_r_squared(r2: Any, df_total: Any, df_resid: Any) -> Any:
     return 1 - (1 - r2) * df_total / df_resid
 
 
-def adjusted_wilks(wilks: Any, df_total: Any, df_resid: Any, df_target: Any) -> Any:
-    """For k classes, adjusted R² = 1 - Λ·((n - 1)/(n - p - 1))^(k - 1)."""
-    root = adjusted_r_squared(1 - wilks ** (1 / df_target), df_total, df_resid)
-    return 1 - (1 - root) ** df_target
-
-
 def f_statistic(ssr: Any, df_model: Any, sse: Any, df_resid: Any) -> Any:
     """F = (SSR/p) / (SSE/(n - p - 1))."""
     return (ssr / df_model) / (sse / df_resid)
@@ -75,13 +69,14 @@ class Formulas:
     - `log_weight`: Σ log w, for the information criteria alone
     - `r` and `x_norm`: for a fit on one feature, its standardised slope and its norm
 
-    For a target of k classes, `df_target` is k - 1, and `sse` and `ssr` are Wilks' Λ and 1 - Λ.
+    A target of k classes counts as `df_target` = k - 1 numbers of one variance. Their sums of
+    squares add, and `norm` is that of one of them.
     """
 
     intercept: bool
     min_samples: int
     column: Callable[[str], pl.Expr] = pl.col
-    df_target: pl.Expr | None = None
+    df_target: pl.Expr | int = 1
 
     @property
     def usable(self) -> pl.Expr:
@@ -121,10 +116,7 @@ class Formulas:
     @property
     def adj_r2(self) -> pl.Expr:
         """R², penalised for the terms spent."""
-        df_total, q = self.column("n") - int(self.intercept), self.df_target
-        if q is not None:
-            adjusted = adjusted_wilks(self._share("sse"), df_total, self.df_resid, q)
-            return pl.when(self.df_resid >= q).then(adjusted)
+        df_total = self.column("n") - int(self.intercept)
         return pl.when(self.df_resid > 0).then(adjusted_r_squared(self.r2, df_total, self.df_resid))
 
     @property
@@ -176,15 +168,8 @@ class Formulas:
 
     @property
     def f_test(self) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
-        """F and its two degrees of freedom. For classes it is Rao's, from Λ to the power 1/s."""
-        p, q = self.df_model, self.df_target
-        if q is None:
-            return self.f, p, self.df_resid
-        s = pl.when(p * q > 2).then((((p * q) ** 2 - 4) / (p * p + q * q - 5)).sqrt()).otherwise(1)
-        df_resid = s * (self.df_resid + (p - q - 1) / 2) - (p * q - 2) / 2
-        root = self._share("sse") ** (1 / s)
-        f = f_statistic(1 - root, p * q, root, df_resid)
-        return pl.when(p > 0, self.testable, self.df_resid >= q).then(f), p * q, df_resid
+        """F and its two degrees of freedom, of which k classes have k - 1 times as many."""
+        return self.f, self.df_model * self.df_target, self.df_resid * self.df_target
 
     @property
     def aic(self) -> pl.Expr:
@@ -213,12 +198,10 @@ class Formulas:
         )
 
     def _penalised_deviance(self, price: pl.Expr) -> pl.Expr:
-        """n·(log(2π·SSE/n) + 1) - Σ log w, and a price for each coefficient and the variance.
-
-        For classes it is that of q = k - 1 jointly normal indicators.
-        """
-        n, q = self.column("n"), pl.lit(1) if self.df_target is None else self.df_target
-        log_variance = self._share("sse").log() / q - n.log() + 2 * self.column("norm").log()
+        """n·(log(2π·SSE/n) + 1) - Σ log w, and a price for each coefficient and the variance."""
+        n = self.column("n")
+        log_variance = self._share("sse").log() - n.log() + 2 * self.column("norm").log()
         deviance = n * (math.log(2 * math.pi) + log_variance + 1) - self.column("log_weight")
-        penalty = price * (self.column("rank") + int(self.intercept) + (q + 1) / 2)
-        return pl.when(self.testable).then(q * (deviance + penalty))
+        coefficients = self.column("rank") + int(self.intercept)
+        cost = (deviance + price * coefficients) * self.df_target + price
+        return pl.when(self.testable).then(cost)

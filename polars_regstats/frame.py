@@ -45,7 +45,7 @@ class RegStats(Generic[Frame]):
 
     | argument | meaning |
     |---|---|
-    | `target` | The column to explain: a number, or two classes as the indicator of the second. |
+    | `target` | The column to explain: a number, or classes. Two are the indicator of the second. |
     | `features` | Numbers or levels; by default all other numbers and Booleans; `[]` for none. |
     | `group_by` | Keys, by which the result is sorted. Other expressions stay within a group. |
     | `weights` | Precision weights. A row whose weight is 0 or missing does not count. |
@@ -382,6 +382,8 @@ class RegStats(Generic[Frame]):
     ) -> Frame:
         """R² = SSR/SST of the least-squares fit of `target` on all the `features`.
 
+        For a target of k classes it is Pillai's trace over k - 1.
+
         Examples
         --------
         >>> df.regstats.r2("sales", "price", group_by="shop")
@@ -398,7 +400,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import fit
 
         request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
-        job = request.fit(target, features, intercept=intercept)
+        job = request.r2(target, features, intercept=intercept)
         return self._run(job, fit.score(job, "r2"))
 
     def adj_r2(
@@ -430,7 +432,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import fit
 
         request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
-        job = request.fit(target, features, intercept=intercept)
+        job = request.r2(target, features, intercept=intercept)
         return self._run(job, fit.score(job, "adj_r2"))
 
     def cv_r2(
@@ -452,6 +454,7 @@ class RegStats(Generic[Frame]):
         folds
             An integer deals the rows into so many pseudo-random folds of equal size. A lazy join
             has no fixed row order, so after one, name the folds with a column or an expression.
+            Rows in time order need contiguous folds; a warning says so where they look it.
         seed
             Picks the pseudo-random folds.
 
@@ -661,7 +664,8 @@ class RegStats(Generic[Frame]):
         (Benjamini-Hochberg, within each group). By default it takes levels as well as numbers,
         and a column with too many levels, such as an ID, gets nulls.
 
-        The target may have any number of classes; `r2` is then 1 - Wilks' Λ.
+        The target may have any number of classes. Where it and a feature each have two values,
+        the p-value is Fisher's exact one.
 
         Examples
         --------
@@ -774,7 +778,7 @@ class RegStats(Generic[Frame]):
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: FitNulls | None = "level",
         min_samples: int = 2,
     ) -> Frame:
         """Share R² out among the features, largest share first.
@@ -782,7 +786,7 @@ class RegStats(Generic[Frame]):
         Gives `feature`, `r2_alone`, `r2_unique` (lost when it is dropped), `shapley` (LMG; sums
         to R²), `shapley_std_error` and `adj_shapley` (sums to adjusted R²). The order is by the
         last, which charges a feature for its levels. The shares are exact up to 20 features, and
-        sampled above.
+        sampled above. The default features and `nulls` are those of `subsets`.
 
         Parameters
         ----------
@@ -791,7 +795,7 @@ class RegStats(Generic[Frame]):
 
         Examples
         --------
-        >>> df.regstats.importance("sales").drop("shapley_std_error")
+        >>> df.regstats.importance("sales", ["price", "ads"]).drop("shapley_std_error")
         shape: (2, 5)
         ┌─────────┬──────────┬───────────┬──────────┬─────────────┐
         │ feature ┆ r2_alone ┆ r2_unique ┆ shapley  ┆ adj_shapley │
@@ -804,7 +808,9 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats.stats import importance
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).importance(
+            target, features
+        )
         return self._run(job, importance.importance(job, seed))
 
     def subsets(
@@ -820,13 +826,17 @@ class RegStats(Generic[Frame]):
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: FitNulls | None = "level",
         min_samples: int = 2,
     ) -> Frame:
-        """A good model of each size, all on the rows complete in every candidate.
+        """A good model of each size, all on the same rows.
 
-        Gives `size`, `features`, `n`, `r2`, `adj_r2`, `aic`, `bic` and `chosen`. A forward search
-        takes a target of any number of classes, unless the criterion is `"cv"`.
+        Gives `size`, `features`, `added` (those that the model before lacks), `n`, `r2`, `adj_r2`,
+        `aic`, `bic` and `chosen`. The target may have any number of classes.
+
+        By default the candidates are the other numbers, Booleans and categorical columns, and a gap
+        is a level. A categorical column with over 2,000 levels, or nearly one for each row, is left
+        out with a warning unless you name it in full.
 
         Parameters
         ----------
@@ -849,7 +859,7 @@ class RegStats(Generic[Frame]):
 
         Examples
         --------
-        >>> df.regstats.subsets("sales").select("features", "r2", "bic", "chosen")
+        >>> df.regstats.subsets("sales", ["price", "ads"]).select("features", "r2", "bic", "chosen")
         shape: (3, 4)
         ┌──────────────────┬──────────┬───────────┬────────┐
         │ features         ┆ r2       ┆ bic       ┆ chosen │
@@ -864,7 +874,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import subsets
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job, kept = request.search(target, features, keep, method, criterion, folds, seed)
+        job, kept = request.search(target, features, keep, criterion, folds, seed)
         return self._run(job, subsets.subsets(job, method, criterion, max_features, kept))
 
     def moments(

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pyarrow as pa
 
 from polars_regstats.errors import DataError, hinted
 from polars_regstats.frame import RegStats
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request.options import Criterion, FitNulls, Method
+from polars_regstats.scan.classes import as_classes, could_be_labels
 
 try:
+    from sklearn import get_config
     from sklearn.base import BaseEstimator
     from sklearn.feature_selection import SelectorMixin
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -25,25 +26,29 @@ except ModuleNotFoundError as error:
 
 __all__ = ["SubsetSelector"]
 
-_MOST_NUMBERED_CLASSES, _LEAST_ROWS_A_CLASS = 50, 5
+_CANDIDATES = (
+    cs.numeric() | cs.boolean() | cs.temporal() | cs.string(include_categorical=True) | cs.enum()
+)
 
 
 class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     """Keep the features that `RegStats.subsets` chooses, from a Polars, pandas or NumPy table.
 
-    Every column is a candidate, categorical ones too, unless `folds` or `weights` names it. The
-    columns of an array are named `x0`, `x1` and so on. The other options are those of `subsets`.
+    Every number, time and categorical column is a candidate, unless `folds` or `weights` names it.
+    The columns of an array are named `x0`, `x1` and so on. A frame comes out as a frame, with its
+    types. The other options are those of `subsets`.
 
     Parameters
     ----------
     classes
-        Whether the numbers in `y` are labels. By default they are if they count up from -1, 0 or 1
-        without a gap, to at most 50 values with five rows each on average. Text always is.
+        Whether the numbers in `y` are labels. Text always is. By default, whole numbers with at
+        most 50 values, and five rows each on average, are searched both as labels and as counts,
+        and a feature that either search chooses is kept.
 
     Attributes
     ----------
     path_
-        The result of `subsets`.
+        The result of `subsets`; of two searches, the one that chose more features.
     support_
         Whether each column was chosen.
 
@@ -65,7 +70,7 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         folds: int | str = 5,
         seed: int = 0,
         weights: str | None = None,
-        nulls: FitNulls | None = None,
+        nulls: FitNulls | None = "level",
         min_samples: int = 2,
         classes: bool | None = None,
     ) -> None:
@@ -82,57 +87,69 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         >>> SubsetSelector().fit(df["price", "ads"].to_numpy(), df["sales"]).get_support()
         array([ True,  True])
         """
-        table, target = self._table(X, y), self._target(y)
+        table, target = self._table(X, y), _series(y).alias("y")
         if len(target) != table.height:
             raise ValueError(f"`X` has {table.height:,} rows, but `y` has {len(target):,}")
-        name = "y"
-        while name in table.columns:
-            name += "_"
-        options = self.get_params()
-        del options["classes"]
-        self.path_ = RegStats(table.with_columns(target.alias(name))).subsets(
-            name, pl.all(), **options
-        )
-        chosen = self.path_.filter("chosen")["features"]
-        if chosen.is_empty():
-            problem = f"no model fits the {self.path_['n'][0]:,} sample(s) that are complete"
-            hint = "`y` must vary and all values be finite; for gaps, pass nulls='level'"
-            raise DataError(hinted(problem, hint))
-        self.support_ = pl.Series(table.columns).is_in(chosen).to_numpy()
+        paths = [self._search(table, reading) for reading in self._readings(target)]
+        self.path_ = max(paths, key=lambda path: path.filter("chosen")["size"].item())
+        # Should two searches choose too many, those that entered first have the places.
+        chosen = pl.concat(map(_in_order_of_entry, paths)).sort("size", maintain_order=True)[
+            "added"
+        ]
+        kept = chosen.unique(maintain_order=True)[: self.max_features]
+        self.support_ = pl.Series(table.columns).is_in(kept.implode()).to_numpy()
         return self
+
+    def transform(self, X: Any) -> Any:
+        """The chosen columns.
+
+        Examples
+        --------
+        >>> from polars_regstats.sklearn import SubsetSelector
+        >>> features = df.drop("sales")
+        >>> SubsetSelector(max_features=2).fit(features, df["sales"]).transform(features).schema
+        Schema([('price', Float64), ('ads', Int64)])
+        """
+        if not _is_frame(X):
+            return super().transform(X)
+        places = self.get_support(indices=True).tolist()
+        validate_data(self, X, skip_check_array=True, reset=False)
+        if not isinstance(X, pl.DataFrame):
+            return X.iloc[:, places]
+        # scikit-learn would take a Polars frame to pandas by way of one array.
+        own = getattr(self, "_sklearn_output_config", {})
+        wants_pandas = own.get("transform", get_config()["transform_output"]) == "pandas"
+        return X[:, places].to_pandas() if wants_pandas else X[:, places]
 
     def _table(self, X: Any, y: Any) -> pl.DataFrame:
         """A frame keeps its types; anything else must be numbers."""
         validate_data(self, X, y, skip_check_array=True)
         if isinstance(X, pl.DataFrame):
             return X
-        if hasattr(self, "feature_names_in_"):
-            return pl.DataFrame({name: _series(X[name]) for name in self.feature_names_in_})
-        array = validate_data(self, X, ensure_all_finite="allow-nan")
-        return pl.DataFrame(array, [f"x{i}" for i in range(array.shape[1])], orient="row")
+        array = X if _is_frame(X) else validate_data(self, X, ensure_all_finite="allow-nan")
+        names = list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(array.shape[1]))))
+        if _is_frame(X):
+            return pl.DataFrame({name: _series(X.iloc[:, i]) for i, name in enumerate(names)})
+        return pl.DataFrame(array, names, orient="row")
 
-    def _target(self, y: Any) -> pl.Series:
-        target = _series(y).alias("y")
-        if not self._has_labels(target):
-            return target
-        known = target.fill_nan(None) if target.dtype.is_float() else target
-        return known.cast(pl.String).cast(pl.Categorical)
+    def _readings(self, target: pl.Series) -> list[pl.Series]:
+        """The target as classes, as a number, or as both."""
+        if self.classes is False or not (self.classes or could_be_labels(target)):
+            return [target]
+        return [as_classes(target)] if self.classes else [as_classes(target), target]
 
-    def _has_labels(self, target: pl.Series) -> bool:
-        if self.classes is not None or not target.dtype.is_numeric():
-            return bool(self.classes)
-        values = target.cast(pl.Float64).drop_nulls().drop_nans().unique().sort().to_numpy()
-        most = min(_MOST_NUMBERED_CLASSES, len(target) / _LEAST_ROWS_A_CLASS)
-        if not (2 < len(values) <= most and values[0] in (-1, 0, 1)):
-            return False
-        if (np.diff(values) != 1).any():
-            return False
-        if self.method == "forward" and self.criterion != "cv":
-            return True
-        problem = "`y` looks like class labels, but this search can only take it as a number"
-        hint = "for classes, use method='forward' with another criterion; else pass classes=False"
-        warnings.warn(hinted(problem, hint), UserWarning, stacklevel=4)
-        return False
+    def _search(self, table: pl.DataFrame, target: pl.Series) -> pl.DataFrame:
+        name = "y"
+        while name in table.columns:
+            name += "_"
+        options = self.get_params()
+        del options["classes"]
+        rows = table.with_columns(target.alias(name))
+        path = RegStats(rows).subsets(name, _CANDIDATES, **options)
+        if not path["chosen"].any():
+            problem = f"no model fits the {path['n'][0]:,} sample(s) that are complete"
+            raise DataError(hinted(problem, "`y` must vary, and all values be finite"))
+        return path
 
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
@@ -142,6 +159,16 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.required = tags.input_tags.allow_nan = True
         return tags
+
+
+def _in_order_of_entry(path: pl.DataFrame) -> pl.DataFrame:
+    """The chosen features as `added`, with the `size` at which each first entered."""
+    entries = path.select("size", "added").explode("added", empty_as_null=False)
+    return entries.filter(pl.col("added").is_in(path.filter("chosen")["features"]))
+
+
+def _is_frame(table: Any) -> bool:
+    return isinstance(table, pl.DataFrame) or (hasattr(table, "iloc") and table.ndim == 2)
 
 
 def _series(values: Any) -> pl.Series:

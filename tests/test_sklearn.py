@@ -53,10 +53,44 @@ def test_integer_labels_are_classes():
     def support(y, **options):
         return list(SubsetSelector(max_features=4, **options).fit(x, y).support_)
 
-    assert support(y) == support(names) == support(pd.Series(names, dtype="category"))
-    assert support(y) == support(y * 0.5, classes=True) != support(y, classes=False)
-    with pytest.warns(UserWarning, match="looks like class labels"):
-        assert support(y, criterion="cv") == support(y, criterion="cv", classes=False)
+    assert support(y * 0.5, classes=True) == support(names) != support(y, classes=False)
+    assert support(names) == support(pd.Series(names, dtype="category"))
+    assert sum(support(y)) == 4
+
+
+@pytest.mark.parametrize("criterion", ["auto", "cv"])
+def test_whole_numbers_keep_what_either_reading_chooses(criterion):
+    random = np.random.default_rng(0)
+    for _ in range(5):
+        x = random.normal(size=(400, 10))
+        y = random.poisson(np.exp(1.2 + 0.15 * x[:, :3].sum(axis=1)))
+        x[:, 9] += 3 * (y == 3)  # which only the classes see
+        both, *each = (
+            SubsetSelector(classes=classes, criterion=criterion).fit(x, y).support_
+            for classes in (None, True, False)
+        )
+        assert list(both) == list(np.any(each, axis=0))
+        assert both[[0, 1, 2, 9]].all()
+
+
+@pytest.mark.parametrize("form", ["clone", "to_pandas"])
+@pytest.mark.parametrize("output", ["default", "pandas", "polars"])
+def test_a_frame_keeps_its_types_in_and_out(form, output):
+    frame = mixed(gaps=0).select(
+        "x0", "kind", "y", t=(pl.row_index().cast(pl.Int64) % 7 * 10**11).cast(pl.Datetime("us"))
+    )
+    x, y = frame.drop("y"), frame["y"] + frame["t"].dt.day()
+    found = SubsetSelector().set_output(transform=output).fit_transform(getattr(x, form)(), y)
+    is_polars = output == "polars" or (output, form) == ("default", "clone")
+    assert (found if is_polars else pl.from_pandas(found)).equals(x)
+    assert pl.DataFrame(found).schema == x.schema
+
+
+def test_a_category_is_levels_under_a_name_that_is_a_number():
+    k, noise = np.arange(300) % 3, np.random.default_rng(0).normal(size=(2, 300))
+    table = pd.DataFrame({5: noise[0], 7: pd.Categorical(k)})
+    kept = SubsetSelector().fit_transform(table, noise[1] + 3 * (k == 1))
+    assert kept.equals(table[[7]])
 
 
 @pytest.mark.parametrize(

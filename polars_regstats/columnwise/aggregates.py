@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 
@@ -50,6 +51,7 @@ def aggregate(
 
     def plan(y: Column) -> pl.Expr:
         compute = partial(_compute, name, min_samples)
+        y = replace(y, is_binary=False) if is_fit else y  # R² takes any number of classes
         return on_groups(y, items, compute, weights=weights, single=not is_fit, levels=is_fit)
 
     return for_each_target(target, items, plan, fit=is_fit)

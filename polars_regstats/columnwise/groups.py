@@ -49,8 +49,9 @@ class Groups:
 
     @property
     def coding(self) -> Coding:
-        """Which of the features hold the positions of indicators."""
-        return Coding([place for place, column in enumerate(self.features) if column.has_levels])
+        """Which of the variables hold the positions of indicators."""
+        variables = [*self.features, self.target]
+        return Coding([place for place, column in enumerate(variables) if column.has_levels])
 
     def models(self, min_samples: int) -> Iterator[tuple[Model, Runs]]:
         """The models of a few groups at a time, and their rows."""
@@ -63,8 +64,9 @@ class Groups:
 
     def spec(self, min_samples: int) -> Spec:
         """The fit, under a rule for its rows."""
-        levels = {place: self.levels.of(self.features[place]) for place in self.coding.coded}
-        return Spec(self.features, self.target, Formulas(True, min_samples), levels)
+        levels = {place: self.levels.of(c) for place, c in enumerate(self.features) if c.has_levels}
+        formulas, classes = Formulas(True, min_samples), self.levels.of(self.target)
+        return Spec(self.features, self.target, formulas, levels, classes=classes)
 
 
 def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:
@@ -202,9 +204,10 @@ def _run(
     if target.is_binary:
         classes = TwoClasses(target)
         y = classes.encode(y) + classes.offset
-    levels = Levels(sum(not feature.has_levels for feature in features))
+    levels = Levels(sum(not feature.has_levels for feature in features), [target])
     numbers = Numbers.of(
-        [*map(levels.encode, features, compress(series, wanted)), y], next(iter(weights), None)
+        [*map(levels.encode, features, compress(series, wanted)), levels.encode(target, y)],
+        next(iter(weights), None),
     )
     runs = Runs.consecutive(lengths)
     values = compute(Groups(numbers, runs, features, target, levels, timing))

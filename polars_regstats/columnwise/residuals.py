@@ -37,7 +37,7 @@ def _compute(groups: Groups) -> pl.Series:
         rows = np.ones((1 + len(block.numbers.columns), *block.shape))
         block.measure(model.factor.anchor[ids], slice(None), rows[1:])
         codes = [block.take(block.numbers.columns[place][0]) for place in coded]
-        values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids, codes)
+        values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids, codes)[..., 0]
         # Padding repeats a group's last row, so writing it again does no harm.
         out[block.rows] = np.where(model.usable[ids, None] & np.isfinite(values), values, np.nan)
 

@@ -62,11 +62,12 @@ class Prediction:
     def __init__(self, job: Job, training: pl.Schema, groups: pl.DataFrame, model: Model) -> None:
         self._job, self._training, self._groups, self._model = job, training, groups, model
         slopes = predictive_slopes(model)
-        self._effects, self._mean_effects = (e * model.norm[:, -1:] for e in model.effects(slopes))
+        effects = model.effects(slopes)
+        self._effects, self._mean_effects = (e[0] * model.norm[:, -1:] for e in effects)
         self._origins = anchor.value(model.factor.anchor)
         self._deviations = ratio(model.norm, np.sqrt(model.factor.weight)[:, None])
         # Without an intercept too, `shift` is where each column is measured from.
-        centre = ratio(slopes, model.norm[:, :-1]) * model.norm[:, -1:] * model.shift[:, :-1]
+        centre = ratio(slopes[0], model.norm[:, :-1]) * model.norm[:, -1:] * model.shift[:, :-1]
         self._constant = np.where(model.usable, model.shift[:, -1] - centre.sum(axis=1), np.nan)
 
     def predicted(self) -> pl.Expr:

@@ -497,7 +497,5 @@ class Moments:
         [['price', 'ads']]
         """
         check_choice("criterion", criterion, InSample)
-        job, kept = self._stored.request(min_samples).search(
-            target, features, keep, method, criterion
-        )
+        job, kept = self._stored.request(min_samples).search(target, features, keep, criterion)
         return self._stored.answer(job, subsets.subsets(job, method, criterion, max_features, kept))

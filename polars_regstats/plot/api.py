@@ -78,7 +78,8 @@ class Plot:
         """A panel for each feature, strongest first, with its line, r and R² from all the rows.
 
         A feature with levels shows them by their mean. A target of classes gets a strip
-        for each, with the feature's mean. A lazy source is read twice.
+        for each, with the feature's mean; against levels, it shows each level's class shares among
+        all the rows. A lazy source is read twice.
 
         Parameters
         ----------
@@ -104,18 +105,18 @@ class Plot:
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: FitNulls | None = "level",
         min_samples: int = 2,
     ) -> Chart:
         """Bars of each feature's `adj_shapley`, `r2_unique` and `r2_alone`, on their own scales.
-
-        A target of over two classes has a chart for each, against the rest.
 
         Examples
         --------
         >>> df.regstats.plot.importance("sales").save(folder / "importance.html")
         """
-        job = Request(self._frame, group_by, weights, nulls, min_samples).fit(target, features)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).importance(
+            target, features
+        )
         return importance_bars(job, seed)
 
     def subsets(
@@ -131,15 +132,17 @@ class Plot:
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
-        nulls: FitNulls | None = None,
+        nulls: FitNulls | None = "level",
         min_samples: int = 2,
     ) -> Chart:
         """R², adjusted R² and any held-out R² of `RegStats.subsets` by size, and the chosen size.
+
+        Each step is labelled with the features that it added.
 
         Examples
         --------
         >>> df.regstats.plot.subsets("sales").save(folder / "subsets.html")
         """
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job, kept = request.search(target, features, keep, method, criterion, folds, seed)
+        job, kept = request.search(target, features, keep, criterion, folds, seed)
         return path(job, subsets(job, method, criterion, max_features, kept))

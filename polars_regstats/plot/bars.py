@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import altair as alt
 import polars as pl
 
-from polars_regstats.plot.classes import with_indicators
 from polars_regstats.plot.common import (
     BLUE,
     Chart,
@@ -18,7 +16,6 @@ from polars_regstats.plot.common import (
     inline,
     nothing_to_draw,
 )
-from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.scan.workers import quietly
 from polars_regstats.stats.importance import importance
@@ -26,14 +23,7 @@ from polars_regstats.stats.importance import importance
 
 @quietly
 def importance_bars(job: Job, seed: int) -> Chart:
-    """Draw each feature's share of R²; for many classes, of each against the rest."""
-    targets = with_indicators(job).targets
-    limits.CHART_GROUPS.check(len(targets))
-    charts = [_bars(replace(job, targets=(target,)), seed) for target in targets]
-    return charts[0] if len(charts) == 1 else alt.concat(*charts, columns=1)
-
-
-def _bars(job: Job, seed: int) -> Chart:
+    """Draw each feature's share of R²."""
     statistic = importance(job, seed)
     keys, model = statistic.read(job).now()
     names = pl.Series(group_names(job, keys), dtype=pl.String)

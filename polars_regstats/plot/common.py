@@ -15,6 +15,7 @@ from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart | alt.ConcatChart | alt.HConcatChart
+LABEL = 13  # the pixels that a name needs along an axis
 BLUE, RED = "#4c78a8", "#e45756"
 
 _OBJECT_MEMBERS = re.compile(

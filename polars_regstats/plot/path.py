@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_regstats.plot.common import (
     BLUE,
+    LABEL,
     RED,
     Chart,
     by_group,
@@ -23,6 +24,7 @@ from polars_regstats.solve.folds import Folds
 from polars_regstats.stats.report import Statistic
 
 _MEASURES = {"r2": ("R²", "#9ab"), "adj_r2": ("adjusted R²", BLUE), "cv_r2": ("held-out R²", RED)}
+_HEIGHT, _WIDEST = 260, 1500  # pixels
 
 
 @quietly
@@ -35,11 +37,8 @@ def path(job: Job, statistic: Statistic[Any]) -> Chart:
         raise nothing_to_draw(job, model.factor.n, model.finite, "the target is")
     assert statistic.formulas
     sizes = statistic.solve(source).select(group_place="group", **statistic.formulas)
-    before = pl.col("features").shift().over("group_place").fill_null([])
-    sizes = sizes.with_columns(
-        group=names.gather(sizes["group_place"]),
-        added=pl.col("features").list.set_difference(before).list.join(", "),
-    )
+    added = pl.col("added").list.join(", ")
+    sizes = sizes.with_columns(added, group=names.gather(sizes["group_place"]))
     measures = {field: style for field, style in _MEASURES.items() if field in sizes}
     labels, colours = map(list, zip(*measures.values(), strict=True))
     points = sizes.rename(dict(zip(measures, labels, strict=True))).unpivot(
@@ -65,11 +64,23 @@ def path(job: Job, statistic: Statistic[Any]) -> Chart:
     )
     chosen = alt.Chart().transform_filter("datum.chosen && datum.measure == 'R²'").encode(x=x)
     label = chosen.transform_calculate(label="'chosen: ' + datum.size").mark_text(dy=-7)
+    # Each step's features stand below it, unless the steps are too many for that.
+    room = LABEL * sizes["size"].n_unique()
+    steps = (
+        alt.Chart()
+        .transform_filter("datum.measure == 'R²'")
+        .mark_text(angle=270, align="right", dx=-38, fontSize=10, limit=170, aria=False)
+        .encode(x=x, y=alt.value(_HEIGHT), text="added:N")
+    )
     layers = [
         lines,
         chosen.mark_rule(strokeDash=[4, 3]),
         label.encode(text="label:N", y=alt.value(0)),
+        *([steps] if room <= _WIDEST else []),
     ]
-    chart = by_group(alt.LayerChart(data=inline(points), layer=layers, width=420, height=260), job)
+    width = min(max(420, room), _WIDEST)
+    chart = by_group(
+        alt.LayerChart(data=inline(points), layer=layers, width=width, height=_HEIGHT), job
+    )
     rows = int(model.factor.n.sum())
     return chart.properties(title=figures([f"Models of {job.targets[0].label}"], f"{rows:,} rows"))

@@ -12,6 +12,7 @@ import polars as pl
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.plot.common import (
+    LABEL,
     RED,
     Chart,
     as_title,
@@ -24,6 +25,7 @@ from polars_regstats.plot.common import (
     nothing_to_draw,
 )
 from polars_regstats.plot.sample import Sample, shown
+from polars_regstats.plot.shares import class_shares, share_bars
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
@@ -35,7 +37,6 @@ from polars_regstats.solve.ranking import falling
 from polars_regstats.stats.screen import screen
 
 _MILLISECONDS = {"day": 864e5, "ms": 1, "us": 1e-3, "ns": 1e-6}
-_LABEL = 13  # pixels
 
 
 @quietly
@@ -47,29 +48,29 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     names, scores = group_names(job, keys), statistic.solve(source).sort("group")
     if sample.rows.is_empty():
         raise nothing_to_draw(job, scores["n"].fill_null(0).to_numpy(), False, "")
-    fits, levels = _lines(job, source.numbers), filter(None, source.levels)
-    centres = zip(*(field[..., 0].T for field in _centres(source.numbers)), strict=True)
+    if source.classes:
+        limits.CHART_LEVELS.check(len(source.classes.names), "the target")
+    means, n = _centres(source.numbers)
+    fits, levels = _lines(job, source.numbers, means), filter(None, source.levels)
+    centres = zip(means[..., 0].T, n[..., 0].T, strict=True)
 
     panels = []
     for position, feature in enumerate(job.columns):
-        points = sample.points(position)
-        if source.classes:
-            limits.CHART_LEVELS.check(len(source.classes.names), "the target")
-            limits.CHART_LEVELS.check(points["x"].n_unique() * feature.has_levels, feature.label)
-            fitted = (
-                points.clear()
-                if feature.has_levels
-                else _class_means(source.classes, names, *next(centres))
-            )
-        elif feature.has_levels:
-            fitted = _level_means(feature, next(levels), names)
+        points, score = sample.points(position), scores.filter(pl.col("feature") == feature.label)
+        notes, rows = list(map(_note, names, score["r"], score["r2"])), int(score["n"].sum())
+        panel: alt.Chart | alt.LayerChart
+        if source.classes and feature.has_levels:
+            shares = class_shares(feature, source.classes, next(levels), names)
+            panel = share_bars(job, feature, shares, figures(notes, shown(rows, rows)))
         else:
-            fitted = _segments(points, names, *next(fits))
-        score = scores.filter(pl.col("feature") == feature.label)
-        notes = list(map(_note, names, score["r"], score["r2"]))
-        title = figures(notes, shown(points.height, int(score["n"].sum())))
-        strength = score["adj_r2"].fill_null(-1).mean()
-        panels.append((strength, _panel(job, feature, points, fitted, title)))
+            if source.classes:
+                fitted = _class_means(source.classes, names, *next(centres))
+            elif feature.has_levels:
+                fitted = _level_means(feature, next(levels), names)
+            else:
+                fitted = _segments(points, names, *next(fits))
+            panel = _panel(job, feature, points, fitted, figures(notes, shown(points.height, rows)))
+        panels.append((score["adj_r2"].fill_null(-1).mean(), panel))
     order = falling(np.zeros(len(panels)), np.array([strength for strength, _ in panels]))
     columns = min(4 if len(panels) < 17 else 6, len(panels))
     return alt.ConcatChart(concat=[panels[i][1] for i in order], columns=columns, align="none")
@@ -87,10 +88,9 @@ def _class_means(classes: Classes, names: list[str], mean: Array, n: Array) -> p
     return means.filter(classes.known & (n > 0) & np.isfinite(mean))
 
 
-def _lines(job: Job, pairs: Pairs) -> Iterator[tuple[Array, Array, Array]]:
+def _lines(job: Job, pairs: Pairs, x: Array) -> Iterator[tuple[Array, Array, Array]]:
     """For each number: the centre of its points, and its slope, by group."""
     r = pairs.pearson(job.min_samples).r
-    x = _centres(pairs)[0]
     y = pairs.read(lambda sums: anchor.value(sums.y_anchor) + sums.y_mean)
     slope = r * pairs.read(lambda sums: sums.y_norm / sums.x_norm)
     return zip(x[..., 0].T, y[..., 0].T, slope[..., 0].T, strict=True)
@@ -146,13 +146,11 @@ def _panel(
         shared[name] = shared[name].title(as_title(column.label))
     if job.keys:
         shared["color"] = alt.Color("group:N", title=None)
-    if target.has_levels and not feature.has_levels:
+    if target.has_levels:
         points = points.with_columns(jitter=pl.int_range(pl.len()) * 0.618 % 1)
         fitted = fitted.with_columns(jitter=0.5)
         shared["yOffset"] = alt.YOffset("jitter:Q").scale(domain=[-0.2, 1.2])
     rows, line = dots(points), alt.Chart(inline(fitted))
-    if target.has_levels and feature.has_levels:
-        rows = rows.encode(size=alt.Size("count():Q", title="rows drawn"))
     style: dict[str, Any] = {"color": RED, "opacity": 1, "aria": False}
     if feature.has_levels or target.has_levels:
         line = line.mark_tick(thickness=2, size=12 if feature.has_levels else 30, **style)
@@ -161,7 +159,7 @@ def _panel(
     layers = [rows.encode(**shared), line.encode(**shared)]
     # Each level needs room for its label.
     width, height = (
-        max(least, _LABEL * pl.concat([points[name], fitted[name]]).n_unique() * column.has_levels)
+        max(least, LABEL * pl.concat([points[name], fitted[name]]).n_unique() * column.has_levels)
         for name, column, least in (("x", feature, 190), ("y", target, 150))
     )
     return alt.LayerChart(layer=layers, title=title, width=width, height=height)

@@ -29,6 +29,7 @@ class Column:
     dtype: pl.DataType
     source: int | pl.Expr | None = None
     is_binary: bool = False  # a target of two classes, to be read as the indicator of the second
+    is_optional: bool = False  # levels that the user did not name, which may be an ID
     bundle: tuple[pl.Expr, int] | None = None  # an expression of several outputs, and which
 
     @property
@@ -242,6 +243,19 @@ class Resolver:
     def rest(self, argument: str, wanted: IntoColumns) -> tuple[Column, ...]:
         """Resolve the columns or features, whose selectors leave out those with another role."""
         return self._resolve(argument, listed(argument, wanted), self._taken)
+
+    def is_named(self, column: Column, items: Sequence[IntoColumn]) -> bool:
+        """Whether some items name a column in full, so that they could not do without it."""
+        if column.label in (item for item in items if isinstance(item, str)):
+            return True
+        others = pl.LazyFrame(schema={n: t for n, t in self.schema.items() if n != column.label})
+        try:
+            for item in items:
+                if isinstance(item, pl.Expr):
+                    others.select(item).collect_schema()
+        except pl.exceptions.PolarsError:
+            return True
+        return not isinstance(column.source, int)
 
     def _resolve(
         self, argument: str, items: list[IntoColumn], leave_out: Set[str]

@@ -109,7 +109,7 @@ def _warn_of_undecided(head: pl.DataFrame, texts: Sequence[Column], schema: pl.S
         named = ", ".join(repr(column.label) for column in columns)
         problem = (
             f"the first {FIRST_ROWS:,} rows cannot tell whether {named} holds numbers or codes,"
-            " so it is left out of the default numbers"
+            " so it is taken for codes, and left out of the numbers"
         )
         hint = (
             f"for numbers, cast it first, with `{columns[0].code}{text.conversion([])}`; {_WAYS_ON}"

@@ -49,6 +49,7 @@ class Job:
     plan: Plan = NO_PLAN  # of the frame, before any check was added
     only_numbers: bool = False  # it is no fit, and so has no levels
     defaulted: bool = False  # the columns are the default ones
+    random_folds: int = 0  # how many, unless the user named them
 
     @property
     def variables(self) -> tuple[Column, ...]:

@@ -26,7 +26,6 @@ from polars_regstats.request.options import (
     IntoColumn,
     IntoColumns,
     Kernel,
-    Method,
     Nulls,
     RowNulls,
     ScreenNulls,
@@ -47,6 +46,7 @@ class Request:
     nulls: ScreenNulls | None = None
     min_samples: int = 2
     kernel: Kernel = "auto"
+    takes_levels: bool = False  # among the default features
 
     def matrix(
         self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
@@ -76,7 +76,8 @@ class Request:
         check_choice("nulls", self.nulls, ScreenNulls if levels else Nulls)
         resolver = Resolver(self.frame.collect_schema())
         return (
-            self._with_features(resolver, features, [target], levels=levels)
+            replace(self, takes_levels=levels)
+            ._with_features(resolver, features, [target])
             .with_features()
             .with_any_classes()
         )
@@ -117,6 +118,15 @@ class Request:
         job = self._fit(resolver, features, target)
         return replace(job, intercept=intercept, absorb=absorbed, cluster=clusters)
 
+    def r2(self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool) -> Job:
+        """Resolve a fit whose R² alone is wanted, which most often takes any number of classes."""
+        job = self.fit(target, features, intercept=intercept)
+        return job.with_any_classes() if intercept and self.kernel != "expr" else job
+
+    def importance(self, target: IntoColumn, features: IntoColumns | None) -> Job:
+        """Resolve a fit whose R² is to be shared out among the features."""
+        return replace(self, takes_levels=True).r2(target, features, intercept=True)
+
     def models(
         self, target: IntoColumn, models: Mapping[str, IntoColumns | None]
     ) -> tuple[Job, dict[str, list[str]]]:
@@ -136,12 +146,12 @@ class Request:
         resolver = Resolver(self.frame.collect_schema())
         if isinstance(folds, Integral | float):
             check_count("folds", folds, 2)
-            job = self._fit(resolver, features, target)
+            job = self._fit(resolver, features, target).with_any_classes()
             dealt = random_folds(int(folds), int(seed), row_number(job.targets[0].expr))
-            return replace(job, folds=Column("folds", pl.UInt64(), dealt))
+            return replace(job, folds=Column("folds", pl.UInt64(), dealt), random_folds=int(folds))
         fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]
         fold.require_key("folds")
-        job = self._fit(resolver, features, target)
+        job = self._fit(resolver, features, target).with_any_classes()
         return replace(job, folds=fold.within(job.keys, resolver.schema))
 
     def search(
@@ -149,15 +159,15 @@ class Request:
         target: IntoColumn,
         features: IntoColumns | None,
         keep: IntoColumns | None,
-        method: Method,
         criterion: Criterion,
         folds: int | IntoColumn = 5,
         seed: int = 0,
     ) -> tuple[Job, set[str]]:
         """Resolve a search among `features` and those to `keep`; also give the latter's labels."""
-        resolve: Callable[[IntoColumns | None], Job] = partial(self.fit, target)
+        request = replace(self, takes_levels=True)
+        resolve: Callable[[IntoColumns | None], Job] = partial(request.r2, target, intercept=True)
         if criterion == "cv":
-            resolve = partial(self.folded_fit, target, folds=folds, seed=seed)
+            resolve = partial(request.folded_fit, target, folds=folds, seed=seed)
         elif not isinstance(folds, int) or folds != 5:
             problem = f"`folds` is given, but criterion={criterion!r} uses none"
             raise ValueError(hinted(problem, "pass criterion='cv'"))
@@ -168,9 +178,8 @@ class Request:
         if others and Resolver(self.frame.collect_schema()).claim("keep", others):
             more = resolve(others)
             job, kept = _union([job, more]), kept | {column.label for column in more.columns}
-        if method == "forward" and criterion != "cv":
-            job = job.with_any_classes()
-        return job, kept
+        columns = (replace(c, is_optional=False) if c.label in kept else c for c in job.columns)
+        return replace(job, columns=tuple(columns)), kept
 
     def features(self, features: IntoColumns | None) -> Job:
         """Resolve fits of the features on each other."""
@@ -192,11 +201,9 @@ class Request:
         resolver: Resolver,
         features: IntoColumns | None,
         wanted: Sequence[IntoColumn],
-        *,
-        levels: bool = False,
     ) -> Job:
         targets = tuple(resolver.claim_one("target", target).as_target() for target in wanted)
-        job = self._job(resolver, "features", features, targets, levels=levels)
+        job = self._job(resolver, "features", features, targets)
         for feature in job.columns:
             feature.require_number("feature", or_levels=True)
             for target in job.targets:
@@ -210,8 +217,6 @@ class Request:
         argument: str,
         wanted: IntoColumns | None,
         targets: tuple[Column, ...],
-        *,
-        levels: bool = False,
     ) -> Job:
         check_choice("kernel", self.kernel, Kernel)
         check_count("min_samples", self.min_samples, 1)
@@ -224,11 +229,19 @@ class Request:
         self._require_numbers("weights", weights)
         if wanted is None:
             # Text without a name is what a trailing separator or row labels leave in a CSV.
-            free = resolver.unclaimed()
-            columns = tuple(c for c in free if c.is_number or (levels and c.has_levels and c.label))
+            columns = tuple(
+                replace(c, is_optional=c.has_levels)
+                for c in resolver.unclaimed()
+                if c.is_number or (self.takes_levels and c.has_levels and c.label)
+            )
         else:
             wanted = listed(argument, wanted)
             columns = resolver.rest(argument, wanted)
+            if self.takes_levels:
+                columns = tuple(
+                    replace(c, is_optional=c.has_levels and not resolver.is_named(c, wanted))
+                    for c in columns
+                )
         plan = Plan(self.frame)
         frame = self._checked(plan, resolver, [*columns, *targets], defaults=wanted is None)
         if not columns and (wanted != [] or argument != "features"):

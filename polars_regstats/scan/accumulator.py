@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
+from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block, Runs, block_rows, even_cuts
@@ -27,7 +28,9 @@ from polars_regstats.state.factor import Factor
 # Factoring and merging a group costs as much as reading about a hundred of its rows.
 _ROWS_A_GROUP = 400
 _SOLVED_AT_ONCE = 2 * BLOCK_VALUES  # numbers of the state
-_FIRST_LOOK = 2**15  # rows
+_FIRST_KEYS = 2**15
+# A first look has at least so many values, and more rows than an ID within the limit on levels.
+_FIRST_LOOK, _FIRST_ROWS = 8 * BLOCK_VALUES, 2 * limits.LEVELS.most
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Reduction(Generic[State]):
     levels: Levels = field(default_factory=Levels)
     gives_up: Callable[[pl.DataFrame], bool] = lambda _: False  # at these keys; its state is None
     table: Callable[..., Table[Any]] = Table
+    first_look: Callable[[dict[Column, pl.Series]], None] | None = None  # at many rows, by input
 
 
 Results = list[tuple[pl.DataFrame, Any]]  # the keys and the state of each reduction
@@ -70,6 +74,7 @@ class Accumulator(Reading[Source]):
         self._given_up: set[tuple[Column, ...]] = set()
         self._waiting: list[pl.Series] = []
         self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
+        self._first_looks = [r.first_look for r in reductions if r.first_look]
         self._turn, self._has_begun = threading.Lock(), False
 
     def number(self, groups: pl.DataFrame) -> None:
@@ -82,6 +87,8 @@ class Accumulator(Reading[Source]):
         with self._workers:
             for series in batches:
                 self._feed(series)
+            if self._waiting and self._first_looks:
+                self._feed([], is_last=True)
             if self._waiting:
                 self._submit(self._waiting)
                 self._waiting = []
@@ -129,12 +136,19 @@ class Accumulator(Reading[Source]):
         state = self._tables.pop(0).state(order)  # which frees the unsorted one
         return keys, None if reduction.keys in self._given_up else state
 
-    def _feed(self, series: list[pl.Series]) -> None:
+    def _feed(self, series: list[pl.Series], *, is_last: bool = False) -> None:
         """Submit batches of a good size, and keep the rest waiting."""
-        if self._waiting:
+        if self._waiting and series:
             both = zip(self._waiting, series, strict=True)
             series = [old.clone().append(new) for old, new in both]
-        if not self._has_begun and len(series[0]) > _FIRST_LOOK:
+        series = series or self._waiting
+        if self._first_looks and not is_last:
+            self._waiting = series
+            if len(series[0]) <= max(_FIRST_ROWS, _FIRST_LOOK // len(series)):
+                return
+        while self._first_looks:
+            self._first_looks.pop()(dict(zip(self.job.inputs, series, strict=True)))
+        if not self._has_begun and len(series[0]) > _FIRST_KEYS:
             self._count_first_groups(series)
         start = stop = 0
         least, most = self._batch_rows()
@@ -152,7 +166,7 @@ class Accumulator(Reading[Source]):
         """The size of even the first batch should suit the number of groups."""
         self._has_begun, batch = True, dict(zip(self.job.inputs, series, strict=True))
         if keys := self.reductions[0].keys:
-            self._indexes[keys].ids([batch[key][:_FIRST_LOOK] for key in keys])
+            self._indexes[keys].ids([batch[key][:_FIRST_KEYS] for key in keys])
 
     def _batch_rows(self) -> tuple[int, int]:
         """The least and most rows in a batch; many groups need many rows to repay a merge."""

@@ -10,7 +10,8 @@ from polars_regstats.request.columns import Column, by_name
 from polars_regstats.request.first_rows import FIRST_ROWS
 from polars_regstats.scan.numbers import unnamed
 
-_MANY_CLASSES = "`screen`, `prune`, forward `subsets` (not by 'cv') and the plots take any number"
+_MOST_NUMBERED_CLASSES, _LEAST_ROWS_A_CLASS = 50, 5
+_MANY_CLASSES = "`r2`, `screen`, `subsets` and `importance` take any number of classes"
 
 
 class TwoClasses:
@@ -52,6 +53,21 @@ class TwoClasses:
         known = never(~value.is_in(names), pl.lit(hinted(problem, "filter out its rows")))
         second = pl.when(known).then(value.is_in(names[1:])).alias(column.label)
         return Column(column.label, pl.Boolean(), second)
+
+
+def could_be_labels(target: pl.Series) -> bool:
+    """Whether some numbers are whole, and few enough to be the labels of over two classes."""
+    if not target.dtype.is_numeric():
+        return False
+    values = unnamed(target).unique().drop_nulls().cast(pl.Float64).drop_nans()
+    most = min(_MOST_NUMBERED_CLASSES, len(target) / _LEAST_ROWS_A_CLASS)
+    return 2 < len(values) <= most and bool((values % 1 == 0).all())
+
+
+def as_classes(target: pl.Series) -> pl.Series:
+    """Labels of any type, as levels."""
+    known = unnamed(target).fill_nan(None) if target.dtype.is_float() else target
+    return known.cast(pl.String).cast(pl.Categorical)
 
 
 def require_classes(column: Column, names: pl.Series) -> None:

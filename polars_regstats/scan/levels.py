@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Container
+from collections.abc import Container, Mapping, Sequence
 
+import numpy as np
 import polars as pl
 
-from polars_regstats.errors import DataError, hinted
+from polars_regstats.errors import DataError, hinted, warn
+from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import hints, limits, text
 from polars_regstats.request.columns import Column
 from polars_regstats.request.first_rows import FIRST_ROWS
 from polars_regstats.request.job import Job
 from polars_regstats.scan.classes import require_few_classes
 from polars_regstats.scan.index import Index
+from polars_regstats.scan.numbers import unnamed
 from polars_regstats.solve.model import Level, Spec
+
+_FEW_LEVELS = 20
 
 
 class Levels:
@@ -31,6 +36,7 @@ class Levels:
         self._indicators: dict[Column, list[int | None]] = {}
         self._lock = threading.Lock()
         self.gaps: dict[int, int] = {}  # by feature
+        self.left_out: set[Column] = set()
         self.count = 0
 
     @classmethod
@@ -57,14 +63,40 @@ class Levels:
         limits.TERMS.check(self._numbers + self.count)
         return self.count - 1
 
+    def leave_out_ids(self, rows: Mapping[Column, pl.Series]) -> None:
+        """Judge the optional features by the first rows, before their levels cost anything."""
+        for column in (column for column in rows if column.is_optional):
+            names = unnamed(rows[column]).unique(maintain_order=True)
+            count = len(names) - names.null_count()
+            if count > limits.LEVELS.most or is_id(count, len(rows[column])):
+                self._leave_out(column, names)
+
+    def _leave_out(self, column: Column, names: pl.Series) -> None:
+        require_not_numbers(column, names, codes=True)
+        self.left_out.add(column)
+        self._indexes.pop(column, None)
+
+    def warn_of_ids(self, columns: Sequence[Column]) -> None:
+        """Name those of the features that were left out."""
+        if labels := ", ".join(repr(c.label) for c in columns if c in self.left_out):
+            most = f"{limits.LEVELS.most:,}"
+            problem = f"left out, with over {most} levels or nearly one for each row: {labels}"
+            hint = "if it is an ID, drop it; otherwise merge its rare levels, or name it in full"
+            warn(hinted(problem, hint), UserWarning)
+
     def encode(self, column: Column, series: pl.Series) -> pl.Series:
         """Replace levels by their indicators' positions; nulls and numbers pass through."""
         if not column.has_levels:
             return series
+        if column in self.left_out:
+            return pl.repeat(-1, len(series), dtype=pl.Int16, eager=True)  # no indicator
         index = self._indexes.setdefault(column, Index([column.dtype]))
         indicators = self._indicators.setdefault(column, [])
         ids = index.ids([series])
         names = index.keys.to_series()
+        if column.is_optional and len(names) - names.null_count() > limits.LEVELS.most:
+            self._leave_out(column, names)
+            return self.encode(column, series)
         if len(names) > len(indicators):
             if is_target := column in self._targets:
                 require_few_classes(column, names)
@@ -81,9 +113,14 @@ class Levels:
         if column not in self._indexes:
             return []
         names, order = self._indexes[column].sorted()
-        require_not_numbers(column, names.to_series())
+        require_not_numbers(column, names.to_series(), codes=column.is_optional)
         seen = zip(names.to_series(), (self._indicators[column][i] for i in order), strict=True)
         return [Level(name, indicator) for name, indicator in seen if indicator is not None]
+
+
+def is_id(levels: Array | int, rows: Array | int) -> Array:
+    """With under two rows a level, adjusted R² is mostly chance, and would often top a list."""
+    return np.asarray(levels > np.maximum(rows / 2, np.minimum(rows - 1, _FEW_LEVELS)))
 
 
 def require_few(

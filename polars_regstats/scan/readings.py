@@ -10,6 +10,7 @@ import polars as pl
 
 from polars_regstats.formulas import Formulas
 from polars_regstats.request.columns import Column
+from polars_regstats.request.folds import warn_of_order
 from polars_regstats.request.job import Job
 from polars_regstats.scan.accumulator import Accumulator, Reduction, Results
 from polars_regstats.scan.blocks import even_cuts
@@ -21,7 +22,6 @@ from polars_regstats.scan.reading import Source
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.scan.summing import pair_sums_of
 from polars_regstats.solve.cells import Cells
-from polars_regstats.solve.classes import ClassModel
 from polars_regstats.solve.folds import Folds
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.solve.pairs import Correlations, Pairs, Tile
@@ -42,11 +42,7 @@ def factor(job: Job, tally: RowLoss | None = None) -> Accumulator[Factor]:
 
 def model(job: Job) -> Accumulator[Model]:
     """The model of each group."""
-
-    def solve(keys: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Model]:
-        return keys, (ClassModel if len(spec.classes) > 2 else Model)(spec, state.mean_filled())
-
-    return _factored(job, solve)
+    return _factored(job, lambda keys, spec, state: (keys, Model(spec, state.mean_filled())))
 
 
 def folds(job: Job) -> Accumulator[Folds]:
@@ -108,10 +104,17 @@ def _factored(
             state.anchor[:, -1, 0] += binary[target].offset
             target = binary[target].indicator()
         classes = named.pop(len(job.columns), ())
-        spec = Spec(job.columns, target, formulas, named, levels.gaps, classes)
+        left_out = {place for place, column in enumerate(job.columns) if column in levels.left_out}
+        spec = Spec(job.columns, target, formulas, named, levels.gaps, classes, left_out)
         return then(keys, spec, state.widened(width()))
 
+    def first_look(rows: dict[Column, pl.Series]) -> None:
+        levels.leave_out_ids(rows)
+        if job.random_folds:
+            warn_of_order(job.random_folds, rows[job.targets[0]], [rows[key] for key in job.keys])
+
     def review(state: Factor) -> None:
+        levels.warn_of_ids(job.columns)
         if tally is None:
             loss.warn(int(state.n.sum()), has_levels=not job.only_numbers)
 
@@ -120,6 +123,8 @@ def _factored(
     reduction = Reduction(
         job.variables, job.cell_keys, summarise, lambda f: f, lambda: width() ** 2, levels
     )
+    if job.random_folds or any(column.is_optional for column in job.columns):
+        reduction.first_look = first_look
     if not (job.weights or indicators.coded or indicators.gappy):
         reduction.table = partial(DeferringTable, watch=watch)
     reading = Accumulator(job, [reduction], combine, review)

@@ -61,16 +61,9 @@ class Sweep:
 
     @property
     def sse(self) -> Array:
-        """What is left of the last column; nothing, once the terms have used up the rows."""
-        last = self.residuals[-1]
-        return np.asarray(np.einsum("rm,rm->m", last, last) * (self.df_resid > 0))
-
-    def spectrum(self, count: int) -> Array:
-        """The eigenvalues of what is left of the last columns' products, (models, count)."""
-        if count == 1:
-            return self.sse[:, None]
-        values = np.linalg.svdvals(_by_model(self.residuals[-count:])) ** 2
-        return np.asarray(values * (np.arange(count) < self.df_resid[:, None]))
+        """What is left of the columns; nothing, once the terms have used up the rows."""
+        squares = np.einsum("crm,crm->m", self.residuals, self.residuals)
+        return np.asarray(squares * (self.df_resid > 0))
 
     def enter(self) -> tuple[Array, Sweep]:
         """Enter the first column where it is new; return where that is, and the other columns."""

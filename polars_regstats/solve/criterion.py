@@ -1,6 +1,7 @@
 """What a search pays for a model: n·log(SSE) plus a penalty on its k terms.
 
-For a target of q + 1 classes it is q times that, with the qth root of Wilks' Λ for SSE.
+Where rows are scarce, "auto" is Chen and Chen's extended BIC, which also pays for the search. A
+target of q + 1 classes has q times the cost of a model, but pays for the search just once.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ class Penalty:
 
     def saturated(self, k: Array) -> Array:
         """Whether so many terms would fit any target exactly."""
-        return np.asarray(k >= self.n - self.df_target)
+        return np.asarray(k >= self.n - 1)
 
     def residual(self, sse: Array, k: Array) -> Array:
         """The penalised residual norm, √SSE·exp(penalty/2n), which ranks the models of one size.
@@ -83,7 +84,7 @@ class Penalty:
             return np.asarray(n * np.log((n - 1) / np.maximum(n - 1 - k, 0)))
         if self.criterion in ("aic", "cv"):  # the two agree as the rows grow
             return 2.0 * k
-        spare = np.maximum(n - k - 1 - self.df_target, 0)
+        spare = np.maximum(n - k - 2, 0)
         few_rows = np.where(self._scarce & (k > 0), n / spare, 1)
         return np.asarray(k * np.log(n) * few_rows)
 

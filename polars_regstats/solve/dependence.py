@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polars_regstats.numeric.arrays import Array, ratio
+from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.solve.aliasing import Sweep, allowance, is_new
 from polars_regstats.solve.design import Design, LeastSquares
 
@@ -34,7 +34,7 @@ class Dependence:
         real = np.take_along_axis(left_out, aliased, axis=1)
         if extras:
             fit = design.decompose(fit.kept, aliased)
-        duals, coordinates = fit.duals(), fit.coordinates[..., :-1] * real[:, None, :]
+        duals, coordinates = fit.duals(), fit.coordinates * real[:, None, :]
         own = np.take_along_axis(design.noise, aliased, axis=1)
         allowed = allowance(own, design.noise[:, :-1, None] * (duals @ coordinates), axis=1)
         return cls(fit, duals, np.where(real, aliased, -1), coordinates, allowed)
@@ -60,7 +60,7 @@ class Dependence:
         """
         models, extras = self.aliased.shape
         rise, fall = np.zeros((models, features)), np.zeros((models, features), int)
-        vectors = np.concatenate([self.coordinates, self.fit.coordinates[..., -1:]], axis=2)
+        vectors = np.concatenate([self.coordinates, self.fit.effects], axis=2)
         for some, terms in by_width(owner, features):
             duals = self.duals[:, terms]
             if terms.shape[1] == 1:
@@ -74,15 +74,15 @@ class Dependence:
             lost = basis @ vectors[:, None]
             fall[:, some] = self.fit.kept[:, terms].sum(axis=2)
             if extras:
-                lost[..., :-1] *= (owner[self.aliased][:, None] != some[:, None])[:, :, None]
-                noise = np.c_[self.allowance, np.zeros(models)].repeat(len(some), axis=0)
+                lost[..., :extras] *= (owner[self.aliased][:, None] != some[:, None])[:, :, None]
+                noise = padded(self.allowance, models, vectors.shape[2]).repeat(len(some), axis=0)
                 df_resid = np.full(len(noise), extras + 1)
                 sweep = Sweep.start(lost.reshape(len(noise), *lost.shape[2:]), noise, df_resid)
                 taken_over, sweep = sweep.enter_all(extras)
                 rise[:, some] = sweep.sse.reshape(models, len(some))
                 fall[:, some] -= taken_over.sum(axis=1).reshape(models, len(some))
             else:
-                rise[:, some] = np.square(lost[..., 0]).sum(axis=2)
+                rise[:, some] = np.square(lost).sum(axis=(2, 3))
         return rise, fall
 
 

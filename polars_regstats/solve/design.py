@@ -16,13 +16,14 @@ from polars_regstats.solve.aliasing import Sweep, allowance, is_new
 class LeastSquares(Batched):
     """The QR decomposition of each model's kept terms, which `order` moves to the front.
 
-    Past the rank, `chol` is the identity and the coordinates are 0.
+    Past the rank, `chol` is the identity, and the effects and the coordinates are 0.
     """
 
     kept: Array  # (models, terms)
     order: Array  # (models, slots): the term in each slot
     chol: Array  # (models, slots, slots)
-    coordinates: Array  # (models, slots, others): the target is the last
+    effects: Array  # (models, slots, targets): Qᵀy
+    coordinates: Array  # (models, slots, others): Qᵀ times some other terms
     sse: Array
 
     @property
@@ -33,11 +34,11 @@ class LeastSquares(Batched):
     @property
     def ssr(self) -> Array:
         """The explained sum of squares."""
-        return np.asarray(np.square(self.coordinates[..., -1]).sum(axis=1))
+        return np.asarray(np.square(self.effects).sum(axis=(1, 2)))
 
     def slopes(self) -> Array:
-        """The coefficient of each term; 0 if it is not kept."""
-        return self.by_term(np.linalg.solve(self.chol, self.coordinates[..., -1:])[..., 0])
+        """The coefficient of each term, (targets, models, terms); 0 if it is not kept."""
+        return np.moveaxis(self.by_term(np.linalg.solve(self.chol, self.effects)), 2, 0)
 
     def duals(self) -> Array:
         """The rows of R⁻¹: for each term, the direction that it alone spans; 0 if not kept."""
@@ -53,16 +54,24 @@ class LeastSquares(Batched):
 
 @dataclass
 class Design(Batched):
-    """For each model, its terms and then its target, each with norm 1 or all 0."""
+    """For each model, its terms and then its target, each with norm 1 or all 0.
 
-    matrix: Array  # (models, rows, terms + 1)
-    noise: Array  # (models, terms + 1); 0 just where a column is
+    The target may be several columns, whose sums of squares add up to 1.
+    """
+
+    matrix: Array  # (models, rows, terms + targets)
+    noise: Array  # (models, terms + 1); 0 just where a term or the target is
     df_total: Array  # n, less 1 for an intercept
 
     @property
     def terms(self) -> int:
         """The number of columns before the target."""
-        return int(self.matrix.shape[2]) - 1
+        return int(self.noise.shape[1]) - 1
+
+    @property
+    def targets(self) -> Array:
+        """The target's columns, (models, rows, targets)."""
+        return self.matrix[..., self.terms :]
 
     def offered(self, mask: Array | bool = True) -> Array:
         """The terms in `mask` that vary."""
@@ -70,15 +79,16 @@ class Design(Batched):
 
     def sweep(self) -> Sweep:
         """Start an elimination."""
-        return Sweep.start(self.matrix, self.noise, self.df_total)
+        noise = padded(self.noise, len(self), self.matrix.shape[2])
+        return Sweep.start(self.matrix, noise, self.df_total)
 
     def arranged(self, order: Array) -> Design:
         """Give each model the terms in its row of `order`."""
-        columns = np.column_stack([order, np.full(len(self), self.terms)])
+        targets = np.arange(self.terms, self.matrix.shape[2])
+        columns = np.c_[order, np.broadcast_to(targets, (len(self), len(targets)))]
         models = np.arange(len(self))[:, None]
-        return Design(
-            self.matrix[models, :, columns].mT, self.noise[models, columns], self.df_total
-        )
+        noise = self.noise[models, columns[:, : order.shape[1] + 1]]
+        return Design(self.matrix[models, :, columns].mT, noise, self.df_total)
 
     def fit(self, mask: Array | bool = True) -> LeastSquares:
         """Fit the target on the terms in `mask`, leaving out those that are aliased.
@@ -88,8 +98,8 @@ class Design(Batched):
         fit = self._without_aliased(mask)
         close = np.flatnonzero((fit.sse > 0) & (fit.sse < MOST_EXACT_SSE))
         if len(close):
-            noise = self.noise[close]
-            allowed = allowance(noise[:, -1], noise[:, :-1] * fit.take(close).slopes(), axis=1)
+            noise, slopes = self.noise[close], np.linalg.norm(fit.take(close).slopes(), axis=0)
+            allowed = allowance(noise[:, -1], noise[:, :-1] * slopes, axis=1)
             fit.sse[close] *= is_new(np.sqrt(fit.sse[close]), allowed)
         return fit
 
@@ -135,7 +145,11 @@ class Design(Batched):
         r = padded(r, len(r), max(r.shape[1], slots))
         # An empty slot reflects nothing, so its row is still part of the residual.
         beyond = np.arange(r.shape[1]) >= rank[:, None]
-        sse = np.vecdot(r[..., -1] * beyond, r[..., -1]) * (rank < self.df_total)
+        first_target = r.shape[2] - self.targets.shape[2]
+        sse = np.vecdot(np.square(r[..., first_target:]).sum(axis=2), beyond) * (
+            rank < self.df_total
+        )
         top = r[:, :slots] * filled[..., None]
         top[:, range(slots), range(slots)] += ~filled
-        return LeastSquares(kept, order, top[..., :slots], top[..., slots:], sse)
+        chol, coordinates, effects = np.split(top, [slots, first_target], axis=2)
+        return LeastSquares(kept, order, chol, effects, coordinates, sse)

@@ -29,6 +29,6 @@ def predictive_slopes(model: Model, mask: Array | bool = True) -> Array:
         own = (dependence.aliased >= 0) & (owner[dependence.aliased] == feature)
         extras, terms = own.any(axis=0), np.flatnonzero(owner == feature)
         moves, x = null_space[..., extras] * own[:, None, extras], model.design.matrix[..., terms]
-        steps = np.linalg.pinv(x @ moves[:, terms]) @ (x @ slopes[:, terms, None])
+        steps = np.linalg.pinv(x @ moves[:, terms]) @ (x @ slopes[..., terms, None])
         slopes -= (moves @ steps)[..., 0]
     return slopes

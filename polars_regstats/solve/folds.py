@@ -24,6 +24,6 @@ class Folds:
     def r2(self, terms: Array | bool = True) -> Array:
         """1 - held-out SSE/SST, with some `terms` in each fold; NaN unless two folds have rows."""
         residuals = self.training.residuals(predictive_slopes(self.training, terms), self._held_out)
-        shares = ratio(residuals, self.whole.norm[self._group, -1:])
-        sse = np.bincount(self._group, np.vecdot(shares, shares), len(self.whole))
+        shares = ratio(residuals, self.whole.norm[self._group, None, len(self.whole.owner) :])
+        sse = np.bincount(self._group, np.square(shares).sum(axis=(1, 2)), len(self.whole))
         return np.where(self._defined, 1 - sse, np.nan)

@@ -9,7 +9,6 @@ import numpy as np
 from polars_regstats.numeric.arrays import Array, chunks
 from polars_regstats.numeric.tolerances import MOST_EXACT_SSE
 from polars_regstats.solve.aliasing import Sweep
-from polars_regstats.solve.classes import wilks_root
 from polars_regstats.solve.dependence import by_width
 from polars_regstats.solve.search import Path, Search
 
@@ -24,7 +23,7 @@ class Growth(ABC):
         self.members = np.zeros((len(model), len(model.labels)), bool)
         self.widths = model.per_feature(design.offered())
         self.spent = (self.widths == 0) | ~model.explainable[:, None]  # they can add no term
-        self.targets = model.responses.mT  # what is left of them, made orthonormal again
+        self.residuals = design.targets.mT  # (groups, targets, rows)
         self.sse = np.ones(len(model))
         for feature in np.flatnonzero(search.keep):
             self._enter(np.full(len(model), feature), np.ones(len(model), bool))
@@ -50,35 +49,33 @@ class Growth(ABC):
                 self._steps.append(self._step(grows))
                 self.search.tick()
         path = Path.concat(self._steps[: steps + 1])
-        if not self.model.has_many_classes:
-            # Only a fit knows whether its residual is more than rounding.
-            for size in np.flatnonzero(((path.sse > 0) & (path.sse < MOST_EXACT_SSE)).any(axis=1)):
-                path.sse[size] = self.model.design.fit(path.masks[size][:, self.model.owner]).sse
+        # Only a fit knows whether its residual is more than rounding.
+        for size in np.flatnonzero(((path.sse > 0) & (path.sse < MOST_EXACT_SSE)).any(axis=1)):
+            path.sse[size] = self.model.design.fit(path.masks[size][:, self.model.owner]).sse
         return path
 
     def trial(self, features: Array) -> tuple[Array, Array]:
         """The SSE and the rank that each of some features would give, (groups, features)."""
         model, terms = self.model, np.flatnonzero(np.isin(self.model.owner, features))
-        columns = self._columns(terms[:, None].repeat(len(model), axis=1), self.targets)
+        columns = self._columns(terms[:, None].repeat(len(model), axis=1), self.residuals)
         owner = np.searchsorted(features, model.owner[terms])
-        left, added = additions(columns.beyond(self.basis), owner, len(features))
+        sse, added = additions(columns.beyond(self.basis), owner, len(features))
         self.spent[:, features] |= added == 0
-        shrinkage = wilks_root(left, model.df_target[:, None])
-        return self.sse[:, None] * shrinkage, self.rank[:, None] + added
+        return sse, self.rank[:, None] + added
 
     def _enter(self, features: Array, groups: Array) -> None:
         starts, stops = (np.searchsorted(self.model.owner, features + end) for end in (0, 1))
         terms = starts + np.arange((stops - starts).max(initial=0, where=groups))[:, None]
-        entering = self._columns(np.where((terms < stops) & groups, terms, -1), self.targets[:, :0])
+        entering = self._columns(
+            np.where((terms < stops) & groups, terms, -1), self.residuals[:, :0]
+        )
         self.basis = self.basis.then(entering.beyond(self.basis).orthonormal()[1])
         self.members[groups, features[groups]] = self.spent[groups, features[groups]] = True
         self.spent[self.basis.df_resid == 0] = True
 
-        left = self._columns(terms[:0], self.targets).beyond(self.basis)
-        count, df_target = len(left.residuals), self.model.df_target
-        self.sse = self.sse * np.where(groups, wilks_root(left.spectrum(count), df_target), 1)
-        directions = np.linalg.svd(np.moveaxis(left.residuals, 2, 0), full_matrices=False).Vh
-        self.targets = directions * (np.arange(count) < df_target[:, None])[..., None]
+        left = self._columns(terms[:0], self.residuals).beyond(self.basis)
+        self.residuals = np.moveaxis(left.residuals, 2, 0)
+        self.sse = np.where(groups, left.sse, self.sse)
 
     def _columns(self, terms: Array, targets: Array) -> Sweep:
         """Some `terms` (count, groups) of the design, of which -1 is blank; then the `targets`."""
@@ -93,12 +90,12 @@ class Growth(ABC):
 
 
 def additions(sweep: Sweep, owner: Array, count: int) -> tuple[Array, Array]:
-    """For each feature: the `spectrum` of the targets after it enters, and the terms it adds.
+    """For each feature: the SSE after it enters, and the terms it adds.
 
-    The sweep's columns are the terms, then the targets. The results are (models, features, ...).
+    The sweep's columns are the terms, then the targets. The results are (models, features).
     """
     models, targets = len(sweep.df_resid), np.arange(len(owner), len(sweep.residuals))
-    left = sweep.spectrum(len(targets))[:, None].repeat(count, axis=1)
+    left = sweep.skip(len(owner)).sse[:, None].repeat(count, axis=1)
     added = np.zeros((models, count), int)
     for features, terms in by_width(owner, count):
         columns = np.c_[terms, np.tile(targets, (len(terms), 1))].T
@@ -106,5 +103,5 @@ def additions(sweep: Sweep, owner: Array, count: int) -> tuple[Array, Array]:
             model, place = np.divmod(np.arange(models * len(features))[chunk], len(features))
             kept, after = sweep.arranged(columns[:, place], model).enter_all(terms.shape[1])
             cells = model, features[place]
-            left[cells], added[cells] = after.spectrum(len(targets)), kept.sum(axis=1)
+            left[cells], added[cells] = after.sse, kept.sum(axis=1)
     return left, added

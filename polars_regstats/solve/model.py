@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,14 +35,15 @@ class Spec:
     formulas: Formulas
     levels: Mapping[int, Sequence[Level]]  # by feature, the reference first
     gaps: Mapping[int, int] = field(default_factory=dict)  # by number, the indicator of its gaps
-    classes: Sequence[Level] = ()  # of a target that has levels; it is the indicator of the last
+    classes: Sequence[Level] = ()  # of a target that has levels
+    left_out: Container[int] = ()  # features that had too many levels, and so have no terms
 
     @property
-    def target_position(self) -> int:
-        """The target's column of the factor after the ones."""
-        if self.classes:
-            return len(self.features) + 1 + self.classes[-1].indicator
-        return len(self.features) if self.target else 0
+    def target_positions(self) -> list[int]:
+        """The target's columns of the factor after the ones; of two classes, just the second."""
+        classes = self.classes if len(self.classes) > 2 else self.classes[-1:]
+        indicators = [len(self.features) + 1 + level.indicator for level in classes]
+        return indicators or [len(self.features) if self.target else 0]
 
     def terms(self) -> tuple[list[str], Array, Array]:
         """Each term's name, its feature, and its column of the factor after the ones."""
@@ -73,26 +74,25 @@ class Absorbed(NamedTuple):
 class Model:
     """The design of each group of a factor, and the way back to the data's units.
 
-    Arrays are (groups, terms + 1), the target last; without a target that column is 0.
-    """
+    Arrays have a column for each term and then one for the target, which is 0 if there is none.
 
-    norm: Array
-    has_many_classes = False
+    A target of k > 2 classes has k columns: their indicators, each divided by the root of its
+    class's share. Their sums of squares add up to (k - 1)·Σw, and R² is Pillai's trace over k - 1.
+    """
 
     def __init__(self, spec: Spec, factor: Factor, absorbed: Absorbed | None = None) -> None:
         self.spec, self.formulas, self.absorbed = spec, spec.formulas, absorbed
         self.names, self.owner, position = spec.terms()
-        self.position = np.append(position, spec.target_position)
+        self.position = np.append(position, spec.target_positions)
+        terms = len(position)
         self.factor = factor = factor.widened(2 + int(self.position.max()))
         self.is_indicator = position >= factor.anchor.shape[1]
         self.finite = np.asarray(
             ~factor.infinite.any(axis=1) & np.isfinite(factor.chol).all(axis=(1, 2))
         )
-        columns = [*(spec.features[feature] for feature in self.owner), spec.target]
-        rounding = (
-            np.array([column.rounding if column else 0 for column in columns])
-            * np.r_[~self.is_indicator, 1]
-        )
+        rounding = np.array([spec.features[feature].rounding for feature in self.owner])
+        of_target = [spec.target.rounding if spec.target else 0] * len(spec.target_positions)
+        rounding = np.r_[rounding * ~self.is_indicator, of_target]
 
         origin = padded(anchor.value(factor.anchor), len(factor), factor.width - 1)[
             :, self.position
@@ -108,19 +108,24 @@ class Model:
             matrix = factor.chol[..., 1 + self.position] + factor.chol[..., :1] * origin[:, None, :]
             norm = anchored = uncentred = norms(matrix, axis=1)
 
-        self.listed = self._listed(anchored[:, :-1] > 0)
+        self.listed = self._listed(anchored[:, :terms] > 0)
         # An indicator has no anchor, so centring a constant one leaves rounding, not 0.
         live = (norm > ARITHMETIC_NOISE * anchored) & self.finite[:, None]
-        live[:, :-1] &= self.listed
-        live[:, -1] &= spec.target is not None
-        self.norm = np.where(live, norm, 0)
+        live[:, :terms] &= self.listed
+        live[:, terms:] &= spec.target is not None
+        self.norm: Array = np.where(live, norm, 0)  # what each column is divided by
+        self.df_target, self.target_norm = np.ones(len(factor), int), self.norm[:, -1]
+        if len(spec.classes) > 2:
+            count = live[:, terms:].sum(axis=1)
+            self.df_target, self.target_norm = np.maximum(count - 1, 1), root[:, 0] * (count > 1)
+            scale = anchored[:, terms:] * np.sqrt(self.df_target)[:, None]
+            self.norm[:, terms:] = np.where(live[:, terms:], scale, 0)
         matrix /= nonzero(self.norm)[:, None, :]
         matrix[~self.finite] = 0
         relative = np.where(live, noise(rounding, uncentred / norm, anchored / norm), 0)
+        relative = np.c_[relative[:, :terms], relative[:, terms:].max(axis=1)]
         intercepts = absorbed.keys if absorbed else spec.formulas.intercept
         self.design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
-        # An orthonormal basis of what is to be explained, and its dimension.
-        self.responses, self.df_target = matrix[..., -1:], np.ones(len(factor), int)
 
     def __len__(self) -> int:
         return len(self.factor)
@@ -138,22 +143,17 @@ class Model:
     @property
     def explainable(self) -> Array:
         """Which groups have an R²."""
-        return np.asarray(self.usable & (self.norm[:, -1] > 0))
+        return np.asarray(self.usable & (self.target_norm > 0))
 
     def per_feature(self, by_term: Array) -> Array:
         """Sum the last axis over the terms of each feature."""
-        ends = np.searchsorted(self.owner, np.arange(len(self.spec.features) + 1))
-        out = np.zeros((*by_term.shape[:-1], len(ends) - 1), np.result_type(by_term, int))
-        filled = np.diff(ends) > 0
-        if filled.any():
-            out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
-        return out
+        return sum_by_owner(by_term, self.owner, len(self.spec.features))
 
     def totals(self) -> dict[str, Array]:
         """The columns of the fit frame that no choice of features changes."""
         return {
             "n": self.factor.n,
-            "norm": self.norm[:, -1],
+            "norm": self.target_norm,
             "finite": self.finite,
             "log_weight": self.factor.log_weight,
         }
@@ -169,7 +169,7 @@ class Model:
             within = {"within_ssr": fit.ssr, "within_sse": fit.sse, "within_norm": columns["norm"]}
             columns |= within | {"rank": rank, "ssr": 1 - sse, "sse": sse, "norm": norm}
         elif len(self.owner) == 1:
-            columns |= {"r": fit.slopes()[:, 0], "x_norm": self.norm[:, 0]}
+            columns |= {"r": fit.slopes()[0, :, 0], "x_norm": self.norm[:, 0]}
         return columns
 
     def effects(self, slopes: Array, groups: Array | slice = np.s_[:]) -> tuple[Array, Array]:
@@ -177,10 +177,12 @@ class Model:
 
         A level or a gap that this factor's rows lack gets the latter.
         """
-        scaled, means = ratio(slopes[groups], self.norm[groups, :-1]), self._offset[groups, :-1]
+        terms = len(self.owner)
+        scaled = ratio(slopes[:, groups], self.norm[groups, :terms])
+        means = self._offset[groups, :terms]
         mean_effect = self.per_feature(scaled * means)
         unseen = self.is_indicator & (means == 0)
-        return np.where(unseen, mean_effect[:, self.owner], scaled), mean_effect
+        return np.where(unseen, mean_effect[..., self.owner], scaled), mean_effect
 
     def residuals(
         self,
@@ -189,20 +191,23 @@ class Model:
         groups: Array | slice = np.s_[:],
         codes: Sequence[Array] = (),
     ) -> Array:
-        """The residuals of other rows, in the layout and from the anchors of this factor's R.
+        """The residuals of other rows, which are laid out and anchored as this factor's R is.
 
-        In place of indicators, unweighted rows may have their positions, as `codes` by feature.
+        They are (groups, rows, targets). In place of indicators, unweighted rows may have their
+        positions, as `codes` by feature.
         """
-        norm, shift, width = self.norm[groups], self.shift[groups], rows.shape[-1]
-        recipe = np.zeros((len(norm), self.factor.width))
-        recipe[:, 0] = -np.vecdot(ratio(slopes[groups], norm[:, :-1]), shift[:, :-1])
-        recipe[:, 1 + self.position[:-1]] = self.effects(slopes, groups)[0]
-        predicted = (rows @ recipe[:, :width, None])[..., 0]
+        terms, width = len(self.owner), rows.shape[-1]
+        norm, shift = self.norm[groups], self.shift[groups]
+        recipe = np.zeros((len(slopes), len(norm), self.factor.width))
+        recipe[..., 0] = -np.vecdot(ratio(slopes[:, groups], norm[:, :terms]), shift[:, :terms])
+        recipe[..., 1 + self.position[:terms]] = self.effects(slopes, groups)[0]
+        recipe = np.moveaxis(recipe, 0, 2)
+        predicted = rows @ recipe[:, :width]
         for code in codes:
             places = (width + code.astype(int)).clip(0, self.factor.width - 1)  # a null's is junk
-            predicted += np.take_along_axis(recipe, places, axis=1)
-        predicted *= norm[:, -1:]
-        actual = rows[..., 1 + self.position[-1]] - rows[..., 0] * shift[:, -1:]
+            predicted += np.take_along_axis(recipe, places[..., None], axis=1)
+        predicted *= norm[:, None, terms:]
+        actual = rows[..., 1 + self.position[terms:]] - rows[..., :1] * shift[:, None, terms:]
         return np.asarray(actual - predicted)
 
     def _listed(self, occurs: Array) -> Array:
@@ -215,3 +220,13 @@ class Model:
             listed[:, terms] = seen if keeps_all else seen & (seen.cumsum(axis=1) > 1)
             keeps_all = False
         return listed
+
+
+def sum_by_owner(by_term: Array, owner: Array, features: int) -> Array:
+    """Sum the last axis over the terms of each feature; `owner` is each term's, and rises."""
+    ends = np.searchsorted(owner, np.arange(features + 1))
+    out = np.zeros((*by_term.shape[:-1], features), np.result_type(by_term, int))
+    filled = np.diff(ends) > 0
+    if filled.any():
+        out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
+    return out

@@ -124,7 +124,7 @@ class Basis:
     @classmethod
     def of(cls, fit: LeastSquares) -> Basis:
         """Solve once, for many rows."""
-        return cls(fit.slopes(), fit.duals(), fit.sse)
+        return cls(fit.slopes()[0], fit.duals(), fit.sse)
 
 
 def _within(by_key: Cells, total: Factor) -> Factor:

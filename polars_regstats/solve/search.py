@@ -18,7 +18,7 @@ class Path(Batched):
     """A model of each size, from that of the kept features up; arrays are (sizes, groups)."""
 
     masks: Array  # (sizes, groups, features)
-    sse: Array  # as a share of SST; for k classes, the (k - 1)th root of Wilks' Λ
+    sse: Array  # as a share of SST
     rank: Array
     wanted: Array  # no smaller model spans all the features
 

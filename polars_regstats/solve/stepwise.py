@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.tolerances import (
     ACCURACY,
     ARITHMETIC_NOISE,
@@ -19,10 +19,10 @@ from polars_regstats.solve.search import Path, Search, least
 class Forward(Growth):
     """Add the feature that the criterion favours.
 
-    Let Q span the model, e be the unit residual, and X the terms of a candidate. With
-    S = XᵀX - XᵀQQᵀX and b = Xᵀe, it would leave a share det(I - S⁻¹bbᵀ) of SSE. One pass over the
-    design gives that for every candidate. But S cancels, so this only rules candidates out: the
-    closest ones, and those whose S is nearly singular, get an exact trial.
+    Let Q span the model, e be its residual, and X the terms of a candidate. With S = XᵀX - XᵀQQᵀX
+    and b = Xᵀe, the candidate would lower SSE by bᵀS⁻¹b. One pass over the design gives that for
+    every candidate. But S cancels, so this only rules candidates out: the closest ones, and those
+    whose S is nearly singular, get an exact trial.
     """
 
     def __init__(self, search: Search) -> None:
@@ -42,7 +42,7 @@ class Forward(Growth):
         """From an exact fit, also shed what it does not need."""
         path, model = super().path(steps), self.model
         exact = (path.sse == 0) & (path.rank < model.design.df_total) & model.explainable
-        if exact.any() and not model.has_many_classes:
+        if exact.any():
             first = path.masks[exact.argmax(axis=0), np.arange(len(model))]
             for size, leaner in enumerate(_shrink(self.search, first)[:-1]):
                 fit = model.design.fit(leaner[:, model.owner])
@@ -56,8 +56,8 @@ class Forward(Growth):
         penalty, (share, sure) = self.search.penalty, self._forecast()
         rank = self.rank[:, None] + np.where(sure, self.widths, 1)
         best_case, worst_case = (
-            penalty.residual(self.sse[:, None] * bound ** (1 / penalty.df_target), rank)
-            for bound in ((share * sure - 10 * ACCURACY).clip(0), share + 10 * ACCURACY)
+            penalty.residual(self.sse[:, None] * bound, rank)
+            for bound in ((share - 10 * ACCURACY).clip(0), share + 10 * ACCURACY)
         )
         sure &= ~self.spent
         to_beat = worst_case.min(axis=1, keepdims=True, initial=np.inf, where=sure)
@@ -73,19 +73,20 @@ class Forward(Growth):
         )
 
     def _forecast(self) -> tuple[Array, Array]:
-        """The share that each candidate would leave, and whether that has its digits."""
+        """The share of SSE that each candidate would leave, and whether that has its digits."""
         new = np.moveaxis(self.basis.residuals[self._subtracted :], 2, 0)
         self._subtracted = len(self.basis.residuals)
-        products = (np.concatenate([new, self.targets], axis=1) @ self.model.design.matrix).mT
+        unit = ratio(self.residuals, np.sqrt(self.sse)[:, None, None])
+        products = (np.concatenate([new, unit], axis=1) @ self.model.design.matrix).mT
         share, sure = np.ones(self.spent.shape), np.zeros(self.spent.shape, bool)
         for features, terms, gram in self._blocks:
             along, b = np.split(products[:, terms], [new.shape[1]], axis=3)
             gram -= along @ along.mT
-            live, identity = ~self.spent[:, features], np.eye(terms.shape[1])
+            live = ~self.spent[:, features]
             inverse, b = np.linalg.inv(gram[live]), b[live]
             cells = np.nonzero(live)[0], features[np.nonzero(live)[1]]
             sure[cells] = np.abs(inverse.diagonal(0, 1, 2)).max(axis=1) < MOST_INFLATION
-            share[cells] = np.linalg.det(identity - inverse @ b @ b.mT)
+            share[cells] = 1 - (b * (inverse @ b)).sum(axis=(1, 2))
         return np.where(sure, share.clip(0, 1), 0), sure
 
 

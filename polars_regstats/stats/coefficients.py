@@ -84,7 +84,7 @@ def _zero_filling(model: Model, fit: LeastSquares) -> Array:
     terms = np.searchsorted(model.owner, numbers)
     gaps = np.broadcast_to(terms + 1, (len(model), len(terms)))
     others = model.design.decompose(fit.kept, gaps)
-    recipe = ratio(others.duals() @ others.coordinates[..., :-1], model.norm[:, :-1, None])
+    recipe = ratio(others.duals() @ others.coordinates, model.norm[:, :-1, None])
     itself = np.arange(len(model.owner))[:, None] == terms + 1
     recipe = np.where(fit.kept[:, None, terms + 1], itself, recipe * model.norm[:, None, terms + 1])
     constant = model.mean[:, None, terms + 1] - model.mean[:, None, :-1] @ recipe

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.formulas import adjusted_r_squared
-from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks, padded
 from polars_regstats.numeric.linalg import triangle
+from polars_regstats.progress import progress_bar
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_count
@@ -19,38 +20,39 @@ from polars_regstats.solve.aliasing import Sweep
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import Design
 from polars_regstats.solve.growth import additions
-from polars_regstats.solve.model import Model
+from polars_regstats.solve.model import Model, sum_by_owner
 from polars_regstats.solve.ranking import by_falling
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, tidy
 
 MOST_EXACT = 20
-_ORDERS = 256  # each is also run backwards
+# Each random order is taken in every rotation, forwards and backwards. These bound their number.
+_ROTATIONS, _LEAST_ORDERS = 320, 3
 
 
 def importance(job: Job, seed: int) -> Statistic[Model]:
     """What each feature explains first, last, and on average over the orders of entry."""
     check_count("seed", seed, 0)
     limits.SEARCH_FEATURES.check(len(job.with_features().columns))
-    count = len(job.columns)
     floats = ("r2_alone", "r2_unique", "shapley", "shapley_std_error", "adj_shapley")
 
     def solve(model: Model) -> pl.DataFrame:
-        design, owner = model.design, model.owner
-        alone = 1 - additions(design.sweep(), owner, count)[0][..., 0]
+        features = [f for f in range(len(model.labels)) if f not in model.spec.left_out]
+        design, owner, count = model.design, np.searchsorted(features, model.owner), len(features)
+        alone = 1 - additions(design.sweep(), owner, count)[0]
         dependence = Dependence.of(design)
         unique = dependence.losses(owner, count)[0]
         if count <= MOST_EXACT:
             (shapley, adjusted), error = _exact(design, owner, count), np.zeros(count)
         else:
-            (shapley, adjusted), error = _sampled(model, np.random.default_rng(seed))
+            (shapley, adjusted), error = _sampled(design, owner, count, seed)
         adjusted[dependence.fit.rank == design.df_total] = np.nan
         shares = [*(np.clip(share, 0, 1) for share in (alone, unique, shapley, error)), adjusted]
-        varies = model.per_feature(design.offered()) > 0
+        varies = sum_by_owner(design.offered(), owner, count) > 0
         columns = {
             name: np.where(model.explainable[:, None], values * varies, np.nan)
             for name, values in zip(floats, shares, strict=True)
         }
-        frame = tidy(unique.shape, {"feature": model.labels} | columns)
+        frame = tidy(unique.shape, {"feature": [job.columns[f].label for f in features]} | columns)
         return by_falling(frame, pl.coalesce("adj_shapley", "shapley"))
 
     return Statistic(readings.model, solve, {"feature": TEXT} | dict.fromkeys(floats, FLOAT))
@@ -83,9 +85,10 @@ def _every_subset(sweep: Sweep, widths: list[int]) -> Array:
     """
     if not widths:
         return np.stack([sweep.sse, sweep.df_resid])[:, None]
-    if len(sweep.residuals) * 8 < sweep.residuals.shape[1]:
-        rows = triangle(sweep.residuals.T)
-        sweep = replace(sweep, residuals=np.ascontiguousarray(rows.T))
+    terms = sum(widths)
+    columns, rows = sweep.residuals.shape[:2]
+    if columns * rows > 8 * min(columns, 2 * terms + 1) * (terms + 1):
+        sweep = _condensed(sweep, terms)
     branches = sweep.skip(widths[0]), sweep.enter_all(widths[0])[1]
     if sweep.residuals.size > BLOCK_VALUES // 16:
         fits = np.stack([_every_subset(branch, widths[1:]) for branch in branches], axis=2)
@@ -94,30 +97,53 @@ def _every_subset(sweep: Sweep, widths: list[int]) -> Array:
     return fits.reshape(2, 2 ** len(widths), len(sweep.df_resid))
 
 
-def _sampled(model: Model, random: np.random.Generator) -> tuple[Array, Array]:
-    """As `_exact`, from random orders and their reverses; and the standard errors of R²'s."""
-    design, count = model.design, len(model.labels)
-    places = random.permuted(np.tile(np.arange(count), (_ORDERS, 1)), axis=1)
-    places = np.r_[places, count - 1 - places]
+def _condensed(sweep: Sweep, terms: int) -> Sweep:
+    """The same fits on `terms` + 1 rows, and with no more targets than that.
+
+    In the R of a QR decomposition, only the first rows meet the terms. The targets' part of those
+    matters only through YYᵀ, and their other rows only through one sum of squares.
+    """
+    r = triangle(sweep.residuals.T)
+    r = padded(r, len(r), max(terms + 1, r.shape[1]))
+    rest, r = np.linalg.norm(r[:, terms:, terms:], axis=(1, 2)), r[:, : terms + 1]
+    r[:, terms] = 0
+    if r.shape[2] > 2 * terms + 1:
+        r = np.concatenate([r[..., :terms], triangle(r[..., terms:].mT).mT], axis=2)
+    r[:, terms, -1] = rest
+    return replace(sweep.head(r.shape[2]), residuals=np.ascontiguousarray(r.T))
+
+
+def _sampled(design: Design, owner: Array, count: int, seed: int) -> tuple[Array, Array]:
+    """As `_exact`, from some orders of entry; and the standard errors of the shares of R².
+
+    Of correlated features, the first to enter takes nearly all. So each random order is taken in
+    every rotation, and reversed, which gives each feature each place equally often.
+    """
+    orders = max(-(-_ROTATIONS // count), _LEAST_ORDERS)
+    starts = np.random.default_rng(seed).permuted(np.tile(np.arange(count), (orders, 1)), axis=1)
+    places = (starts[:, None] + np.arange(count)[:, None]) % count
+    places = np.concatenate([places, count - 1 - places], axis=1).reshape(-1, count)
     mean, error = np.zeros((2, len(design), count)), np.zeros((len(design), count))
-    for groups in chunks(len(design), len(places) * count):
-        some = design.take(groups)
-        gains = np.zeros((2, len(places) * len(some), count))
-        for chunk in chunks(gains.shape[1], design.terms**2):
-            order, group = np.divmod(np.arange(gains.shape[1])[chunk], len(some))
-            gains[:, chunk] = _gains(model, some.take(group), places[order])
-        samples = gains.reshape(2, 2, _ORDERS, len(some), count).mean(axis=1)
-        mean[:, groups], error[groups] = samples.mean(axis=1), samples[0].std(axis=0, ddof=1)
-    return mean, error / np.sqrt(_ORDERS)
+    with progress_bar("order", len(places) * len(design)) as bar:
+        for groups in chunks(len(design), len(places) * count):
+            some = design.take(groups)
+            gains = np.zeros((2, len(places) * len(some), count))
+            for chunk in chunks(gains.shape[1], design.matrix.shape[2] ** 2):
+                order, group = np.divmod(np.arange(gains.shape[1])[chunk], len(some))
+                gains[:, chunk] = _gains(some.take(group), owner, places[order])
+                bar.update(len(order))
+            samples = gains.reshape(2, orders, 2 * count, len(some), count).mean(axis=2)
+            mean[:, groups], error[groups] = samples.mean(axis=1), samples[0].std(axis=0, ddof=1)
+    return mean, error / np.sqrt(orders)
 
 
-def _gains(model: Model, design: Design, places: Array) -> tuple[Array, Array]:
+def _gains(design: Design, owner: Array, places: Array) -> tuple[Array, Array]:
     """What each feature adds to R² and to adjusted R², when it enters at its place."""
-    order = np.argsort(places[:, model.owner], axis=1, kind="stable")
+    order = np.argsort(places[:, owner], axis=1, kind="stable")
     fit = design.arranged(order).fit()
     gain, terms = (
-        model.per_feature(np.take_along_axis(by_term, np.argsort(order, axis=1), axis=1))
-        for by_term in (fit.by_term(fit.coordinates[..., -1] ** 2), fit.kept)
+        sum_by_owner(np.take_along_axis(by_term, np.argsort(order), axis=1), owner, places.shape[1])
+        for by_term in (fit.by_term(np.square(fit.effects).sum(axis=2)), fit.kept)
     )
     r2, rank = (
         np.take_along_axis(added, np.argsort(places, axis=1), axis=1).cumsum(axis=1)

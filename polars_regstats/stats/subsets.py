@@ -63,9 +63,9 @@ def subsets(
             return _rows(whole.model, choose(whole, start(whole), most, held_out, stops=stops))
 
     solved = FIT_FRAME | {"log_weight": FLOAT, "df_target": COUNT}
-    solved |= {"size": COUNT, "features": NAMES, "chosen": BOOLEAN}
+    solved |= {"size": COUNT, "features": NAMES, "added": NAMES, "chosen": BOOLEAN}
     of = Formulas(job.intercept, job.min_samples, df_target=pl.col("df_target"))
-    formulas = as_solved("size", "features", "n") | of.named("r2", "adj_r2", "aic", "bic")
+    formulas = as_solved("size", "features", "added", "n") | of.named("r2", "adj_r2", "aic", "bic")
     if criterion != "cv":
         return Statistic(readings.model, solve, solved, formulas | as_solved("chosen"))
     solved["cv_r2"] = FLOAT
@@ -96,7 +96,7 @@ def _starter(method: Method) -> Callable[[Search], Paths]:
 
 def _rows(model: Model, choice: Choice) -> pl.DataFrame:
     path, by_group = choice.path, model.totals() | {"df_target": model.df_target}
-    sse, masks = path.sse.T ** model.df_target[:, None], path.masks.swapaxes(0, 1)
+    sse, masks = path.sse.T, path.masks.swapaxes(0, 1)
     columns = {name: values[:, None] for name, values in by_group.items()} | {
         "rank": path.rank.T,
         "ssr": 1 - sse,
@@ -106,4 +106,9 @@ def _rows(model: Model, choice: Choice) -> pl.DataFrame:
         "cv_r2": np.nan if choice.cv_r2 is None else choice.cv_r2,
     }
     rows = tidy(sse.shape, columns).filter(choice.reported.ravel())
-    return rows.with_columns(features=name_lists(model.labels, masks[choice.reported]))
+    added = masks.copy()
+    added[:, 1:] &= ~masks[:, :-1]
+    lists = {"features": masks, "added": added}
+    return rows.with_columns(
+        **{name: name_lists(model.labels, mask[choice.reported]) for name, mask in lists.items()}
+    )

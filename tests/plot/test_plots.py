@@ -117,7 +117,7 @@ def test_the_importance_chart_holds_the_shares_of_each_feature(frame, features, 
         for caption, rows in by_caption(frame, options).items()
         for name, values in shares(rows, features, options.get("weights")).items()
     }
-    found = records(frame.regstats.plot.importance("y", features, **options))[0]
+    found = records(frame.regstats.plot.importance("y", features, nulls="listwise", **options))[0]
     found = found.select("group", "feature", "shapley", "r2_alone", "r2_unique")
     assert found.height == len(expected)
     assert {row[:2]: row[2:] for row in found.rows()} == near(expected)
@@ -205,6 +205,7 @@ def test_the_chart_of_a_search_holds_its_path(options):
     measures = {"R²": "r2", "adjusted R²": "adj_r2"} | ({"held-out R²": "cv_r2"} if options else {})
     found = dict(records(chart)[0].group_by("measure").agg("value").rows())
     assert found == near({label: path[name].to_list() for label, name in measures.items()})
+    assert all(f">{name}<" in svg(chart) for name in FEATURES)
     assert re.findall(r">chosen: (\d+)<", svg(chart)) == list(
         map(str, path.filter("chosen")["size"])
     )
@@ -277,7 +278,7 @@ def test_no_rows_are_an_error(chart, keys):
 )
 def test_a_chart_without_a_fit_says_why(chart, change, cause):
     with pytest.raises(DataError, match=cause):
-        getattr(linear().with_columns(**change).regstats.plot, chart)("y")
+        getattr(linear().with_columns(**change).regstats.plot, chart)("y", nulls="listwise")
 
 
 def test_too_many_panels_are_refused():
@@ -301,11 +302,26 @@ def test_every_plot_takes_classes(count):
     cells = pl.DataFrame(plot.heatmap(["x0"], target="y").to_dict()["datasets"].popitem()[1])
     expected = [frame.select(pl.corr("x0", pl.col("y") == name[2:-1])).item() for name in names]
     assert (cells["column"].to_list(), cells["r"].to_list()) == (names, pytest.approx(expected))
-    assert all(name in plot.importance("y", ["x0", "x1"]).to_json() for name in names)
-    chart = plot.scatter("y", ["x0", "kind"])
+    drawn = records(plot.importance("y", ["x0", "x1"]))[0]["shapley"].to_list()
+    assert drawn == near(frame.regstats.importance("y", ["x0", "x1"])["shapley"].to_list())
+    chart = plot.scatter("y", "x0")
     means = pl.DataFrame(chart.concat[0].layer[1].data["values"])
     by_class = frame.group_by("y").agg(pl.mean("x0")).sort("y")
     assert means["x"].to_list() == pytest.approx(by_class["x0"].to_list())
+
+
+@pytest.mark.parametrize("options", [{}, {"group_by": "g", "weights": "w"}], ids=str)
+def test_classes_against_levels_show_the_shares_among_all_the_rows(options):
+    frame = mixed(3000).with_columns(pl.col("w") + 1, y=pl.format("c{}", pl.col("y").sign()))
+    chart = frame.regstats.plot.scatter("y", "kind", max_points=5, **options)
+    keys, weight = ["g"] * bool(options), pl.sum("w") if options else pl.len()
+    counts = (
+        frame.drop_nulls("y").group_by(*keys, "kind", "y").agg(n=weight).sort(*keys, "kind", "y")
+    )
+    expected = counts.select(pl.col("n") / pl.sum("n").over(*keys, "kind"))["n"]
+    found = records(chart)[0].sort("group", "level", "class")
+    assert (found["top"] - found["bottom"]).to_list() == near(expected.to_list())
+    assert f"all {frame['y'].count():,} rows" in svg(chart)
 
 
 def test_a_name_or_a_level_that_is_html_stays_within_the_script():

@@ -261,11 +261,14 @@ TYPED = mixed(gaps=0).with_columns(
 
 @pytest.mark.parametrize("name", ["kind", "order", "firm", "grade", "pile", "pair"])
 def test_the_hint_for_a_column_that_is_no_number_works(ask, name):
-    for call in (lambda c: ["r2", c, "y"], lambda c: ["pearson", [c, "y"]]):
+    for call, at in (
+        (lambda c: ["coefficients", c, "y"], 1),
+        (lambda c: ["pearson", [c, "y"]], -1),
+    ):
         with pytest.raises(ColumnTypeError) as error:
             ask(TYPED, *call(name))
-        [code] = hinted_code(error, "pl.")
-        assert 0 < abs(ask(TYPED, *call(run(code).alias("mended")))[0, -1]) < 1
+        code = hinted_code(error, "pl.")[0]
+        assert ask(TYPED, *call(run(code).alias("mended")))[0, at] not in (None, 0, 1)
 
 
 def test_without_the_values_the_hint_covers_numbers_and_names():

@@ -28,7 +28,7 @@ def test_heavy_loss_warns_once_and_names_the_cause(ask, width, features, keys):
 def test_every_method_on_complete_rows_warns_unless_told_to_drop_them(ask, method):
     arguments = ["y", ["x0", "x1"]] if method in FITS else [["x0", "x1"]]
     with pytest.warns(RowLossWarning, match=LOSS):
-        ask(gappy(), method, *arguments)
+        ask(gappy(), method, *arguments, nulls=None)
     assert ask(gappy(), method, *arguments, nulls="listwise").height
 
 

@@ -170,6 +170,24 @@ def test_the_lasso_takes_features_as_they_first_enter_its_path(seed, count):
     assert path["r2"][5] == near(brute_force(frame)(path["features"][5]))
 
 
+@pytest.mark.parametrize("seed", [19, *range(8)])
+def test_the_lasso_goes_on_where_correlations_tie(ask, seed):
+    random = np.random.default_rng(seed)
+    x = np.column_stack([random.permutation([0.0, 1.0] * 32) for _ in range(8)])
+    frame = frame_of(x, random.integers(0, 3, 64) + 2 * x[:, 0] + 2 * x[:, 1])
+    path = ask(frame, "subsets", "y", method="lasso")
+    assert_same(ask(frame.reverse(), "subsets", "y", method="lasso"), path)
+    assert {"x0", "x1"} <= set(chosen(path))
+    assert path["r2"][-1] == near(frame.regstats.r2("y").item())
+
+
+@every_method
+def test_added_has_what_the_model_before_lacks(ask, method):
+    path = ask(linear(30, 8), "subsets", "y", method=method, keep="x3")
+    models = [set(), *map(set, path["features"])]
+    assert list(map(set, path["added"])) == [large - small for small, large in pairwise(models)]
+
+
 def test_an_exhaustive_search_pads_no_model_with_a_copy():
     frame = linear(60, 2).with_columns(
         g=pl.row_index() % 2, kind=pl.format("k{}", pl.row_index() % 3)

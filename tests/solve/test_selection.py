@@ -266,6 +266,14 @@ def test_sampled_importance_is_near_the_exact_and_seeded():
     assert (padded.regstats.importance("y", seed=1)["shapley"] - sampled["shapley"]).max() > 1e-6
 
 
+def test_the_shares_of_many_correlated_features_hardly_depend_on_the_seed():
+    random = np.random.default_rng(0)
+    x = 3 * random.normal(size=(2000, 1)) + random.normal(size=(2000, 40))
+    frame = pl.DataFrame(x).with_columns(y=x.mean(axis=1) + random.normal(size=2000))
+    shares = [frame.regstats.importance("y", seed=s).sort("feature")["shapley"] for s in range(4)]
+    assert np.ptp(shares, axis=0).max() < 0.05 * np.mean(shares)
+
+
 def test_screen_equals_scipy(ask):
     frame = mixed().with_columns(flat=1, noise=pl.row_index().sin())
     result = ask(frame, "screen", "y", ["flat", "noise", *FEATURES])
@@ -415,12 +423,14 @@ def test_all_of_ames_goes_through_every_method():
     assert screened["feature"][:2].to_list() == ["Overall Qual", "Neighborhood"]
     assert screened.height == ames.width - 1
     with pytest.warns(RowLossWarning, match="only 0 of 2,930"):
-        assert not ames.regstats.subsets(target, screened["feature"][:15])["chosen"].any()
+        assert not ames.regstats.subsets(target, screened["feature"][:15], nulls=None)[
+            "chosen"
+        ].any()
     with pytest.warns(RowLossWarning, match="'Lot Frontage'"):
         assert ames.regstats.partial_corr().shape == (numbers, numbers + 1)
     for method in ("r2", "adj_r2", "cv_r2", "summary", "coefficients", "importance", "subsets"):
         with pytest.warns(RowLossWarning, match="'Lot Frontage'"):
-            assert not getattr(ames.regstats, method)(target).is_empty()
+            assert not getattr(ames.regstats, method)(target, cs.numeric(), nulls=None).is_empty()
     # Every row lacks something, so only a filled table has a fit on all its columns.
     assert ames.regstats.summary(target, cs.all(), nulls="listwise")["status"][0] == "too few rows"
     filled = ames.with_columns(cs.string().fill_null("none"), cs.numeric().fill_null(0))

@@ -144,7 +144,9 @@ def test_best_subsets(ask, case):
 @cases("case", from_r("lmg"))
 def test_importance(ask, case):
     name, r = case
-    result = ask(model_frame(name, r), "importance", r["y"], r["x"], weights=r["weights"])
+    result = ask(
+        model_frame(name, r), "importance", r["y"], r["x"], weights=r["weights"], nulls="listwise"
+    )
     for column, key in (("shapley", "lmg"), ("r2_alone", "first"), ("r2_unique", "last")):
         expected = dict(zip(r["x"], r[key], strict=True))
         assert dict(result.select("feature", column).rows()) == near(expected)

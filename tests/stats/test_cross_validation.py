@@ -1,5 +1,6 @@
 """`cv_r2`: its folds, and what it predicts for levels that the training rows lack."""
 
+import re
 from itertools import permutations
 
 import numpy as np
@@ -77,7 +78,27 @@ def test_a_weekly_pattern_is_learned(ask):
 def test_a_panel_sorted_by_year_is_validated_whole_and_by_firm(ask):
     panel = table("grunfeld").filter(pl.col("firm") != "American Steel").sort("year", "firm")
     assert ask(panel, "cv_r2", "invest", ["value", "capital", "firm"]).item() == near(0.93, 0.02)
-    assert not ask(panel, "cv_r2", "invest", "capital", group_by="firm")["cv_r2"].has_nulls()
+    with pytest.warns(UserWarning, match="folds are random"):
+        by_firm = ask(panel, "cv_r2", "invest", "capital", group_by="firm")
+    assert not by_firm["cv_r2"].has_nulls()
+
+
+@pytest.mark.parametrize("kind", ["number", "classes"])
+@pytest.mark.parametrize("keys", [None, "g"])
+def test_random_folds_on_ordered_rows_warn_and_the_hinted_folds_choose_no_noise(ask, kind, keys):
+    random = np.random.default_rng(0)
+    y = pl.Series(np.convolve(random.normal(size=2059), np.ones(60), "valid"))
+    y = y if kind == "number" else y.bin_quantiles(3, labels=list("abc"))
+    frame = pl.DataFrame(random.normal(size=(2000, 20)).cumsum(axis=0)).with_columns(y=y)
+    frame = frame.with_columns(g=pl.row_index() % 2) if keys else frame
+    options = {"criterion": "cv", "group_by": keys}
+    with pytest.warns(UserWarning, match="neighbouring rows have much the same target") as caught:
+        ask(frame, "subsets", "y", **options)
+    [code] = re.findall("`folds=(.*?)`", str(caught[0].message))
+    path = ask(frame, "subsets", "y", folds=eval(code), **options)
+    assert path.filter("chosen")["size"].max() <= 2
+    for harmless in (frame.sample(fraction=1, shuffle=True, seed=0), frame.sort("y")):
+        ask(harmless, "cv_r2", "y", group_by=keys)
 
 
 @pytest.mark.parametrize("rare", ["a", "mm", "z"])
