@@ -497,8 +497,8 @@ class RegStats(Generic[Frame]):
         Parameters
         ----------
         absorb
-            Keys, each of whose values gets an intercept. The figures are those of a fit with an
-            indicator for each, and `within_r2` is R² of what varies within the keys.
+            As in `coefficients`. The figures are those of a fit with an indicator for each value,
+            and `within_r2` is R² of what the keys leave.
 
         Examples
         --------
@@ -526,6 +526,8 @@ class RegStats(Generic[Frame]):
         confidence: float = 0.95,
         vcov: Vcov = "classical",
         cluster: IntoColumns | None = None,
+        time: IntoColumn | None = None,
+        lags: int | None = None,
         absorb: IntoColumns | None = None,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
@@ -542,11 +544,17 @@ class RegStats(Generic[Frame]):
         confidence
             The level of the interval.
         vcov
-            `"HC0"` to `"HC3"` allow for unequal variances, and read the rows twice.
+            `"HC0"` to `"HC3"` allow for unequal variances. `"HAC"` also allows for errors that are
+            correlated over time, by Newey and West's method. These and `cluster` read twice.
         cluster
-            Keys within which the errors may be correlated, as in a panel.
+            A key within which the errors may be correlated, as in a panel; two are two-way.
+        time
+            For `"HAC"`, the key that orders the rows. Rows at one time may be correlated too.
+        lags
+            For `"HAC"`, how many distinct times apart the errors may be correlated.
         absorb
-            Keys, each of whose values gets an intercept that is not reported.
+            Keys, each of whose values gets an effect that is not reported. Put the key with the
+            most values first. A row that has such a value to itself is dropped.
 
         Examples
         --------
@@ -565,8 +573,10 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import coefficients
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.fit(target, features, intercept=intercept, absorb=absorb, cluster=cluster)
-        return self._run(job, coefficients.coefficients(job, confidence, vcov))
+        job = request.fit(
+            target, features, intercept=intercept, absorb=absorb, cluster=cluster, time=time
+        )
+        return self._run(job, coefficients.coefficients(job, confidence, vcov, lags))
 
     def fit(
         self,
@@ -604,7 +614,7 @@ class RegStats(Generic[Frame]):
         job: Job = request.fit(target, features, intercept=intercept)
         hint = "it would mean something else on new rows, so compute it first, in `with_columns`"
         require_row_wise((*job.keys, *job.variables), self._frame.collect_schema(), hint)
-        return Fit(job, *readings.regression(job).now())
+        return Fit(job, *readings.model(job).now())
 
     def compare(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -10,7 +11,7 @@ import polars as pl
 from polars_regstats.native.rows import as_number
 from polars_regstats.numeric.tolerances import ACCURACY
 from polars_regstats.request.job import Job
-from polars_regstats.scan.reading import Source, other_rows, read_again
+from polars_regstats.scan.reading import Source, other_rows, read_groups
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.stats.report import Statistic
 
@@ -35,9 +36,10 @@ def mended(job: Job, statistic: Statistic[Any], native: pl.DataFrame) -> pl.Data
 def _read_again(
     job: Job, statistic: Statistic[Source], doubtful: pl.DataFrame
 ) -> tuple[pl.DataFrame, Source]:
-    """The groups must have as many rows as before, and the same `total` of the last variable."""
-    hint, place = "pass kernel='blas'", job.places[len(job.keys) + len(job.variables) - 1]
-    values = as_number(job.variables[-1].computed(place)).cast(pl.Float64)
+    """The groups must have as many rows as before, and the same `total` of the first variable."""
+    reading, hint = statistic.read(replace(job, warns_of_row_loss=False)), "pass kernel='blas'"
+    place = reading.job.places[len(job.keys)]
+    values = as_number(job.variables[0].computed(place)).cast(pl.Float64)
     totals, sizes = [], []
 
     def add_up(batch: pl.DataFrame) -> None:
@@ -45,7 +47,8 @@ def _read_again(
         totals.append(total)
         sizes.append(size)
 
-    found = read_again(job, statistic.read, doubtful.select(*job.key_names, "rows"), hint, add_up)
+    groups, rows = doubtful.select(job.key_names), int(doubtful["rows"].sum())
+    found = read_groups(reading, groups, rows, hint, add_up)
     if abs(sum(totals) - doubtful["total"].sum()) > ACCURACY * sum(sizes):
         raise other_rows(hint)
     return found

@@ -25,7 +25,6 @@ from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers
 from polars_regstats.solve.model import Model, Spec
-from polars_regstats.solve.regression import Basis
 from polars_regstats.state.factor import Factor
 from polars_regstats.stats.coefficients import INTERCEPT, estimates
 
@@ -140,7 +139,7 @@ def _from_factors(
         model = Model(spec, factor)
         fit = model.design.fit()
         if wants_estimates:
-            terms = estimates(model, fit, Basis.of(fit))[0].T
+            terms = estimates(model, fit)[0].T
             yield some, {f"b{place}": values for place, values in enumerate(terms)}
         else:
             yield some, model.fit_frame(fit)

@@ -16,7 +16,7 @@ from polars_regstats.request.job import NO_PLAN, Job
 from polars_regstats.request.options import Frame, ScreenNulls, check_frame
 from polars_regstats.request.plan import Plan
 from polars_regstats.scan.workers import quietly
-from polars_regstats.solve.regression import Regression
+from polars_regstats.solve.model import Model
 from polars_regstats.stats import coefficients, fit, holdout
 from polars_regstats.stats.report import Statistic
 
@@ -39,14 +39,14 @@ class Fit:
     sigma = 3.425, F(2, 5) = 24.39, p = 0.002636
     """
 
-    __slots__ = ("_groups", "_job", "_regression", "_training")
+    __slots__ = ("_groups", "_job", "_model", "_training")
 
-    def __init__(self, job: Job, groups: pl.DataFrame, regression: Regression) -> None:
+    def __init__(self, job: Job, groups: pl.DataFrame, model: Model) -> None:
         if job.targets[0].is_binary:  # the reading has found its classes
-            job = replace(job, targets=tuple(filter(None, [regression.model.spec.target])))
+            job = replace(job, targets=tuple(filter(None, [model.spec.target])))
         self._training = job.frame.collect_schema()
         self._job = replace(job, frame=pl.DataFrame(), plan=NO_PLAN)
-        self._groups, self._regression = groups, regression
+        self._groups, self._model = groups, model
 
     def __repr__(self) -> str:
         return self._display().text()
@@ -195,11 +195,11 @@ class Fit:
             scored, nulls=nulls, warns_of_row_loss=job.warns_of_row_loss, plan=Plan(frame)
         )
 
-    def _answer(self, statistic: Statistic[Regression]) -> pl.DataFrame:
-        return statistic.close(self._job, statistic.solution(self._groups, self._regression))
+    def _answer(self, statistic: Statistic[Model]) -> pl.DataFrame:
+        return statistic.close(self._job, statistic.solution(self._groups, self._model))
 
     def _prediction(self) -> Prediction:
-        return Prediction(self._job, self._training, self._groups, self._regression.model)
+        return Prediction(self._job, self._training, self._groups, self._model)
 
     def _display(self) -> Display:
         keys = len(self._job.keys)

@@ -64,7 +64,7 @@ class Stored:
 
     def fit(self, job: Job) -> Fit:
         """A model for rows that have the stored columns, in their own types."""
-        found, stored = self._read(readings.regression(job)), {c.label: c for c in self.columns}
+        found, stored = self._read(readings.model(job)), {c.label: c for c in self.columns}
         columns, targets = (
             tuple(stored[c.label] for c in role) for role in (job.columns, job.targets)
         )

@@ -108,12 +108,12 @@ class Rows:
     def aggregate(self, aggregates: dict[str, pl.Expr]) -> pl.LazyFrame:
         """A row for each group: the aggregates, and each `Extent`.
 
-        A second read is compared with the number of `rows` and the `total` of the last variable.
+        A second read is compared with the number of `rows` and the `total` of the first variable.
         """
         job = self.job
         aggregates = aggregates | {
             "rows": count(pl.col("has0").is_not_null()),
-            "total": pl.col(f"raw{len(job.variables) - 1}").cast(pl.Float64).sum(),
+            "total": pl.col("raw0").cast(pl.Float64).sum(),
         }
         for i in range(len(job.variables)):
             aggregates |= {

@@ -22,6 +22,7 @@ from polars_regstats.numeric.tolerances import (
 # A stack of tiles has more, and OpenBLAS also has faster kernels for small matrices.
 _TILE_ROWS = 512
 _TILE_RESULTS = 1024
+_PANEL = 64
 _LEAST_FOR_SYRK = 9
 _LEAST_FOR_CHOLESKY = 2**13
 
@@ -88,6 +89,23 @@ def unchecked_cholesky(cross: Array) -> Array:
     return _factored(*_standardised(cross))
 
 
+def semidefinite_cholesky(cross: Array, least_pivot: Array) -> Array:
+    """Factor inner products of any rank, overwriting them. A column under `least_pivot` is 0.
+
+    Where what is left of a column is that small, its row of R is 0.
+    """
+    size, r = cross.shape[1], np.zeros_like(cross)
+    is_live = cross.diagonal(0, 1, 2) > least_pivot[:, None]
+    cross *= is_live[:, None] & is_live[..., None]
+    for start in range(0, size, _PANEL):
+        stop = min(start + _PANEL, size)
+        for j in range(start, stop):
+            row = cross[:, j, j:] - (r[:, None, start:j, j] @ r[:, start:j, j:])[:, 0]
+            r[:, j, j:] = ratio(row, np.sqrt(row[:, :1] * (row[:, :1] > least_pivot[:, None])))
+        cross[:, stop:, stop:] -= r[:, start:stop, stop:].mT @ r[:, start:stop, stop:]
+    return r
+
+
 def well_conditioned(matrices: Array) -> Array:
     """Some of the matrices (groups, rows, columns) that `cholesky` could factor; mostly, all."""
     if _is_mostly_hard(matrices):
@@ -130,9 +148,7 @@ def _factored(unit: Array, scale: Array) -> Array:
 def condensed(matrices: Array) -> Array:
     """As `householder`, but where there is much to do, by Cholesky for those that allow it."""
     groups, rows, width = matrices.shape
-    if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY:
-        return householder(matrices)
-    if _is_mostly_hard(matrices):
+    if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY or _is_mostly_hard(matrices):
         return householder(matrices)
     factor, hard = _by_cholesky(matrices)
     if hard.any():

@@ -27,6 +27,10 @@ MOST_CANCELLED = 1 / MOST_INFLATION
 # Sums of squares that grow so many times unchecked may cost one digit more.
 MOST_GROWTH = 9
 
+# What rounding may leave of the inner products of indicators, as a share of the total weight. A
+# level that the others do not determine keeps about the weight of a row.
+LEAST_PIVOT = 1e-12
+
 # Sums of squares outside this range have overflowed, or lost digits to underflow.
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280
 

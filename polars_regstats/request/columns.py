@@ -30,6 +30,7 @@ class Column:
     source: int | pl.Expr | None = None
     is_binary: bool = False  # a target of two classes, to be read as the indicator of the second
     is_optional: bool = False  # levels that the user did not name, which may be an ID
+    is_effect: bool = False  # an absorbed key that is fitted as levels, whatever its type
     bundle: tuple[pl.Expr, int] | None = None  # an expression of several outputs, and which
 
     @property
@@ -59,7 +60,7 @@ class Column:
     @property
     def has_levels(self) -> bool:
         """Whether it is categorical, and is used as that."""
-        return isinstance(self.dtype, _LEVELS) and not self.is_binary
+        return self.is_effect or (isinstance(self.dtype, _LEVELS) and not self.is_binary)
 
     @property
     def rounding(self) -> float:
@@ -218,19 +219,14 @@ class Resolver:
         """Claim an argument that must be exactly one column."""
         return require_one(argument, self.claim(argument, wanted))
 
-    def claim_key(self, argument: str, wanted: IntoColumns | None) -> Column | None:
-        """Claim any keys, as one column whose distinct values are their combinations."""
+    def claim_keys(self, argument: str, wanted: IntoColumns | None) -> tuple[Column, ...]:
+        """Claim any keys of the rows, in which NaN is null."""
         keys = self.claim(argument, wanted)
         if wanted is not None and not keys:
             raise ValueError(hinted(f"`{argument}` selects no column", "name one, or leave it out"))
         for key in keys:
             key.require_key(argument)
-        if len(keys) < 2:
-            return next(iter(keys), None)
-        fields = {str(place): key for place, key in enumerate(keys)}
-        dtype = pl.Struct({name: key.dtype for name, key in fields.items()})
-        packed = pl.struct(key.expr.alias(name) for name, key in fields.items())
-        return Column(", ".join(key.label for key in keys), dtype, packed)
+        return tuple(k.computed(k.expr.fill_nan(None)) if k.dtype.is_float() else k for k in keys)
 
     def unclaimed(self, kind: type[pl.DataType] = pl.DataType) -> list[Column]:
         """The columns of some kind that have no role."""

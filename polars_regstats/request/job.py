@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
@@ -25,7 +24,6 @@ from polars_regstats.request.options import (
 from polars_regstats.request.plan import Plan
 
 NO_PLAN = Plan(pl.DataFrame())
-_SINGLE_ROLES = ("weights", "folds", "absorb", "cluster", "classes")
 
 
 @dataclass(frozen=True)
@@ -38,8 +36,9 @@ class Job:
     keys: tuple[Column, ...] = ()
     weights: Column | None = None
     folds: Column | None = None
-    absorb: Column | None = None
-    cluster: Column | None = None
+    absorbed: tuple[Column, ...] = ()  # all but the first are the first `columns` too
+    clusters: tuple[Column, ...] = ()
+    time: Column | None = None  # the one of the `clusters`, if they have an order
     classes: Column | None = None
     nulls: ScreenNulls = "listwise"
     min_samples: int = 2
@@ -58,13 +57,14 @@ class Job:
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        """The keys, the variables, any weights, then the inner keys."""
-        return (*self.keys, *self.variables, *filter(None, [self.weights]), *self.inner_keys)
+        """The keys, the variables, the keys of the rows, any weights, then the inner keys."""
+        rest = *self.absorbed, *self.clusters, *filter(None, [self.weights]), *self.inner_keys
+        return (*self.keys, *self.variables, *rest)
 
     @property
     def inner_keys(self) -> tuple[Column, ...]:
         """What splits each group into cells."""
-        return tuple(filter(None, [self.folds, self.absorb, self.cluster, self.classes]))
+        return tuple(filter(None, [self.folds, self.classes]))
 
     @property
     def cell_keys(self) -> tuple[Column, ...]:
@@ -126,17 +126,6 @@ class Job:
             frame = frame.with_columns(e.name.prefix(f"\0{key}:") for key, e in bundles.items())
         keys = [key.expr.alias(name) for key, name in zip(inputs, self.key_names, strict=False)]
         return frame, keys + apart(inputs[len(keys) :])
-
-    def reading(self, rows: pl.LazyFrame) -> Job:
-        """The same job on some of its `rows`, whose inputs are computed already."""
-        moved = (c.computed(at) for at, c in zip(self.places, self.inputs, strict=True))
-        keys, columns, targets = (
-            tuple(next(moved) for _ in role) for role in (self.keys, self.columns, self.targets)
-        )
-        others: dict[str, Any] = {
-            name: getattr(self, name) and next(moved) for name in _SINGLE_ROLES
-        }
-        return replace(self, frame=rows, keys=keys, columns=columns, targets=targets, **others)
 
     def with_features(self) -> Job:
         """The same job, for a statistic that has nothing to say without a feature."""

@@ -28,6 +28,7 @@ _NOT_NATIVE = "pass kernel='auto' or kernel='blas'"
 MATRIX_COLUMNS = Limit(12_000, "columns in a matrix", "pass `target`, or fewer columns")
 TERMS = Limit(5_000, "terms", "pass fewer features; `screen` finds the promising ones")
 LEVELS = Limit(2_000, "levels or more", _AN_ID)
+EFFECT_LEVELS = replace(LEVELS, hint="in `absorb`, put the key with the most values first")
 SCREEN_LEVELS = Limit(100_000, "levels or more", _AN_ID)
 CLASSES = Limit(1_000, "classes or more", "merge its rare classes, or pass a number")
 STATE = Limit(
@@ -37,6 +38,12 @@ STATE = Limit(
 )
 # Solving takes several copies of a state, and some statistics cannot take a few groups at a time.
 STATE_AT_ONCE = replace(STATE, most=STATE.most // 2)
+KEYS = Limit(
+    2**26, "absorbed keys times terms", "pass fewer features, or fewer levels beside the key"
+)
+SCORES = Limit(
+    2**27, "clusters times estimates or more", "pass fewer features, or coarser clusters"
+)
 PAIRS_WITH_GAPS = Limit(
     2**26,
     "groups times pairs, with missing values",

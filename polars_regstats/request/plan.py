@@ -48,6 +48,11 @@ class Plan:
         return self.is_known and not self.reads_files
 
     @property
+    def is_cached(self) -> bool:
+        """Whether the user has agreed, by `.cache()`, to its rows being held in memory."""
+        return any(step.startswith("CACHE") for step in self._steps)
+
+    @property
     def has_cheap_head(self) -> bool:
         """Whether its first rows can be read apart, at little cost and no loss."""
         return self._has_only(*_FILES, *_IN_ORDER, *_REORDERING)

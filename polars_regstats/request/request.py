@@ -17,6 +17,7 @@ from polars_regstats.request.columns import (
     listed,
     ordinal,
     require_distinct,
+    require_one,
 )
 from polars_regstats.request.folds import random_folds, row_number
 from polars_regstats.request.job import Job, nothing_usable
@@ -104,6 +105,7 @@ class Request:
         intercept: bool = True,
         absorb: IntoColumns | None = None,
         cluster: IntoColumns | None = None,
+        time: IntoColumn | None = None,
     ) -> Job:
         """Resolve a least-squares fit; an empty list of `features` leaves the intercept alone."""
         check_type("intercept", intercept, bool)
@@ -112,11 +114,25 @@ class Request:
             raise ValueError(hinted(problem, "leave `intercept` out"))
         resolver = Resolver(self.frame.collect_schema())
         absorbed, clusters = (
-            resolver.claim_key("absorb", absorb),
-            resolver.claim_key("cluster", cluster),
+            resolver.claim_keys("absorb", absorb),
+            resolver.claim_keys("cluster", cluster),
         )
+        if len(clusters) > 2:
+            problem = f"`cluster` takes one key or two, not {len(clusters)}"
+            raise ValueError(
+                hinted(problem, "for one key of their combinations, pass `pl.struct(...)`")
+            )
+        times = resolver.claim_keys("time", time)
         job = self._fit(resolver, features, target)
-        return replace(job, intercept=intercept, absorb=absorbed, cluster=clusters)
+        effects = tuple(replace(key, is_effect=True) for key in absorbed[1:])
+        return replace(
+            job,
+            columns=effects + job.columns,
+            intercept=intercept,
+            absorbed=absorbed,
+            clusters=clusters + times,
+            time=require_one("time", times) if times else None,
+        )
 
     def r2(self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool) -> Job:
         """Resolve a fit whose R² alone is wanted, which most often takes any number of classes."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,8 +20,8 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block, Runs, block_rows, even_cuts
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.levels import Levels
-from polars_regstats.scan.numbers import Numbers
-from polars_regstats.scan.reading import Reading, Source
+from polars_regstats.scan.numbers import Numbers, RowKey
+from polars_regstats.scan.reading import Reading, Source, read_groups
 from polars_regstats.scan.table import State, Table
 from polars_regstats.scan.workers import Threads, Workers, quietly
 from polars_regstats.state.factor import Factor
@@ -29,8 +30,11 @@ from polars_regstats.state.factor import Factor
 _ROWS_A_GROUP = 400
 _SOLVED_AT_ONCE = 2 * BLOCK_VALUES  # numbers of the state
 _FIRST_KEYS = 2**15
+_MOST_KEPT = 8 * BLOCK_VALUES  # of a query that may not give its rows twice
 # A first look has at least so many values, and more rows than an ID within the limit on levels.
 _FIRST_LOOK, _FIRST_ROWS = 8 * BLOCK_VALUES, 2 * limits.LEVELS.most
+
+Other = TypeVar("Other")
 
 
 @dataclass
@@ -39,12 +43,13 @@ class Reduction(Generic[State]):
 
     columns: Sequence[Column]
     keys: tuple[Column, ...]
-    summarise: Callable[[Block], State]
+    summarise: Callable[[Block], Any]  # most often, its state
     of_factor: Callable[[Factor], State]  # the same, where a stored factor stands in for the rows
     size: Callable[[], int]  # of one group's state
     levels: Levels = field(default_factory=Levels)
     gives_up: Callable[[pl.DataFrame], bool] = lambda _: False  # at these keys; its state is None
     table: Callable[..., Table[Any]] = Table
+    row_keys: Callable[[dict[Column, pl.Series]], list[RowKey]] = lambda _: []
     first_look: Callable[[dict[Column, pl.Series]], None] | None = None  # at many rows, by input
 
 
@@ -75,12 +80,27 @@ class Accumulator(Reading[Source]):
         self._waiting: list[pl.Series] = []
         self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
         self._first_looks = [r.first_look for r in reductions if r.first_look]
+        self._kept: list[list[pl.Series]] | None = None
+        self._room = 0.0
         self._turn, self._has_begun = threading.Lock(), False
 
-    def number(self, groups: pl.DataFrame) -> None:
-        """Number the groups as these distinct keys are ordered, before any row is read."""
-        for index in self._indexes.values():
+    def keep_rows(self) -> None:
+        """Keep the rows for `read_again`, if that is free or the query may not give them twice."""
+        is_held = isinstance(self.job.frame, pl.DataFrame) or self.job.plan.is_cached
+        if is_held or not self.job.plan.is_repeatable:
+            self._kept, self._room = [], math.inf if is_held else _MOST_KEPT
+
+    def read_again(
+        self, again: Accumulator[Other], groups: pl.DataFrame, rows: Array
+    ) -> tuple[pl.DataFrame, Other]:
+        """Give another reading the same rows, which are so many in each of some sorted groups."""
+        again.binary.update(self.binary)
+        for index in again._indexes.values():
             index.keys = groups
+        if self._kept is None:
+            return read_groups(again, groups, int(rows.sum()))
+        again.read(self._kept)
+        return again.finish()
 
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, and wait for the workers."""
@@ -183,9 +203,14 @@ class Accumulator(Reading[Source]):
                 rows = max(block_rows(width) * 4 // 3, min(_ROWS_A_GROUP * groups, values // width))
             most = max(most, rows * 3 // 2 if reduction.keys else rows)
             least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
+            if not reduction.keys:  # many levels need many rows to repay a merge too
+                least = max(least, min(rows // 2, reduction.size()))
         return least, most
 
     def _submit(self, series: list[pl.Series]) -> None:
+        if self._kept is not None:
+            self._room -= len(series) * len(series[0])
+            self._kept = [*self._kept, series] if self._room >= 0 else None
         batch, weighing = self._labelled(series), self.job.weights
         weights = batch[weighing].alias(weighing.label) if weighing else None
         runs = {
@@ -199,22 +224,23 @@ class Accumulator(Reading[Source]):
                 self._given_up.add(reduction.keys)
                 continue
             columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
+            convert = partial(Numbers.of, columns, weights, keys=reduction.row_keys(batch))
             table.require_room(len(index), at_once=bool(self.job.inner_keys))
             if reduction.keys:
                 found = runs[reduction.keys]
                 if found.order is None or len(series[0]) * len(columns) <= 8 * BLOCK_VALUES:
-                    numbers = Numbers.of(columns, weights)
+                    numbers = convert()
                 else:
                     # Gathering a few groups at a time would fetch each cache line many times.
-                    numbers = Numbers.of(columns, weights, found.order, self._workers.map)
+                    numbers = convert(found.order, self._workers.map)
                     found = replace(found, order=None)
                 table.accumulate(found.blocks(numbers, reduction.size()), len(index), self._workers)
             else:
-                task = partial(_as_one_group, reduction, columns, weights)
+                task = partial(_as_one_group, reduction.summarise, convert, len(series[0]))
                 self._workers.submit(task, partial(table.absorb, np.arange(1), groups=1))
 
 
 def _as_one_group(
-    reduction: Reduction[State], columns: list[pl.Series], weights: pl.Series | None
-) -> State:
-    return reduction.summarise(Block(Numbers.of(columns, weights), slice(0, len(columns[0]))))
+    summarise: Callable[[Block], Any], convert: Callable[[], Numbers], rows: int
+) -> Any:
+    return summarise(Block(convert(), slice(0, rows)))

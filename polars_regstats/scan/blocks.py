@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -101,6 +102,12 @@ class Block:
         """The block's rows of a column."""
         return column[None, self.rows] if isinstance(self.rows, slice) else column.take(self.rows)
 
+    def key(self, place: int) -> Array:
+        """The numbers of one of the keys in the block's rows."""
+        ids = self.numbers.keys[place]
+        assert ids is not None
+        return self.take(ids)
+
     def rows_at(self, places: Array) -> Array:
         """The rows at some places in each group."""
         if isinstance(self.rows, slice):
@@ -113,9 +120,16 @@ class Block:
             return np.full(self.shape[0], self.shape[1] if rows is None else np.count_nonzero(rows))
         return np.asarray(rows.sum(axis=-1))
 
-    def measure(self, anchor: Anchor, places: slice, out: Array) -> None:
-        """Write the values at some places less their anchors, as (columns, groups, rows)."""
-        origins = anchor.transpose(1, 2, 0)[..., None]
+    def measure(self, anchor: Anchor, places: slice, out: Array, unit: Array | None = None) -> None:
+        """Write the values at some places less their anchors, as (columns, groups, rows).
+
+        There are anchors for each group or, if each row has a `unit`, for each of those.
+        """
+
+        def spread(origin: Array) -> Array:
+            return origin[:, None] if unit is None else origin.take(unit[:, places], mode="clip")
+
+        origins = np.ascontiguousarray(anchor.transpose(1, 2, 0))
         if isinstance(self.rows, slice):
             span = range(self.rows.start, self.rows.stop)[places]
             rows: Any = np.s_[None, span.start : span.stop : span.step]
@@ -123,14 +137,16 @@ class Block:
             rows = self.rows[:, places]
         for (low, *upper), origin, values in zip(self.numbers.columns, origins, out, strict=True):
             if isinstance(rows, tuple) or low.dtype != values.dtype:
-                np.subtract(low[rows], origin[0], out=values)
+                np.subtract(low[rows], spread(origin[0]), out=values)
             else:
                 low.take(rows, out=values, mode="clip")  # "raise" would buffer
-                values -= origin[0]
-            if upper:
-                values += sum(upper[i][rows] - origin[1 + i] for i in reversed(range(len(upper))))
-        if anchor.shape[-1] > LIMBS:
-            out *= origins[:, LIMBS]
+                values -= spread(origin[0])
+            if upper or (len(origin) > 1 and origin[1:LIMBS].any()):
+                # These rows may be short enough for one limb, though their anchor is not.
+                limbs = zip_longest((limb[rows] for limb in upper), origin[1:LIMBS], fillvalue=0)
+                values += sum(limb - spread(at) for limb, at in reversed(list(limbs)))
+            if len(origin) > LIMBS:
+                values *= spread(origin[LIMBS])
 
     def pairs(self, group: Array, first: Array, second: Array) -> Block:
         """A block of two columns, whose groups are the given pairs of this one's columns."""

@@ -41,7 +41,15 @@ def factor_of(
         if (found := _of_many_rows(prepared)) is None:
             return factor_of(block.checked(), watch=watch)
         chol = found
-    watch(prepared.block)
+    return as_factor(prepared, chol, coding, watch)
+
+
+def as_factor(
+    prepared: Prepared, chol: Array, coding: Coding, watch: Callable[[Block], None]
+) -> Factor:
+    """A block's R, with its counts."""
+    block, gaps = prepared.block, coding.gaps(prepared.block)
+    watch(block)
     weights, log_weight = prepared.weights, np.zeros(len(chol))
     if weights is not None:
         log_weight = np.log(weights + (weights == 0)).sum(axis=-1)
@@ -96,7 +104,11 @@ def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:
 def _with_levels(prepared: Prepared, coding: Coding) -> Array:
     within, means, cell_codes = split_by_cell(prepared.matrix, coding.codes(prepared))
     prepared.anchor[:, coding.coded, :LIMBS] = 0
-    if within.shape[2] < 4 * within.shape[1]:
-        return beside_indicators(householder(within.mT), means, cell_codes)
-    chol = _from_products(Products.of(within), lambda hard: householder(within[hard].mT))
-    return beside_indicators(chol, means, cell_codes)
+    return beside_indicators(factor_of_stack(within), means, cell_codes)
+
+
+def factor_of_stack(stack: Array) -> Array:
+    """The R of a stack that is all at hand, and finite."""
+    if stack.shape[2] < 4 * stack.shape[1]:
+        return householder(stack.mT)
+    return _from_products(Products.of(stack), lambda hard: householder(stack[hard].mT))

@@ -13,11 +13,10 @@ from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import hints, limits, text
 from polars_regstats.request.columns import Column
 from polars_regstats.request.first_rows import FIRST_ROWS
-from polars_regstats.request.job import Job
 from polars_regstats.scan.classes import require_few_classes
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.numbers import unnamed
-from polars_regstats.solve.model import Level, Spec
+from polars_regstats.solve.model import Level
 
 _FEW_LEVELS = 20
 
@@ -38,18 +37,6 @@ class Levels:
         self.gaps: dict[int, int] = {}  # by feature
         self.left_out: set[Column] = set()
         self.count = 0
-
-    @classmethod
-    def of_spec(cls, spec: Spec, job: Job) -> Levels:
-        """Number the levels of a job as an earlier read of the same rows did."""
-        levels = cls(keeps_missing=job.nulls == "level")
-        levels.gaps = dict(spec.gaps)
-        for feature, seen in spec.levels.items():
-            column = job.columns[feature]
-            levels._indexes[column] = index = Index([column.dtype])
-            index.ids([pl.Series([level.name for level in seen], dtype=column.dtype)])
-            levels._indicators[column] = [level.indicator for level in seen]
-        return levels
 
     def gap(self, feature: int) -> int:
         """The indicator of a number's gaps. The workers ask, since they are who find NaN."""
@@ -100,6 +87,8 @@ class Levels:
         if len(names) > len(indicators):
             if is_target := column in self._targets:
                 require_few_classes(column, names)
+            elif column.is_effect:
+                limits.EFFECT_LEVELS.check(len(names) - names.null_count(), f"key {column.label!r}")
             else:
                 require_few(column, names, limits.LEVELS)
             keeps_missing = self.keeps_missing and not is_target
@@ -135,7 +124,7 @@ def require_few(
 
 def require_not_numbers(column: Column, names: pl.Series, *, codes: bool = False) -> None:
     """Refuse a String feature whose distinct values are mostly numbers; `codes` may pass."""
-    if column.dtype != pl.String:
+    if column.dtype != pl.String or column.is_effect:
         return
     names = names.head(FIRST_ROWS).alias("c")
     found = (

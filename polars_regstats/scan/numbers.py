@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,13 @@ import polars as pl
 from polars_regstats.errors import DataError, negative_weights
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, buffer
+
+
+class RowKey(NamedTuple):
+    """A key that is no group's, such as a cluster: its number in each row, and where it is null."""
+
+    ids: Array | None
+    missing: Array | None
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,7 @@ class Numbers:
     weights: Array | None = None  # NaN where missing
     anchor_parts: int = 1
     units: Array | float = 1.0  # broadcasts to (groups, columns)
+    keys: Sequence[Array | None] = ()  # their nulls come after those of the columns
 
     @classmethod
     def of(
@@ -31,6 +39,7 @@ class Numbers:
         weights: pl.Series | None = None,
         rows: Array | None = None,
         each: Callable[..., Iterable[Any]] = map,
+        keys: Sequence[RowKey] = (),
     ) -> Numbers:
         """Convert `each` of some columns, and take its `rows` while it is in the cache."""
 
@@ -47,12 +56,20 @@ class Numbers:
         weighing = None if weights is None else taken(_weights(weights))
         units = np.array(list(map(anchor.unit, dtypes)))
         columns = [limbs for limbs, _ in converted]
-        return cls(columns, nulls, weighing, anchor.parts(dtypes), units)
+        missing = enumerate((key.missing for key in keys), len(series))
+        nulls |= {position: taken(gaps) for position, gaps in missing if gaps is not None}
+        ids = [None if key.ids is None else taken(key.ids) for key in keys]
+        return cls(columns, nulls, weighing, anchor.parts(dtypes), units, ids)
 
 
 def unnamed(series: pl.Series) -> pl.Series:
     """Drop the user's name for it, which the methods of a Series may read as a pattern."""
     return series.alias("c")
+
+
+def missing_rows(key: pl.Series) -> Array | None:
+    """Where a column is null; None if nowhere."""
+    return unnamed(key).is_null().to_numpy() if key.has_nulls() else None
 
 
 def _nulls(series: pl.Series) -> Array:

@@ -29,14 +29,18 @@ class Prepared:
         *,
         first: bool = False,
         anchor: Anchor | None = None,
+        unit: Array | None = None,
     ) -> None:
-        """A gap in a `gappy` column keeps its row; `first` anchors at the first complete row."""
-        self.block = block
+        """A gap in a `gappy` column keeps its row; `first` anchors at the first complete row.
+
+        If each row has a `unit`, it is measured from that unit's anchor.
+        """
+        self.block, self._unit = block, unit
         self.used = block.counted  # (groups, rows), or None for all
-        self._blank = dict(block.infinite)  # by column: its own values that must become 0
+        self.blank = dict(block.infinite)  # by column: its own values that must become 0
         for position, missing in block.missing.items():
             if position in gappy:
-                self._blank[position] = (
+                self.blank[position] = (
                     missing | block.infinite[position] if position in block.infinite else missing
                 )
             else:
@@ -52,6 +56,9 @@ class Prepared:
             self.infinite |= endless.any(axis=-1, keepdims=True)
             self.weights[endless] = 1
         self.anchor = self._anchors(first) if anchor is None else anchor
+        self.unit_anchor = (
+            self.anchor if unit is None or anchor is not None else self._by_unit(unit)
+        )
 
     @classmethod
     def whole(cls, block: Block, gappy: Container[int] = (), **options: Any) -> Prepared:
@@ -106,8 +113,8 @@ class Prepared:
         return buffer
 
     def _fill(self, out: Array, rows: slice) -> Array:
-        self.block.measure(self.anchor, rows, out[1:])
-        for position, blank in self._blank.items():
+        self.block.measure(self.unit_anchor, rows, out[1:], self._unit)
+        for position, blank in self.blank.items():
             _zero(out[1 + position], blank[:, rows])
         if self.used is not None:
             out[0] = 1
@@ -125,8 +132,8 @@ class Prepared:
         found = np.full((len(probed), 1, block.shape[0], 1), shared[1])
         for position, limbs in enumerate(numbers.columns):
             rows = shared[0]
-            if position in self._blank:
-                live = ~self._blank[position]
+            if position in self.blank:
+                live = ~self.blank[position]
                 rows, found[position] = _probes(
                     live if score is None else live * score, block, first
                 )
@@ -137,6 +144,26 @@ class Prepared:
         anchor: Anchor = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         if numbers.anchor_parts > LIMBS:
             anchor[..., LIMBS] = numbers.units
+        return anchor
+
+    def _by_unit(self, unit: Array) -> Anchor:
+        """A used value of each unit, so that a column which is constant within it is exactly 0.
+
+        A column with gaps keeps its group's anchor, which is the one value that they all hold.
+        """
+        block, count = self.block, int(unit.max()) + 1
+        group, row = np.zeros(count, int), np.full(count, -1)
+        if len(unit) > 1:
+            group[unit] = np.arange(len(unit))[:, None]
+        rows, used = (
+            block.rows_at(np.arange(unit.shape[1])[None]),
+            np.s_[:] if self.used is None else self.used,
+        )
+        row[unit[used]] = rows[used]
+        anchor, found = self.anchor[group], np.flatnonzero(row >= 0)
+        for position, limbs in enumerate(block.numbers.columns):
+            for place, limb in enumerate(() if position in self.blank else limbs):
+                anchor[found, position, place] = limb[row[found]]
         return anchor
 
 

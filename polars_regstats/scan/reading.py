@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from typing import Generic, Self, TypeVar
 
 import polars as pl
@@ -16,6 +15,8 @@ from polars_regstats.scan.classes import TwoClasses
 from polars_regstats.scan.numbers import unnamed
 
 Source = TypeVar("Source")
+
+_CACHE = "end the query with `.cache()`, which keeps them in memory for it"
 
 
 class Reading(ABC, Generic[Source]):
@@ -55,17 +56,10 @@ class Reading(ABC, Generic[Source]):
 
     def own_rows(self) -> Self:
         """Read the job's own frame."""
-
-        def fold(batch: pl.DataFrame) -> pl.DataFrame:
-            self.fold(batch)
-            return pl.DataFrame()
-
         if isinstance(self.job.frame, pl.DataFrame):
             self.read([self.job.evaluate(self.job.frame)])
         else:
-            self.job.rows().map_batches(fold, schema={}, streamable=True).collect(
-                engine="streaming"
-            )
+            _stream(self.job.rows(), self.fold)
         return self
 
     def _labelled(self, series: Sequence[pl.Series]) -> dict[Column, pl.Series]:
@@ -78,37 +72,45 @@ class Reading(ABC, Generic[Source]):
         return batch | {c: classes.encode(batch[c]) for c, classes in self.binary.items()}
 
 
-def read_again(
-    job: Job,
-    read: Callable[[Job], Reading[Source]],
+def read_groups(
+    reading: Reading[Source],
     groups: pl.DataFrame,
-    hint: str,
+    count: int,
+    way_out: str = _CACHE,
     watch: Callable[[pl.DataFrame], None] = lambda _: None,
 ) -> tuple[pl.DataFrame, Source]:
-    """Read some groups a second time, which must give as many `rows` as the first did.
+    """Read some groups of a job a second time, which must give the same `count` of rows.
 
     The caller compares some sums too, for which it may `watch` each batch of the job's rows.
     """
-    rows, heights, keys = job.rows(), [], groups.drop("rows")
-    for key in keys:
+    rows, heights = reading.job.rows(), []
+    for key in groups:
         if not key.dtype.is_nested():  # unlike the join, this prunes a hive
             rows = rows.filter(pl.col(key.name).is_in(key.implode(), nulls_equal=True))
-    if keys.width:
-        rows = rows.join(keys.lazy(), on=keys.columns, how="semi", nulls_equal=True)
+    if groups.width:
+        rows = rows.join(groups.lazy(), on=groups.columns, how="semi", nulls_equal=True)
 
-    def count(batch: pl.DataFrame) -> pl.DataFrame:
+    def fold(batch: pl.DataFrame) -> None:
         heights.append(batch.height)
         watch(batch)
-        return batch
+        reading.fold(batch)
 
-    again = replace(job.reading(rows.map_batches(count, streamable=True)), warns_of_row_loss=False)
-    found = read(again).now()
-    if sum(heights) != groups["rows"].sum():
-        raise other_rows(hint)
+    _stream(rows, fold)
+    found = reading.finish()
+    if sum(heights) != count:
+        raise other_rows(way_out)
     return found
 
 
-def other_rows(hint: str) -> DataError:
+def other_rows(way_out: str = _CACHE) -> DataError:
     """The error for a second read that disagrees with the first."""
     problem = "this needs a second read, but its source is spent or has changed"
-    return DataError(hinted(problem, f"collect the rows first or, for a single read, {hint}"))
+    return DataError(hinted(problem, f"collect the rows first, or {way_out}"))
+
+
+def _stream(rows: pl.LazyFrame, fold: Callable[[pl.DataFrame], None]) -> None:
+    def step(batch: pl.DataFrame) -> pl.DataFrame:
+        fold(batch)
+        return pl.DataFrame()
+
+    rows.map_batches(step, schema={}, streamable=True).collect(engine="streaming")

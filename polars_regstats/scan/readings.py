@@ -25,7 +25,6 @@ from polars_regstats.solve.cells import Cells
 from polars_regstats.solve.folds import Folds
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.solve.pairs import Correlations, Pairs, Tile
-from polars_regstats.solve.regression import Regression
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import PairSums
 
@@ -37,12 +36,12 @@ _TILE = 1500
 
 def factor(job: Job, tally: RowLoss | None = None) -> Accumulator[Factor]:
     """The factor of each group. A caller with more parts to read keeps a `tally` of lost rows."""
-    return _factored(job, lambda keys, _, state: (keys, state), tally)
+    return Fitting(job, tally=tally).reading(lambda keys, _, state: (keys, state))
 
 
 def model(job: Job) -> Accumulator[Model]:
     """The model of each group."""
-    return _factored(job, lambda keys, spec, state: (keys, Model(spec, state.mean_filled())))
+    return Fitting(job).reading(lambda keys, spec, state: (keys, Model(spec, state.mean_filled())))
 
 
 def folds(job: Job) -> Accumulator[Folds]:
@@ -52,18 +51,7 @@ def folds(job: Job) -> Accumulator[Folds]:
         cells = Cells.of(keys, state)
         return cells.keys, Folds(spec, cells)
 
-    return _factored(job, split)
-
-
-def regression(job: Job) -> Accumulator[Regression]:
-    """The model of each group, within any absorbed keys, and the factors of any clusters."""
-
-    def split(keys: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Regression]:
-        return Regression.of(
-            keys, spec, state, absorbs=bool(job.absorb), clusters=bool(job.cluster)
-        )
-
-    return _factored(job, split)
+    return Fitting(job).reading(split)
 
 
 def coding(job: Job, levels: Levels) -> Coding:
@@ -83,53 +71,75 @@ def pearson(job: Job) -> Accumulator[Correlations]:
     return _summed(job, lambda found: found.pearson(job.min_samples))
 
 
-def _factored(
-    job: Job,
-    then: Callable[[pl.DataFrame, Spec, Factor], tuple[pl.DataFrame, Source]],
-    tally: RowLoss | None = None,
-) -> Accumulator[Source]:
-    """Factor the complete rows of each group; any inner keys come after the group's."""
-    numbers = sum(not column.has_levels for column in job.columns)
-    levels = Levels(numbers, job.targets, keeps_missing=job.nulls == "level")
-    indicators, loss = coding(job, levels), tally or RowLoss()
+class Fitting:
+    """How the complete rows of each group become a factor; any inner keys follow the group's."""
 
-    def width() -> int:
-        return 1 + len(job.variables) + levels.count
+    def __init__(
+        self, job: Job, levels: Levels | None = None, tally: RowLoss | None = None
+    ) -> None:
+        numbers = sum(not column.has_levels for column in job.columns)
+        self._job, self._tally, self._loss = job, tally, tally or RowLoss()
+        self._levels = levels or Levels(numbers, job.targets, keeps_missing=job.nulls == "level")
+        self.coding, self.watch = coding(job, self._levels), partial(self._loss.count, job)
 
-    def combine(results: Results) -> tuple[pl.DataFrame, Source]:
-        [(keys, state)] = results
-        named = {position: levels.of(job.variables[position]) for position in indicators.coded}
-        target, formulas = next(iter(job.targets), None), Formulas(job.intercept, job.min_samples)
-        if target and target.is_binary:
-            state.anchor[:, -1, 0] += binary[target].offset
-            target = binary[target].indicator()
-        classes = named.pop(len(job.columns), ())
-        left_out = {place for place, column in enumerate(job.columns) if column in levels.left_out}
-        spec = Spec(job.columns, target, formulas, named, levels.gaps, classes, left_out)
-        return then(keys, spec, state.widened(width()))
+    def reduction(self) -> Reduction[Factor]:
+        """That of a plain fit."""
+        job, summarise = self._job, partial(factor_of, coding=self.coding, watch=self.watch)
+        reduction: Reduction[Factor] = Reduction(
+            job.variables,
+            job.cell_keys,
+            summarise,
+            lambda f: f,
+            lambda: self._width**2,
+            self._levels,
+        )
+        if job.random_folds or any(column.is_optional for column in job.columns):
+            reduction.first_look = self._first_look
+        if not (job.weights or self.coding.coded or self.coding.gappy):
+            reduction.table = partial(DeferringTable, watch=self.watch)
+        return reduction
 
-    def first_look(rows: dict[Column, pl.Series]) -> None:
-        levels.leave_out_ids(rows)
+    def reading(
+        self,
+        then: Callable[[pl.DataFrame, Spec, Factor], tuple[pl.DataFrame, Source]],
+        reduction: Reduction[Factor] | None = None,
+    ) -> Accumulator[Source]:
+        """The pass, which ends with what `then` makes of the keys, the terms and the factor."""
+        job, levels = self._job, self._levels
+
+        def combine(results: Results) -> tuple[pl.DataFrame, Source]:
+            [(keys, state)] = results
+            named = {position: levels.of(job.variables[position]) for position in self.coding.coded}
+            target, formulas = (
+                next(iter(job.targets), None),
+                Formulas(job.intercept, job.min_samples),
+            )
+            if target and target.is_binary:
+                state.anchor[:, -1, 0] += binary[target].offset
+                target = binary[target].indicator()
+            classes = named.pop(len(job.columns), ())
+            left_out = {at for at, column in enumerate(job.columns) if column in levels.left_out}
+            spec = Spec(job.columns, target, formulas, named, levels.gaps, classes, left_out)
+            return then(keys, spec, state.widened(self._width))
+
+        reading = Accumulator(job, [reduction or self.reduction()], combine, self._review)
+        binary = reading.binary
+        return reading
+
+    @property
+    def _width(self) -> int:
+        return 1 + len(self._job.variables) + self._levels.count
+
+    def _first_look(self, rows: dict[Column, pl.Series]) -> None:
+        job = self._job
+        self._levels.leave_out_ids(rows)
         if job.random_folds:
             warn_of_order(job.random_folds, rows[job.targets[0]], [rows[key] for key in job.keys])
 
-    def review(state: Factor) -> None:
-        levels.warn_of_ids(job.columns)
-        if tally is None:
-            loss.warn(int(state.n.sum()), has_levels=not job.only_numbers)
-
-    watch = partial(loss.count, job)
-    summarise = partial(factor_of, coding=indicators, watch=watch)
-    reduction = Reduction(
-        job.variables, job.cell_keys, summarise, lambda f: f, lambda: width() ** 2, levels
-    )
-    if job.random_folds or any(column.is_optional for column in job.columns):
-        reduction.first_look = first_look
-    if not (job.weights or indicators.coded or indicators.gappy):
-        reduction.table = partial(DeferringTable, watch=watch)
-    reading = Accumulator(job, [reduction], combine, review)
-    binary = reading.binary
-    return reading
+    def _review(self, state: Factor) -> None:
+        self._levels.warn_of_ids(self._job.columns)
+        if self._tally is None:
+            self._loss.warn(int(state.n.sum()), has_levels=not self._job.only_numbers)
 
 
 def _summed(job: Job, then: Callable[[Pairs], Source]) -> Accumulator[Source]:

@@ -40,7 +40,9 @@ class RowLoss:
             offered = offered & ~reduce(and_, (block.missing.get(i, np.False_) for i in targets))
         by_column: Counter[str] = Counter()
         for position, missing in block.missing.items():
-            by_column[job.variables[position].label] += int(np.count_nonzero(missing & offered))
+            by_column[job.inputs[len(job.keys) + position].label] += int(
+                np.count_nonzero(missing & offered)
+            )
         self.add(
             RowLoss(int(np.count_nonzero(reduce(or_, block.missing.values()) & offered)), by_column)
         )

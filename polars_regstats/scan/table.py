@@ -14,11 +14,10 @@ from polars_regstats.request import limits
 from polars_regstats.scan.blocks import Block, Runs
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.workers import Workers
-from polars_regstats.solve.regression import Meat
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import PairSums
 
-State = TypeVar("State", Factor, PairSums, Meat)
+State = TypeVar("State", Factor, PairSums)
 
 
 class Table(Generic[State]):
@@ -83,12 +82,13 @@ class Table(Generic[State]):
 
     def unsorted(self, groups: int) -> State:
         """The states of so many groups, by their numbers."""
-        if self._state is None:  # a row of padding gives it its shape
-            nothing = Numbers([[np.zeros(1)]] * self._columns)
-            block = Block(nothing, np.zeros((1, 1), int), np.zeros((1, 1), bool))
-            self._state = self._summarise(block).take(slice(0))
+        if self._state is None:
+            self._state = self._empty()
         self._grow(groups)
         return self._state
+
+    def _empty(self) -> State:
+        return self._summarise(no_rows(self._columns)).take(slice(0))
 
     def _grow(self, groups: int) -> None:
         if groups > len(self._seen):
@@ -96,6 +96,11 @@ class Table(Generic[State]):
             self._seen, self._pending = padded(self._seen, groups), padded(self._pending, groups)
         if self._state is not None and len(self._state) < len(self._seen):
             self._state = self._state.map(lambda field: padded(field, len(self._seen)))
+
+
+def no_rows(columns: int) -> Block:
+    """A block of one row of padding, which gives a state its shape."""
+    return Block(Numbers([[np.zeros(1)]] * columns), np.zeros((1, 1), int), np.zeros((1, 1), bool))
 
 
 def summarised(

@@ -1,8 +1,7 @@
-"""A factor that is split within each group by one more key: a level, a fold or a cluster."""
+"""A factor that is split within each group by one more key: a level, a class or a fold."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,8 +46,8 @@ class Cells:
         """Where each group's cells start, and then where the last ones end."""
         return np.searchsorted(self.group, np.arange(self.groups + 1))
 
-    def totals(self, change: Callable[[Factor, Array], Factor] = lambda cells, _: cells) -> Factor:
-        """The factor of each group, after a `change` to its cells, which is given their groups."""
+    def totals(self) -> Factor:
+        """The factor of each group."""
         total, bounds = None, self.bounds
         for chunk in chunks(len(self.group), 4 * self.factor.width**2):
             some = self.group[chunk]
@@ -56,7 +55,7 @@ class Cells:
             starts, stops = (
                 (bounds[groups + end] - chunk.start).clip(0, len(some)) for end in (0, 1)
             )
-            part = change(self.factor.take(chunk), some).spans(starts, stops)
+            part = self.factor.take(chunk).spans(starts, stops)
             if total is None:
                 total = part
             else:

@@ -67,8 +67,8 @@ class Spec:
 class Absorbed(NamedTuple):
     """What a model of the variation within some keys needs to know of the rest."""
 
-    keys: Array  # how many each group has
-    total: Model
+    levels: Array  # (absorbed keys, groups): how many values each has
+    norm: Array  # of each of the factor's columns after the ones, about its group's mean
 
 
 class Model:
@@ -87,6 +87,7 @@ class Model:
         terms = len(position)
         self.factor = factor = factor.widened(2 + int(self.position.max()))
         self.is_indicator = position >= factor.anchor.shape[1]
+        self.is_effect = np.array([spec.features[at].is_effect for at in self.owner], bool)
         self.finite = np.asarray(
             ~factor.infinite.any(axis=1) & np.isfinite(factor.chol).all(axis=(1, 2))
         )
@@ -102,7 +103,9 @@ class Model:
         if spec.formulas.intercept:
             self.shift, norm = offset, norms(matrix, axis=1)
             anchored = np.hypot(norm, root * offset)
-            uncentred = np.hypot(absorbed.total.norm if absorbed else norm, root * self.mean)
+            uncentred = np.hypot(
+                absorbed.norm[:, self.position] if absorbed else norm, root * self.mean
+            )
         else:
             self.shift = -origin
             matrix = factor.chol[..., 1 + self.position] + factor.chol[..., :1] * origin[:, None, :]
@@ -124,7 +127,7 @@ class Model:
         matrix[~self.finite] = 0
         relative = np.where(live, noise(rounding, uncentred / norm, anchored / norm), 0)
         relative = np.c_[relative[:, :terms], relative[:, terms:].max(axis=1)]
-        intercepts = absorbed.keys if absorbed else spec.formulas.intercept
+        intercepts = absorbed.levels[0] if absorbed else spec.formulas.intercept
         self.design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
 
     def __len__(self) -> int:
@@ -163,11 +166,15 @@ class Model:
         columns = self.totals() | {"rank": fit.rank, "ssr": fit.ssr, "sse": fit.sse}
         if self.absorbed:
             # The fit with an indicator for each key, of which this model is the part within.
-            norm = self.absorbed.total.norm[:, -1]
-            sse = fit.sse * ratio(self.norm[:, -1], norm) ** 2
-            rank = fit.rank + np.maximum(self.absorbed.keys - 1, 0)
-            within = {"within_ssr": fit.ssr, "within_sse": fit.sse, "within_norm": columns["norm"]}
-            columns |= within | {"rank": rank, "ssr": 1 - sse, "sse": sse, "norm": norm}
+            norm, inner = self.absorbed.norm[:, self.position[-1]], self.target_norm
+            sse = fit.sse * ratio(inner, norm) ** 2
+            rank = fit.rank + np.maximum(self.absorbed.levels[0] - 1, 0)
+            columns |= {"rank": rank, "ssr": 1 - sse, "sse": sse, "norm": norm}
+            ssr = fit.ssr
+            if self.is_effect.any():  # what is within starts from what all the keys leave
+                left = self.design.fit(self.is_effect).sse
+                ssr, inner = left - fit.sse, inner * np.sqrt(left)
+            columns |= {"within_ssr": ssr, "within_sse": fit.sse, "within_norm": inner}
         elif len(self.owner) == 1:
             columns |= {"r": fit.slopes()[0, :, 0], "x_norm": self.norm[:, 0]}
         return columns

@@ -72,7 +72,7 @@ class Factor(Batched):
         shift = difference(self.anchor, anchor)
         r = np.empty(self.chol.shape) if out is None else out
         r[:] = self.chol
-        present = self._present()
+        present = self.present()
         # In a triangular R the ones are just its first row, unless there are gaps.
         rows = slice(None if present[:, 1:].any() else 1)
         r[:, rows, 1 : 1 + shift.shape[1]] += present[:, rows] * shift[:, None, :]
@@ -82,12 +82,12 @@ class Factor(Batched):
         """Anchor each variable that has gaps at its mean, which is then what they hold."""
         if not self.gap_column.any():
             return self
-        present, values = self._present(), self.chol[..., 1 : 1 + self.anchor.shape[1]]
+        present, values = self.present(), self.chol[..., 1 : 1 + self.anchor.shape[1]]
         mean = ratio(np.vecdot(present.mT, values.mT), norms(present, axis=1) ** 2)
         anchor = moved(self.anchor, np.where(self.gap_column > 0, mean, 0))
         return replace(self, anchor=anchor, chol=self.anchored(anchor))
 
-    def _present(self) -> Array:
+    def present(self) -> Array:
         """For each variable, the ones less the indicator of its gaps; (groups, rows, 1) without."""
         ones = self.chol[..., :1]
         if not self.gap_column.any():
@@ -120,9 +120,9 @@ class Factor(Batched):
     def stacked(cls, parts: Sequence[Factor]) -> Factor:
         """The factors of several sets of rows, one above the other and from common anchors."""
         total, weight = parts[0], parts[0].weight
-        heaviest = norms(total._present(), axis=1)
+        heaviest = norms(total.present(), axis=1)
         for part in parts[1:]:
-            its_weight, present = part.weight, norms(part._present(), axis=1)
+            its_weight, present = part.weight, norms(part.present(), axis=1)
             shares = ratio(weight, weight + its_weight), ratio(its_weight, weight + its_weight)
             divisors = total.cov_divisor, part.cov_divisor
             total = Factor(

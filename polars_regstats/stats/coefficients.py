@@ -1,6 +1,10 @@
-"""Each term's estimate, with a classical, White's or a clustered standard error."""
+"""Each term's estimate, with a classical or a robust standard error."""
 
 from __future__ import annotations
+
+from functools import partial
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,43 +13,49 @@ from polars_regstats.errors import hinted
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
-from polars_regstats.numeric.tolerances import ACCURACY
 from polars_regstats.request.job import Job
-from polars_regstats.request.options import Vcov, check_choice, check_share
+from polars_regstats.request.options import Vcov, check_choice, check_count, check_share
 from polars_regstats.scan import readings
-from polars_regstats.scan.meat import meat
+from polars_regstats.scan.panel import Panel, panel
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.regression import Basis, Regression
 from polars_regstats.stats import tails
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, as_solved, tidy
+from polars_regstats.stats.sandwich import residual_df, robust_variance
 
 INTERCEPT = "(intercept)"
 
 
-def coefficients(job: Job, confidence: float, vcov: Vcov = "classical") -> Statistic[Regression]:
+def coefficients(
+    job: Job, confidence: float, vcov: Vcov = "classical", lags: int | None = None
+) -> Statistic[Any]:
     """Each term's estimate, with its test and its interval."""
     check_share("confidence", confidence, ends=False)
-    check_choice("vcov", vcov, Vcov)
-    if job.cluster and vcov != "classical":
-        problem = f"vcov={vcov!r} and `cluster` ask for different standard errors"
-        raise ValueError(hinted(problem, "leave `vcov` out: clustered errors are robust too"))
+    _check_errors(job, vcov, lags)
+    is_robust = vcov != "classical" or bool(job.clusters)
 
-    def solve(regression: Regression) -> pl.DataFrame:
-        model, fit = regression.model, regression.model.design.fit()
-        basis = Basis.of(fit)
-        estimate, loadings = estimates(model, fit, basis)
-        df_resid = np.where(model.usable, model.design.df_total - fit.rank, 0)
-        variance, df = _variance(job, vcov, regression, fit, basis, loadings, df_resid)
-        error = norms(loadings, axis=2) * np.sqrt(variance.clip(0)) * model.norm[:, -1:]
+    def solve(source: Model | Panel) -> pl.DataFrame:
+        model = source.model if isinstance(source, Panel) else source
+        fit = model.design.fit()
+        reported = np.r_[job.intercept and not job.absorbed, ~model.is_effect]
+        estimate, loadings = (values[:, reported] for values in estimates(model, fit))
+        size = norms(loadings, axis=2)
+        if isinstance(source, Panel) and is_robust:
+            directions = ratio(loadings, size[..., None])
+            variance, df = robust_variance(source, fit, directions, vcov, int(lags or 0))
+        else:
+            df = residual_df(model, fit)
+            variance = (fit.sse / df)[:, None]
+        df = np.where(model.usable, df, 0)
+        error = size * np.sqrt(variance) * model.target_norm[:, None]
         columns = {
-            "term": [INTERCEPT, *model.names],
+            "term": list(compress([INTERCEPT, *model.names], reported)),
             "estimate": estimate,
             "std_error": np.where((df > 0)[:, None] & ~np.isnan(estimate), error, np.nan),
             "df": np.where((df > 0) & (fit.sse > 0), df, np.nan)[:, None],
         }
-        reported = np.c_[np.full(len(model), job.intercept and not job.absorb), model.listed]
-        return tidy(estimate.shape, columns).filter(reported.ravel())
+        listed = np.c_[np.ones(len(model), bool), model.listed][:, reported]
+        return tidy(estimate.shape, columns).filter(listed.ravel())
 
     estimate, std_error, df = pl.col("estimate"), pl.col("std_error"), pl.col("df")
     t = pl.when(df > 0).then(estimate / std_error)
@@ -57,15 +67,34 @@ def coefficients(job: Job, confidence: float, vcov: Vcov = "classical") -> Stati
         "ci_high": estimate + margin,
     }
     solved = {"term": TEXT, "estimate": FLOAT, "std_error": FLOAT, "df": FLOAT}
-    return Statistic(readings.regression, solve, solved, formulas, at_once=vcov != "classical")
+    if is_robust or job.absorbed:
+        read = partial(panel, reads_again=is_robust)
+        return Statistic(read, solve, solved, formulas, at_once=True)
+    return Statistic(readings.model, solve, solved, formulas)
 
 
-def estimates(model: Model, fit: LeastSquares, basis: Basis) -> tuple[Array, Array]:
-    """The intercept and the slopes; and the *loadings* L, for which their errors are L·Qᵀe."""
+def _check_errors(job: Job, vcov: Vcov, lags: int | None) -> None:
+    check_choice("vcov", vcov, Vcov)
+    if len(job.clusters) > bool(job.time) and vcov != "classical":
+        problem = f"vcov={vcov!r} and `cluster` ask for different standard errors"
+        raise ValueError(hinted(problem, "leave `vcov` out: clustered errors are robust too"))
+    if not (vcov == "HAC") == bool(job.time) == (lags is not None):
+        problem = "vcov='HAC', `time` and `lags` go together"
+        hint = "pass all three; `lags` is how many times apart two errors may still be correlated"
+        raise ValueError(hinted(problem, hint))
+    if lags is not None:
+        check_count("lags", lags, 0)
+
+
+def estimates(model: Model, fit: LeastSquares) -> tuple[Array, Array]:
+    """The intercept and the slopes; and the *loadings* L, for which their errors are L·Qᵀe.
+
+    Q is an orthonormal basis of the intercept and the terms, and e holds the errors of the rows.
+    """
     x_norm, y_norm = model.norm[:, :-1, None], model.norm[:, -1, None, None]
     # The estimates and the loadings are alike linear in the terms, so they go side by side.
     no_loading = np.zeros_like(x_norm)
-    slopes = ratio(np.c_[basis.slopes[..., None] * y_norm, no_loading, basis.duals], x_norm)
+    slopes = ratio(np.c_[fit.slopes()[0, ..., None] * y_norm, no_loading, fit.duals()], x_norm)
     intercept = -model.mean[:, None, :-1] @ slopes
     intercept[:, 0, :2] += np.c_[model.mean[:, -1], model.factor.weight**-0.5]
     both = np.concatenate([intercept, slopes], axis=1)
@@ -92,31 +121,3 @@ def _zero_filling(model: Model, fit: LeastSquares) -> Array:
     filling = anchor.value(model.factor.anchor)[:, None, numbers]
     out[..., terms] = np.concatenate([constant, recipe], axis=1) * filling
     return out
-
-
-def _variance(
-    job: Job,
-    vcov: Vcov,
-    regression: Regression,
-    fit: LeastSquares,
-    basis: Basis,
-    loadings: Array,
-    df_resid: Array,
-) -> tuple[Array, Array]:
-    """The variance of Qᵀe along each estimate's loadings, in SSTs; and the degrees of freedom."""
-    if vcov == "classical" and not job.cluster:
-        return (fit.sse / df_resid)[:, None], df_resid
-    n, direction = regression.model.factor.n, ratio(loadings, norms(loadings, axis=2)[..., None])
-
-    def along(matrix: Array) -> Array:
-        return np.asarray(np.vecdot(direction @ matrix, direction) * (fit.sse > 0)[:, None])
-
-    if job.cluster:
-        matrix, count, nested = regression.clustered(basis)
-        # As in fixest, keys that are nested in the clusters cost no more than one intercept.
-        left = np.where(nested & bool(job.absorb), n - 1 - fit.rank, df_resid)
-        factor = count / (count - 1) * (n - 1) / left
-        return along(matrix) * factor[:, None], np.where(df_resid > 0, count - 1, 0)
-    found = meat(job, regression, basis, {"HC2": 1, "HC3": 2}.get(vcov, 0))
-    variance = along(found.matrix) * ((n / df_resid)[:, None] if vcov == "HC1" else 1)
-    return np.where(along(found.blind) > ACCURACY, np.nan, variance), df_resid

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,9 +12,9 @@ from polars_regstats.formulas import Formulas
 from polars_regstats.native.fit import fit_frame
 from polars_regstats.request.job import Job
 from polars_regstats.scan import readings
+from polars_regstats.scan.panel import Panel, panel
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.regression import Regression
 from polars_regstats.stats import tails
 from polars_regstats.stats.report import (
     COUNT,
@@ -37,11 +38,11 @@ def score(job: Job, name: str) -> Statistic[Model]:
     return Statistic(readings.model, solve, FIT_FRAME, formulas, native=fit_frame)
 
 
-def summary(job: Job) -> Statistic[Regression]:
+def summary(job: Job) -> Statistic[Any]:
     """What R's `summary(lm)` says of the model as a whole."""
 
-    def solve(regression: Regression) -> pl.DataFrame:
-        model = regression.model
+    def solve(source: Model | Panel) -> pl.DataFrame:
+        model = source.model if isinstance(source, Panel) else source
         fit = model.design.fit()
         features, aliased = _names(model, fit)
         more = {"rows": model.factor.rows, "features": features, "aliased": aliased}
@@ -50,7 +51,7 @@ def summary(job: Job) -> Statistic[Regression]:
     of = Formulas(job.intercept, job.min_samples)
     solved = FIT_FRAME | {"log_weight": FLOAT, "rows": COUNT, "features": NAMES, "aliased": NAMES}
     within = {}
-    if job.absorb:
+    if job.absorbed:
         solved |= dict.fromkeys(["within_ssr", "within_sse", "within_norm"], FLOAT)
         inner = replace(
             of, column=lambda c: pl.col(f"within_{c}" if f"within_{c}" in solved else c)
@@ -67,7 +68,13 @@ def summary(job: Job) -> Statistic[Regression]:
         **as_solved("features", "aliased"),
         "status": of.status,
     }
-    return Statistic(readings.regression, solve, solved, formulas)
+    return Statistic(
+        panel if job.absorbed else readings.model,
+        solve,
+        solved,
+        formulas,
+        at_once=bool(job.absorbed),
+    )
 
 
 def _names(model: Model, fit: LeastSquares) -> tuple[pl.Series, pl.Series]:
@@ -76,8 +83,9 @@ def _names(model: Model, fit: LeastSquares) -> tuple[pl.Series, pl.Series]:
     partly = model.listed & ~fit.kept & used[:, model.owner]
     order = np.argsort(np.r_[np.arange(used.shape[1]), model.owner], kind="stable")
     names = model.labels + model.names
-    aliased = np.c_[~used, partly][:, order] & model.usable[:, None]
+    reported = np.array([not column.is_effect for column in model.spec.features], bool)
+    aliased = np.c_[~used & reported, partly & ~model.is_effect][:, order] & model.usable[:, None]
     return (
-        name_lists(model.labels, used | ~model.usable[:, None]),
+        name_lists(model.labels, (used | ~model.usable[:, None]) & reported),
         name_lists([names[place] for place in order], aliased),
     )

@@ -149,7 +149,10 @@ def without_collector():
 
 
 @with_and_without_keys
-def test_a_retry_loop_holds_no_failed_run(keys, without_collector):
+@pytest.mark.parametrize(
+    "options", [{}, {"absorb": pl.col("x0") > 0, "vcov": "HC1"}], ids=["plain", "panel"]
+)
+def test_a_retry_loop_holds_no_failed_run(keys, options, without_collector):
     failures = [3]
 
     def batches(*_):
@@ -160,13 +163,13 @@ def test_a_retry_loop_holds_no_failed_run(keys, without_collector):
 
     schema = linear(0, 12).with_columns(g=pl.row_index()).schema
     source = pl.io.plugins.register_io_source(batches, schema=schema)
-    query = source.regstats.summary("y", pl.selectors.all(), group_by=keys)
+    query = source.regstats.coefficients("y", group_by=keys, **options)
     threads = {t for t in threading.enumerate() if t.name.startswith("regstats")}
     while failures[0]:
         with pytest.raises((OSError, pl.exceptions.ComputeError), match="connection was lost"):
             query.collect()
         assert not live_runs()
-    assert query.collect()["n"].sum() == 100_000
+    assert query.collect()["estimate"].is_not_null().all()
     for thread in set(threading.enumerate()) - threads:
         if thread.name.startswith("regstats"):
             thread.join(5)

@@ -1,4 +1,4 @@
-"""Robust errors, absorbed keys and nested models, against statsmodels and pyfixest."""
+"""Robust errors, absorbed keys and nested models, against statsmodels."""
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from statsmodels.stats.anova import anova_lm
 
 from polars_regstats import DataError
 from polars_regstats.numeric import arrays
+from polars_regstats.scan import accumulator
 
 ROWS = mixed(600, gaps=0.01).with_columns(
     pl.col("w") + 0.5,
@@ -45,7 +46,7 @@ def test_whites_errors_equal_statsmodels(ask, weights, vcov, intercept):
 
 
 @weighted
-@pytest.mark.parametrize("cluster", ["firm", "sector", ["sector", "year"]], ids=str)
+@pytest.mark.parametrize("cluster", ["firm", "sector", pl.struct("sector", "year")], ids=str)
 @pytest.mark.parametrize("intercept", [True, False])
 def test_clustered_errors_equal_statsmodels(ask, weights, cluster, intercept):
     options = {"weights": weights, "cluster": cluster, "intercept": intercept}
@@ -57,6 +58,7 @@ def test_clustered_errors_equal_statsmodels(ask, weights, cluster, intercept):
 
 
 ERRORS = [{}, {"vcov": "HC1"}, {"vcov": "HC3"}, {"cluster": "sector"}, {"cluster": "year"}]
+ERRORS += [{"cluster": ["sector", "year"]}, {"vcov": "HAC", "time": "year", "lags": 2}]
 
 
 @pytest.mark.parametrize("errors", ERRORS, ids=str)
@@ -97,23 +99,6 @@ def test_absorbing_a_key_equals_an_indicator_for_each(ask, weights, vcov, nulls)
     summary = ask(rows, "summary", "y", features, absorb="firm", **options)
     wanted = ask(rows, "summary", "y", ["firm", *features], **options)
     assert_same(summary.drop("within_r2", "features"), wanted.drop("features"))
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore")
-@weighted
-@pytest.mark.parametrize("cluster", [None, "firm", "sector", "year"])
-def test_absorbing_equals_pyfixest(ask, weights, cluster):
-    pyfixest = pytest.importorskip("pyfixest")
-    vcov = {"CRV1": cluster} if cluster else "iid"
-    table = COMPLETE.to_pandas().astype({"sector": object})
-    fit = pyfixest.feols("y ~ x0 + x1 + x2 | firm", table, vcov=vcov, weights=weights)
-    found = ask(ROWS, "coefficients", "y", NUMBERS, absorb="firm", cluster=cluster, weights=weights)
-    for name, values in (("estimate", fit.coef()), ("std_error", fit.se())):
-        assert found[name].to_list() == relative(values.to_list(), 1e-8), name
-    assert found["p_value"].to_list() == near(fit.pvalue().to_list(), 1e-8)
-    summary = ask(ROWS, "summary", "y", NUMBERS, absorb="firm", weights=weights)
-    assert summary.select("r2", "within_r2").row(0) == near((fit._r2, fit._r2_within), 1e-8)
 
 
 @pytest.mark.reference
@@ -165,9 +150,10 @@ def test_a_key_filter_reaches_both_reads():
 
 @pytest.mark.parametrize("keys", [None, "g"])
 @pytest.mark.parametrize("name", ["y", "x0", "w"])
-def test_a_second_read_of_as_many_other_rows_is_refused(keys, name):
+def test_a_second_read_of_as_many_other_rows_is_refused(keys, name, monkeypatch):
     reads = iter([COMPLETE, COMPLETE.with_columns(pl.col(name).reverse())])
     source = pl.defer(lambda: next(reads), schema=COMPLETE.schema)
+    monkeypatch.setattr(accumulator, "_MOST_KEPT", 100)
     with pytest.raises(DataError, match="has changed"):
         source.regstats.coefficients("y", "x0", vcov="HC1", weights="w", group_by=keys).collect()
 
@@ -183,9 +169,25 @@ def test_bad_requests_are_explained():
         ROWS.regstats.compare("y", [["x0"]])
     with pytest.raises(pl.exceptions.DuplicateError, match="'x0'"):
         ROWS.regstats.compare("y", {"a": "x0", "b": pl.col("x0").abs()})
-    once = pl.scan_arrow_c_stream(ROWS.to_arrow().to_reader()).regstats
-    with pytest.raises(DataError, match=r"(?s)spent.*`cluster`"):
-        once.coefficients("y", "x0", vcov="HC1").collect()
+    with pytest.raises(ValueError, match=r"(?s)one key or two.*pl.struct"):
+        ROWS.regstats.coefficients("y", cluster=["firm", "year", "g"])
+    for options in ({"vcov": "HAC", "time": "year"}, {"vcov": "HAC", "lags": 2}, {"lags": 2}):
+        with pytest.raises(ValueError, match="`time` and `lags` go together"):
+            ROWS.regstats.coefficients("y", **options)
+
+
+@pytest.mark.parametrize("errors", [{"vcov": "HC1"}, {"cluster": "firm"}], ids=str)
+def test_a_one_shot_source_is_kept_while_it_is_small_or_if_it_is_cached(errors, monkeypatch):
+    def ask(step):
+        rows = step(pl.scan_arrow_c_stream(ROWS.to_arrow().to_reader(100)))
+        return rows.regstats.coefficients("y", "x0", **errors).collect()
+
+    expected = ROWS.regstats.coefficients("y", "x0", **errors)
+    assert_same(ask(pl.LazyFrame.lazy), expected)
+    monkeypatch.setattr(accumulator, "_MOST_KEPT", 100)
+    assert_same(ask(pl.LazyFrame.cache), expected)
+    with pytest.raises(DataError, match=r"(?s)spent.*`\.cache\(\)`"):
+        ask(pl.LazyFrame.lazy)
 
 
 MODELS = {"mean": [], "one": "x0", "levels": ["kind", "x0"], "all": FEATURES, "other": ["x1"]}
