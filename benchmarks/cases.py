@@ -283,17 +283,18 @@ def expressions(scale):
 
 def models(scale):
     """Robust errors and predictions."""
-    jobs = [({"vcov": "HC1"}, 3), ({"cluster": "g"}, 2), ({"absorb": "g"}, 2)]
+    jobs = {
+        "HC1": ({"vcov": "HC1"}, 3),
+        "cluster": ({"cluster": ["g"]}, 2.5),
+        "two-way": ({"cluster": ["g", "h"]}, 1.2),
+        "absorb": ({"absorb": "g"}, 4),
+    }
     errors = [
-        Case(
-            f"coefficients, {next(iter(job))}",
-            standard_errors(**job),
-            peers.standard_errors(**job),
-            aim,
-        )
-        for job, aim in jobs
+        Case(f"coefficients, {name}", standard_errors(**job), peers.standard_errors(**job), aim)
+        for name, (job, aim) in jobs.items()
     ]
-    yield *_shape(scale, 2_000_000, 6, 5000), errors
+    second_key = (pl.row_index().hash() % 500).cast(pl.Int64)
+    yield *_shape(scale, 2_000_000, 6, 5000, lambda f: f.with_columns(h=second_key)), errors
     by_hand = {"the sum by hand": peers.sum_by_hand}
     yield *_shape(scale, 4_000_000, 21), [Case("predict", predict, by_hand, 1 / 1.3)]
 

@@ -300,7 +300,7 @@ def standard_errors(absorb="", cluster=None, vcov="iid"):
         return f"y ~ {' + '.join(features)}" + f" | {absorb}" * bool(absorb)
 
     def by_pyfixest(keyed_pandas, features):
-        kind = {"CRV1": cluster} if cluster else vcov
+        kind = {"CRV1": "+".join(cluster)} if cluster else vcov
         return pyfixest.feols(formula(features), keyed_pandas, vcov=kind).se()[features]
 
     def by_polars_reg(frame, features):

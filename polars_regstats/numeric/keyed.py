@@ -12,11 +12,25 @@ from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
 def renumbered(ids: Array) -> tuple[Array, Array]:
     """The distinct ids in rising order, and the place of each id among them."""
     top = int(ids.max(initial=-1)) + 1
+    if top <= 2**32:
+        return _renumbered(ids, top)
+    second = ids & 2**32 - 1  # these are `paired`, so their range can be made far smaller
+    width = int(second.max()) + 1
+    distinct, places = _renumbered((ids >> 32) * width + second, ((top >> 32) + 1) * width)
+    return paired(*np.divmod(distinct, width)), places
+
+
+def paired(first: Array, second: Array) -> Array:
+    """One id for two, each under 2³¹."""
+    return np.asarray(first.astype(np.int64) << 32 | second)
+
+
+def _renumbered(ids: Array, top: int) -> tuple[Array, Array]:
     if top > 16 * ids.size:
         return np.unique(ids, return_inverse=True)
     seen = np.zeros(top, bool)
     seen[ids] = True
-    return np.flatnonzero(seen), ids if seen.all() else (seen.cumsum() - 1)[ids]
+    return np.flatnonzero(seen), ids if seen.all() else (seen.cumsum() - 1).take(ids)
 
 
 def indicator_matrix(ids: Array, count: int, weights: Array | None = None) -> Any:
@@ -51,30 +65,28 @@ def by_group(rows: Array, group: Array, groups: int) -> Array:
 
 
 class KeySums:
-    """Running sums by id, in memory that grows with the distinct ids and not with their range."""
+    """Running sums by id. Rows wait until they outnumber the sums by some `blocks`."""
 
-    def __init__(self, width: int) -> None:
-        self._parts = [(np.zeros(0, np.int64), np.zeros((0, width)))]
-        self._waiting = 0  # the numbers that have yet to be merged into the first part
+    def __init__(self, width: int, blocks: int = 2) -> None:
+        self._totals = np.zeros(0, np.int64), np.zeros((0, width))
+        self._waiting: list[tuple[Array, Array]] = []
+        self._blocks = blocks
 
     @property
-    def distinct_size(self) -> int:
+    def size(self) -> int:
         """How many numbers the sums take, at least."""
-        return int(self._parts[0][1].size)
+        return int(self._totals[1].size)
 
-    def add(self, ids: Array, sums: Array) -> None:
-        """Add the sums of some distinct ids, in rising order."""
-        self._parts.append((ids, sums))
-        self._waiting += sums.size
-        if self._waiting > self.distinct_size + 16 * BLOCK_VALUES:
+    def add(self, ids: Array, rows: Array) -> None:
+        """Add some rows."""
+        self._waiting.append((ids, rows))
+        if sum(rows.size for _, rows in self._waiting) > self.size + self._blocks * BLOCK_VALUES:
             self.totals()
 
     def totals(self) -> tuple[Array, Array]:
         """The distinct ids in rising order, and the sums of each."""
-        parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
-        self._parts, self._waiting = [], 0
-        if len(parts) > 1:
-            parts = [tuple(map(np.concatenate, zip(*parts, strict=True)))]  # type: ignore[list-item]
-            parts = [sums_by(*parts[0])]
-        self._parts = parts
-        return parts[0]
+        if self._waiting:
+            ids, rows = map(np.concatenate, zip(self._totals, *self._waiting, strict=True))
+            self._waiting = []
+            self._totals = sums_by(ids, rows)
+        return self._totals

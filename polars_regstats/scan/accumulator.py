@@ -84,6 +84,11 @@ class Accumulator(Reading[Source]):
         self._room = 0.0
         self._turn, self._has_begun = threading.Lock(), False
 
+    @property
+    def most_rows(self) -> int:
+        """In one batch."""
+        return self._batch_rows()[1]
+
     def keep_rows(self) -> None:
         """Keep the rows for `read_again`, if that is free or the query may not give them twice."""
         is_held = isinstance(self.job.frame, pl.DataFrame) or self.job.plan.is_cached

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import Array, chunks, padded, ratio
-from polars_regstats.numeric.keyed import KeySums, renumbered, sums_by
+from polars_regstats.numeric.keyed import KeySums, paired, renumbered, sums_by
 from polars_regstats.numeric.tolerances import ACCURACY, ARITHMETIC_NOISE
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
@@ -56,6 +56,8 @@ def scores(panel: Panel, fit: LeastSquares, directions: Array, power: int) -> Sc
     """
     first, model = panel.first_read, panel.model
     job, levels = replace(first.job, warns_of_row_loss=False), first.reductions[0].levels
+    if len(job.clusters) == 2:  # a batch holds the scores of all its rows
+        limits.SCORES.check(min(int(model.factor.n.sum()), first.most_rows) * directions.shape[1])
     recipe = _Recipe(panel, fit, directions, power)
     indexes = [KeyIndex(job, key) for key in job.clusters]
 
@@ -90,13 +92,11 @@ def _clusters(
     found = []
     for place, total in enumerate(sums):
         ids, values = total.totals()
-        rows = np.flatnonzero(values[:, -1])
-        index = indexes[place % 2]  # a combination goes by its first key
+        index = indexes[place % 2]  # a pair goes by its first key
         ids = ids >> 32 if place == 2 else ids
         if in_order:
-            rows = rows[np.argsort(np.argsort(index.sorted()[1])[ids[rows]])]
-        if in_order or len(rows) < len(ids):
-            ids, values = ids[rows], values[rows]
+            order = np.argsort(np.argsort(index.sorted()[1])[ids])
+            ids, values = ids[order], values[order]
         found.append(Clusters(index.groups(groups)[ids], values[:, :-1]))
     return found
 
@@ -127,7 +127,8 @@ class _Part:
     check: Array
     squares: Array
     blind: Array
-    sums: list[tuple[Array, Array]]  # for each kind of cluster: ids, and their scores and rows
+    sums: list[tuple[Array, Array]]  # for each cluster key: ids, and their Σue and Σe²
+    pairs: list[tuple[Array, Array]]  # the same for each row, by its pair of clusters
     homes: list[tuple[Array, Array]]  # for each absorbed key and each cluster key
 
 
@@ -171,12 +172,9 @@ class _Recipe:
         unit = None if units is None else block.key(0)
         anchor = self._anchor[block.groups] if units is None else units.anchor
         prepared = Prepared.whole(block, self._coding.gappy, anchor=anchor, unit=unit)
-        used = np.ones(block.shape, bool) if prepared.used is None else prepared.used
-        ids = [block.key(absorbed + key) for key in range(keys)]
-        if keys == 2:
-            ids.append(ids[0].astype(np.int64) << 32 | ids[1])
+        ids, used = [block.key(absorbed + key) for key in range(keys)], prepared.used
         squares, blind = np.zeros((2, groups, count))
-        part = _Part(np.zeros((groups, count + 1)), squares, blind, [], [])
+        part = _Part(np.zeros((groups, count + 1)), squares, blind, [], [], [])
         sums = [KeySums(count + 1) for _ in ids]
         for rows, values, leverage in self._values(prepared, unit):
             u, e = values[..., :count], values[..., count].copy()
@@ -189,13 +187,17 @@ class _Recipe:
             if not keys:
                 part.squares += ((e * e)[:, None] @ np.square(u, out=u))[:, 0]
                 continue
-            values *= e[..., None]
-            values[..., count] = used[:, rows]
-            for total, key in zip(sums, ids, strict=True):
-                total.add(*sums_by(key[:, rows].ravel(), values.reshape(-1, count + 1)))
+            # Only the rows that are used may make a cluster count.
+            some = np.s_[:] if used is None else used[:, rows].ravel()
+            values, e = values.reshape(-1, count + 1)[some], e.ravel()[some]
+            clusters = [key[:, rows].ravel()[some] for key in ids]
+            for total, cluster in zip(sums, clusters, strict=True):
+                total.add(*sums_by(cluster, values, e))
+            if keys == 2:  # most pairs have one row, so these are summed later, all at once
+                part.pairs.append((paired(*clusters), values * e[:, None]))
         part.sums = [total.totals() for total in sums]
-        pairs = product(map(block.key, range(absorbed)), ids[:keys])
-        part.homes = [_homes(value, cluster, prepared.used) for value, cluster in pairs]
+        both = product(map(block.key, range(absorbed)), ids)
+        part.homes = [_homes(value, cluster, used) for value, cluster in both]
         return part
 
     def _values(
@@ -254,16 +256,20 @@ class _Total(Table[Any]):
         groups = len(panel.model)
         self.check = np.zeros((groups, count + 1))
         self.squares, self.blind = np.zeros((2, groups, count))
-        self.sums = [KeySums(count + 1) for _ in range(keys + (keys == 2))]
+        self.sums = [KeySums(count + 1) for _ in range(keys)] + [KeySums(count + 1, 16)] * (
+            keys == 2
+        )
         self.homes = [np.full(len(i), _UNSEEN) for i in panel.effects.indexes for _ in range(keys)]
 
     def absorb(self, ids: Array, part: _Part, groups: int) -> None:
         self.check[ids] += part.check
         self.squares[ids] += part.squares
         self.blind[ids] += part.blind
-        for total, sums in zip(self.sums, part.sums, strict=True):
+        for total, sums in zip(self.sums, part.sums, strict=False):
             total.add(*sums)
-            limits.SCORES.check(total.distinct_size)
+        for pairs in part.pairs:
+            self.sums[2].add(*pairs)
+        limits.SCORES.check(sum(total.size for total in self.sums))
         for homes, (values, home) in zip(self.homes, part.homes, strict=True):
             homes[values] = np.where(
                 (homes[values] == _UNSEEN) | (homes[values] == home), home, _MANY

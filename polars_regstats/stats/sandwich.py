@@ -70,4 +70,6 @@ def _squares(clusters: Clusters, groups: int, lags: int) -> Array:
         is_last = (place + reach >= ends[1]) & (place > ends[0])
         onwards = running[ends[1][is_last]] - running[place[is_last]]
         group, sums = np.r_[group, group[is_last]], np.r_[up_to, onwards]
+    if groups == 1:
+        return np.asarray(np.einsum("ce,ce->e", sums, sums)[None] / (lags + 1))
     return np.asarray(indicator_matrix(group, groups) @ sums**2 / (lags + 1))
