@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import polars as pl
 
@@ -76,3 +78,13 @@ def negative_weights(label: str) -> str:
         f"weights {label!r} has a negative value",
         "weights must be 0 or more; filter or clip them first",
     )
+
+
+@contextmanager
+def needing(extra: str, problem: str) -> Iterator[None]:
+    """Around the imports of an extra: if they fail, say how to install it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        hint = f"install the `{extra}` extra of polars-regstats"
+        raise ModuleNotFoundError(hinted(problem, hint)) from error

@@ -25,9 +25,15 @@ def run(job: Job, statistic: Statistic[Source]) -> pl.DataFrame | pl.LazyFrame:
     statistic.names(job)  # refuses a clash before any row is read
     is_eager = isinstance(job.frame, pl.DataFrame)
     if statistic.native and runs_natively(job, fit="sse" in statistic.solved):
-        plan, schema = statistic.native(job), statistic.schema(job)
+        (aggregates, solve), schema = statistic.native(job), statistic.schema(job)
+
+        def finish(groups: pl.DataFrame) -> pl.DataFrame:
+            return mended(job, statistic, solve(groups.lazy()).collect(engine="in-memory"))
+
         if job.kernel == "auto":
-            plan = node.by_group(plan, partial(mended, job, statistic), schema, job.key_names)
+            plan = node.by_group(aggregates, finish, schema, job.key_names)
+        else:
+            plan = solve(aggregates)
         result = statistic.close(job, plan.select(list(schema)))
         return result.collect() if is_eager else result
     if is_eager:

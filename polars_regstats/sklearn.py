@@ -9,20 +9,17 @@ import polars as pl
 import polars.selectors as cs
 import pyarrow as pa
 
-from polars_regstats.errors import DataError, hinted
+from polars_regstats.errors import DataError, hinted, needing
 from polars_regstats.frame import RegStats
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request.options import Criterion, FitNulls, Method
 from polars_regstats.scan.classes import as_classes, could_be_labels
 
-try:
+with needing("sklearn", "the selector needs scikit-learn"):
     from sklearn import get_config
     from sklearn.base import BaseEstimator
     from sklearn.feature_selection import SelectorMixin
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
-except ModuleNotFoundError as error:
-    hint = "install the `sklearn` extra of polars-regstats"
-    raise ModuleNotFoundError(hinted("the selector needs scikit-learn", hint)) from error
 
 __all__ = ["SubsetSelector"]
 

@@ -11,12 +11,13 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.columnwise.groups import (
+    Argument,
     Groups,
-    fields_of,
     flattened,
     for_each_target,
     on_groups,
     typed,
+    with_types,
 )
 from polars_regstats.formulas import Formulas
 from polars_regstats.native.rows import as_number
@@ -62,15 +63,13 @@ def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
     check_count("min_samples", min_samples, 1)
 
     items = flattened([other])
-    # A struct cannot be empty, though a selection can.
-    packed = pl.struct(*map(literal, items), pl.lit(0).alias("\0"))
 
-    def plan(y: Column, row: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        found = [
-            Column(f.name, f.dtype, row.struct[i]) for i, f in enumerate(fields_of(dtype)[:-1])
-        ]
-        keep = kept_outputs(items[0], [c.label for c in found], set(y.expr.meta.root_names()))
-        y, x = ordinal(y).as_target(), ordinal(require_one("other", list(compress(found, keep))))
+    def plan(y: Column, arguments: list[Argument]) -> pl.Expr:
+        [(given, outputs, origins)], taken = arguments, set(y.expr.meta.root_names())
+        fields = pl.struct(literal(given)).struct
+        found = [column.computed(fields[place]) for place, column in enumerate(outputs)]
+        x = require_one("other", list(compress(found, kept_outputs(given, origins, taken))))
+        y, x = ordinal(y).as_target(), ordinal(x)
         x.require_number("feature")
         if y.is_binary:
             flags = y.expr.map_batches(partial(_as_number, y), pl.Int8)
@@ -80,7 +79,7 @@ def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
         r = pl.corr(*(as_number(c).filter(both).rank() for c in (x, y))).fill_nan(None).clip(-1, 1)
         return pl.when(both.sum() >= min_samples, *finite).then(r).alias(y.label)
 
-    return target.pipe_with_dtype(lambda *y: packed.pipe_with_dtype(partial(plan, typed(*y))))
+    return target.pipe_with_dtype(lambda *y: with_types(items, partial(plan, typed(*y))))
 
 
 def _as_number(target: Column, names: pl.Series) -> pl.Series:

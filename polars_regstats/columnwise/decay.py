@@ -16,8 +16,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.columnwise.groups import Groups, floats, for_each_target, on_groups
-from polars_regstats.formulas import pearson_r
-from polars_regstats.numeric.arrays import Array, nonzero, ratio
+from polars_regstats.numeric.arrays import Array, correlation, ratio
 from polars_regstats.numeric.tolerances import LARGEST_SQUARES, SMALLEST_SQUARES
 from polars_regstats.request.columns import Column
 from polars_regstats.request.options import IntoColumn, check_above, check_count
@@ -41,12 +40,7 @@ def decaying(
 def _compute(name: str, half_life: float, min_samples: int, groups: Groups) -> pl.Series:
     runs, numbers = groups.runs, groups.numbers
     origin = runs.starts.repeat(runs.lengths)
-    block, complete = (
-        Block(numbers, slice(0, len(origin)), is_checked=True),
-        np.ones(len(origin), bool),
-    )
-    for missing in block.missing.values():
-        complete &= ~missing[0]
+    [complete] = ~Block.of_all(numbers).incomplete
     rows = np.flatnonzero(complete)
     if not len(rows):
         return pl.Series(dtype=pl.Float64).clear(len(origin))
@@ -81,7 +75,7 @@ def _compute(name: str, half_life: float, min_samples: int, groups: Groups) -> p
         "n": np.arange(1, len(rows) + 1) - firsts.repeat(counts),
         "finite": finite,
         "rank": (x_norm > 0).view(np.int8),
-        "r": pearson_r(s_xy, nonzero(x_norm), nonzero(norm)),
+        "r": correlation(s_xy, x_norm, norm),
         "x_norm": x_norm * x_scale,
         "norm": norm * y_scale,
     }

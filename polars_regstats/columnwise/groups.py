@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, compress, islice
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ import polars as pl
 from polars_regstats.errors import ArgumentError, hinted, target_as_feature
 from polars_regstats.formulas import Formulas
 from polars_regstats.numeric.arrays import Array, chunks
+from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
 from polars_regstats.request.columns import (
     Column,
@@ -24,7 +25,6 @@ from polars_regstats.request.columns import (
     unaliased,
 )
 from polars_regstats.request.options import IntoColumn, IntoColumns
-from polars_regstats.scan.blocks import Runs
 from polars_regstats.scan.classes import TwoClasses
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.indicators import Coding
@@ -101,6 +101,43 @@ def floats(_: list[Column]) -> pl.DataType:
     return pl.Float64()
 
 
+class Argument(NamedTuple):
+    """One name or expression that the user gave, once Polars has said what it stands for."""
+
+    given: IntoColumn
+    outputs: list[Column]
+    origins: list[str]  # the column that each output comes from
+
+    @property
+    def reads(self) -> set[str]:
+        """The names of the columns that it reads."""
+        return {*literal(self.given).meta.root_names(), *self.origins}
+
+
+def with_types(given: list[IntoColumn], plan: Callable[[list[Argument]], pl.Expr]) -> pl.Expr:
+    """Build an expression once the arguments' types are known, which is as Polars plans the query.
+
+    The arguments go into a struct that is never computed: only its type is read.
+    """
+
+    def resolved(_: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        fields = [_fields(part.dtype)[:-1] for part in _fields(dtype)]
+        return plan(
+            [
+                Argument(
+                    item,
+                    [Column(field.name, field.dtype, literal(item)) for field in outputs],
+                    [field.name for field in origins],
+                )
+                for item, outputs, origins in zip(given, fields, fields[len(given) :], strict=False)
+            ]
+        )
+
+    parts = [*map(literal, given), *(unaliased(literal(item)) for item in given)]
+    # A struct cannot be empty, though a selection can, so each has one more field.
+    return _packed([part, pl.lit(0).alias("\0")] for part in parts).pipe_with_dtype(resolved)
+
+
 def on_groups(
     target: Column,
     features: list[IntoColumn],
@@ -117,53 +154,37 @@ def on_groups(
 
     There may be just a `single` feature, or some with `levels`. `timing` is computed from `by`.
     """
-    roles = {
-        name: listed(name, role)
-        for name, role in (("weights", weights), ("by", by))
-        if role is not None
-    }
-    given = [*features, target.expr, *chain(*roles.values())]
-    origins = [unaliased(literal(part)) for part in given]
+    weighing = [] if weights is None else listed("weights", weights)
+    times = [] if by is None else listed("by", by)
 
-    def plan(_: pl.Expr, probed: pl.DataType) -> pl.Expr:
-        fields = [fields_of(part.dtype)[:-1] for part in fields_of(probed)]
-        outputs, sources = fields[: len(given)], fields[len(given) :]
-        columns = [Column(field.name, field.dtype) for part in outputs for field in part]
-        others = iter(zip(given[len(features) + 1 :], outputs[len(features) + 1 :], strict=True))
+    def plan(arguments: list[Argument]) -> pl.Expr:
+        offered, others = arguments[: len(features)], arguments[len(features) :]
         extras = []
-        for name, items in roles.items():
-            found = [
-                Column(f.name, f.dtype, literal(item))
-                for item, part in islice(others, len(items))
-                for f in part
-            ]
-            column = require_one(name, found)
-            if name == "weights":
-                column.require_number(name)
-            extras.append(timing(column) if timing and name == "by" else column.expr)
+        if weights is not None:
+            column = _only_output("weights", others[: len(weighing)])
+            column.require_number("weights")
+            extras.append(column.expr)
+        if timing and by is not None:
+            extras.append(timing(_only_output("by", others[len(weighing) :])))
         # As on a frame, a selector leaves out what the other roles read.
-        taken = {
-            name for part in given[len(features) :] for name in literal(part).meta.root_names()
-        }
-        taken |= {field.name for part in sources[len(features) + 1 :] for field in part}
-        wanted = [
-            keep
-            for item, part in zip(features, sources, strict=False)
-            for keep in kept_outputs(item, [field.name for field in part], taken)
-        ]
-        kept = list(compress(columns, wanted))
+        taken = set(target.expr.meta.root_names()).union(*(other.reads for other in others))
+        wanted = [keep for a in offered for keep in kept_outputs(a.given, a.origins, taken)]
+        kept = list(compress((column for a in offered for column in a.outputs), wanted))
         _require_features(kept, single=single, levels=levels)
+
+        parts = [*(literal(a.given) for a in offered if a.outputs), target.expr, *extras]
         run = partial(_run, kept, target, wanted, compute, bool(per_row), by is not None)
-        parts = [*map(literal, compress(features, outputs)), target.expr, *extras]
-        rows = _packed([part] for part in parts)
         # Each group's rows become one list, so an elementwise call sees many groups at once.
+        lists = _packed([part] for part in parts).implode()
         out = pl.List(per_row(kept)) if per_row else pl.Float64
-        values = rows.implode().map_batches(run, out, is_elementwise=True)
+        values = lists.map_batches(run, out, is_elementwise=True)
         return values.explode(empty_as_null=False) if per_row else values
 
-    # Only its type is used. A struct cannot be empty, though a selection can.
-    probe = _packed([literal(part), pl.lit(0).alias("\0")] for part in given + origins)
-    return probe.pipe_with_dtype(plan).alias(target.label)
+    return with_types([*features, *weighing, *times], plan).alias(target.label)
+
+
+def _only_output(role: str, arguments: list[Argument]) -> Column:
+    return require_one(role, [column for argument in arguments for column in argument.outputs])
 
 
 def _packed(parts: Iterable[list[pl.Expr]]) -> pl.Expr:
@@ -171,8 +192,7 @@ def _packed(parts: Iterable[list[pl.Expr]]) -> pl.Expr:
     return pl.struct(pl.struct(part).alias(str(i)) for i, part in enumerate(parts))
 
 
-def fields_of(struct: object) -> list[Any]:
-    """The fields of a type that is known to be a struct."""
+def _fields(struct: object) -> list[Any]:
     assert isinstance(struct, pl.Struct)
     return struct.fields
 

@@ -12,7 +12,7 @@ from polars_regstats.columnwise.groups import Groups, flattened, floats, for_eac
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request.columns import Column
 from polars_regstats.request.options import IntoColumn, IntoColumns
-from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.blocks import Block, blocks_of
 from polars_regstats.scan.workers import Workers
 from polars_regstats.solve.effects import predictive_slopes
 from polars_regstats.solve.model import Model
@@ -44,10 +44,9 @@ def _compute(groups: Groups) -> pl.Series:
     for model, runs in groups.models(2):
         slopes = predictive_slopes(model)
         with Workers() as workers:
-            for ids, block in runs.blocks(groups.numbers, 0):
+            for ids, block in blocks_of(runs, groups.numbers, 0):
                 workers.submit(partial(fill, model, slopes, ids, block))
-    for nulls in groups.numbers.nulls.values():
-        out[nulls] = np.nan
+    out[Block.of_all(groups.numbers).incomplete[0]] = np.nan
     if groups.numbers.weights is not None:
         out[np.isnan(groups.numbers.weights)] = np.nan
     return pl.Series(out, nan_to_null=True)

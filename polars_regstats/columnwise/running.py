@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_regstats.formulas import centred, pearson_r
+from polars_regstats.formulas import centred
 from polars_regstats.numeric import anchor
-from polars_regstats.numeric.arrays import Array, nonzero
+from polars_regstats.numeric.arrays import Array, correlation
 from polars_regstats.numeric.tolerances import (
     ACCURACY,
     CLEARLY_NEW,
@@ -102,23 +102,14 @@ def _sums(
         sound &= ~core.infinite.any() & _in_range(np.abs(r).max(axis=0))
         shared = r.T @ r
         shared[0, 0] = core.n[0]
-    places = np.arange(values[0].size // 2).reshape(values.shape[1], -1)
-    # Windows of one length need no look-up: their two ends mirror each other in each block.
-    count, buffer = len(ends[0]), np.empty(values.shape)
+    buffer = np.empty(values.shape)
     sums: dict[tuple[int, int], Array] = {}
-    is_regular = all(
-        map(np.array_equal, ends, (p.ravel()[:count] for p in (places, places[:, ::-1])))
-    )
     for i, column in enumerate(values):
         terms = np.multiply(values[i:], column, out=buffer[i:])
         terms[..., 1] = shared[i, i:, None]
         # As the two parts of a complex number, both running sums take the time of one.
-        running = terms.view(complex).cumsum(axis=-1)
-        if is_regular:
-            found = (running.real + running.imag[..., ::-1]).reshape(len(terms), -1)[:, :count]
-        else:
-            flat = running.view(float).reshape(len(terms), -1)
-            found = flat.take(2 * ends[0], axis=1) + flat.take(2 * ends[1] + 1, axis=1)
+        running = terms.view(complex).cumsum(axis=-1).view(float).reshape(len(terms), -1)
+        found = running.take(2 * ends[0], axis=1) + running.take(2 * ends[1] + 1, axis=1)
         sums |= {(i, j): row for j, row in enumerate(found, i)}
     return sums, np.asarray(sound)
 
@@ -162,5 +153,5 @@ def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int, estimates
     fit |= {"n": n, "finite": np.ones(len(n), bool), "norm": norm}
     if last == 1:
         x_norm = np.sqrt(about_mean[0, 0])
-        fit |= {"r": pearson_r(about_mean[0, 1], nonzero(x_norm), nonzero(norm)), "x_norm": x_norm}
+        fit |= {"r": correlation(about_mean[0, 1], x_norm, norm), "x_norm": x_norm}
     return fit

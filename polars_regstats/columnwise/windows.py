@@ -17,9 +17,9 @@ from polars_regstats.columnwise.groups import Groups, flattened, for_each_target
 from polars_regstats.columnwise.running import Chunk, Columns, from_sums
 from polars_regstats.columnwise.spans import Spans, Window
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
+from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request.columns import Column, require_distinct
 from polars_regstats.request.options import IntoColumns
-from polars_regstats.scan.blocks import Runs
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.table import summarised

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import combinations_with_replacement
 
 import polars as pl
 
 from polars_regstats.errors import ColumnTypeError, hinted
-from polars_regstats.native.rows import Extent, Rows, count, in_range, moderate
+from polars_regstats.native.rows import Extent, NativePlan, Rows, count, in_range, moderate
 from polars_regstats.numeric.tolerances import EPSILON
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.solve.elimination import Values, eliminate
 
 
-def fit_frame(job: Job) -> pl.LazyFrame:
+def fit_frame(job: Job) -> NativePlan:
     """The fit frame, null where it is not `trusted`; and the counts for a `RowLossWarning`."""
     _require_fitting(job)
     rows, last = Rows(job), len(job.columns)
@@ -32,7 +33,14 @@ def fit_frame(job: Job) -> pl.LazyFrame:
     if job.warns_of_row_loss and job.kernel == "auto":
         loss = {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
         loss["offered"] = count(rows.present(last))
-    frame = rows.aggregate(sums | loss)
+    return NativePlan(rows.aggregate(sums | loss), partial(_solved, rows, list(loss)))
+
+
+def _solved(rows: Rows, loss: list[str], frame: pl.LazyFrame) -> pl.LazyFrame:
+    """Eliminate on each group's covariances, with a bound on how far rounding has moved those."""
+    job, last = rows.job, len(rows.job.columns)
+    variables = range(last + 1)
+    cells = list(combinations_with_replacement(variables, 2))
 
     def stage(values: Values) -> Values:
         nonlocal frame

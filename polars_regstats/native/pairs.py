@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import polars as pl
 
 from polars_regstats.formulas import covariance_divisor, pearson_r
-from polars_regstats.native.rows import Extent, Rows, count, in_range, moderate
+from polars_regstats.native.rows import Extent, NativePlan, Rows, count, in_range, moderate
 from polars_regstats.numeric.tolerances import ACCURACY, EPSILON
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 
 
-def matrix(job: Job, ddof: int | None = None) -> pl.LazyFrame:
+def matrix(job: Job, ddof: int | None = None) -> NativePlan:
     """Each group's covariances or, without `ddof`, Pearson's r; null where not `trusted`."""
     if not job.targets:
         limits.NATIVE_COLUMNS.check(len(job.columns))
@@ -27,7 +29,15 @@ def matrix(job: Job, ddof: int | None = None) -> pl.LazyFrame:
     sums = {f"count{i}": count(rows.value(i).is_not_null()) for i in range(len(job.variables))}
     for pair in pairs.values():
         sums |= pair.sums()
-    frame = rows.aggregate(sums).with_columns(
+    return NativePlan(rows.aggregate(sums), partial(_solved, rows, pairs, across))
+
+
+def _solved(
+    rows: Rows, pairs: dict[tuple[int, int], _Pair], across: range, frame: pl.LazyFrame
+) -> pl.LazyFrame:
+    """Turn each group's row of aggregates into the rows of its matrix."""
+    job, down = rows.job, range(len(rows.job.columns))
+    frame = frame.with_columns(
         **{f"size{i}": Extent(i).size for i in range(len(job.variables))},
         **{f"range{i}": Extent(i).range for i in range(len(job.variables))},
     )

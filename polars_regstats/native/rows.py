@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
@@ -11,6 +13,13 @@ from polars_regstats.numeric.tolerances import LARGEST_SQUARES, SMALLEST_SQUARES
 from polars_regstats.request import text
 from polars_regstats.request.columns import Column, present
 from polars_regstats.request.job import Job
+
+
+class NativePlan(NamedTuple):
+    """The aggregates of each group, and the expressions that then solve them."""
+
+    aggregates: pl.LazyFrame
+    solve: Callable[[pl.LazyFrame], pl.LazyFrame]
 
 
 def as_number(column: Column) -> pl.Expr:

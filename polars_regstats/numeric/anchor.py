@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array, buffer, padded, ratio
+from polars_regstats.numeric.arrays import Array, padded, ratio
 
 Anchor: TypeAlias = Array  # whose last axis is the parts
 
@@ -108,12 +108,5 @@ def complete(anchor: Anchor, dtypes: Iterable[pl.DataType]) -> Anchor:
 
 
 def _fits_a_float(integers: pl.Series) -> bool:
-    if integers.dtype == pl.Int64 and integers.n_chunks() == 1:
-        # One quick pass settles most columns: as unsigned, a negative value is huge.
-        values = buffer(integers)
-        if values.view(np.uint64).max(initial=0) < 2**52:
-            return True
-        if values.min() > -(2**52) and values.max() < 2**52:
-            return True
     ends: list[int] = [integers.min() or 0, integers.max() or 0]  # type: ignore[list-item]
     return max(map(abs, ends)) < 2**52

@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_regstats.formulas import pearson_r
+
 Array: TypeAlias = NDArray[Any]
 
 # Eight megabytes of Float64: enough to hide the cost of a call, and it stays in the cache.
@@ -70,6 +72,11 @@ def ratio(top: Array | float, bottom: Array) -> Array:
 def nonzero(divisor: Array) -> Array:
     """A divisor that gives 0 where it is 0."""
     return divisor if divisor.all() else np.where(divisor == 0, np.inf, divisor)
+
+
+def correlation(s_xy: Array, x_norm: Array, y_norm: Array) -> Array:
+    """Pearson's r for arrays, with 0 where a column is constant."""
+    return np.asarray(pearson_r(s_xy, nonzero(x_norm), nonzero(y_norm)))
 
 
 def chunks(count: int, values_each: int) -> Iterator[slice]:

@@ -1,12 +1,13 @@
-"""Sums of rows by an integer key."""
+"""Rows by an integer key: number the keys, find their rows, and sum or demean those."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, ratio
 
 
 def renumbered(ids: Array) -> tuple[Array, Array]:
@@ -14,15 +15,20 @@ def renumbered(ids: Array) -> tuple[Array, Array]:
     top = int(ids.max(initial=-1)) + 1
     if top <= 2**32:
         return _renumbered(ids, top)
-    second = ids & 2**32 - 1  # these are `paired`, so their range can be made far smaller
+    first, second = unpaired(ids)  # so large an id is a pair, whose range can be far smaller
     width = int(second.max()) + 1
-    distinct, places = _renumbered((ids >> 32) * width + second, ((top >> 32) + 1) * width)
+    distinct, places = _renumbered(first * width + second, (int(first.max()) + 1) * width)
     return paired(*np.divmod(distinct, width)), places
 
 
 def paired(first: Array, second: Array) -> Array:
     """One id for two, each under 2³¹."""
     return np.asarray(first.astype(np.int64) << 32 | second)
+
+
+def unpaired(ids: Array) -> tuple[Array, Array]:
+    """The two ids again."""
+    return ids >> 32, ids & 2**32 - 1
 
 
 def _renumbered(ids: Array, top: int) -> tuple[Array, Array]:
@@ -52,16 +58,92 @@ def sums_by(ids: Array, rows: Array, weights: Array | None = None) -> tuple[Arra
     return distinct, indicator_matrix(places, len(distinct), weights) @ rows
 
 
+@dataclass(frozen=True)
+class Runs:
+    """Where each group's rows lie: a stretch of `order`, or of the rows themselves."""
+
+    ids: Array
+    starts: Array
+    lengths: Array
+    order: Array | None = None
+
+    @classmethod
+    def consecutive(cls, lengths: Array) -> Runs:
+        """Groups that follow one another."""
+        return cls(np.arange(len(lengths)), np.cumsum(lengths) - lengths, lengths)
+
+    @classmethod
+    def of(cls, ids: Array) -> Runs:
+        """Groups given by an id for each row."""
+        if (ids[1:] >= ids[:-1]).all():
+            lengths = np.bincount(ids)
+            found = np.flatnonzero(lengths)
+            return replace(cls.consecutive(lengths[found]), ids=found)
+        # Sorting ids and positions as one integer is stable, and far faster than `argsort`.
+        bits, groups = len(ids).bit_length(), int(ids.max(initial=0)) + 1
+        kind: Any = np.uint32 if groups << bits < 2**32 else np.uint64
+        packed: Array = ids.astype(kind)
+        packed <<= bits
+        packed |= np.arange(len(ids), dtype=kind)
+        packed.sort()
+        starts: Array = np.searchsorted(packed, np.arange(groups, dtype=kind) << bits)
+        lengths = np.diff(starts, append=len(ids))
+        found = np.flatnonzero(lengths)
+        packed &= 2**bits - 1
+        return cls(found, starts[found], lengths[found], packed.astype(np.intp))
+
+    def repeated(self, count: int) -> Runs:
+        """These groups, in so many copies of all the rows laid end to end."""
+        copies, offsets = (
+            Runs.consecutive(np.tile(self.lengths, count)),
+            np.arange(count) * self.lengths.sum(),
+        )
+        return (
+            copies
+            if self.order is None
+            else replace(copies, order=(offsets[:, None] + self.order).ravel())
+        )
+
+
 def by_group(rows: Array, group: Array, groups: int) -> Array:
     """Lay rows out as (groups, rows, columns), with rows of zeros where a group has fewer."""
     if groups == 1:
         return rows[None]
-    order, counts = np.argsort(group, kind="stable"), np.bincount(group, minlength=groups)
-    out = np.zeros((groups, counts.max(initial=0), rows.shape[1]))
-    out[group[order], np.arange(len(order)) - (counts.cumsum() - counts).repeat(counts)] = rows[
-        order
-    ]
+    runs = Runs.of(group)
+    out = np.zeros((groups, runs.lengths.max(initial=0), rows.shape[1]), rows.dtype)
+    place = np.arange(len(rows)) - runs.starts.repeat(runs.lengths)
+    out[runs.ids.repeat(runs.lengths), place] = rows if runs.order is None else rows[runs.order]
     return out
+
+
+class Within:
+    """The within transformation: subtract from each row the weighted mean of its key.
+
+    Rows are laid out as (groups, rows), and come multiplied by `root`, √w; None stands for 1.
+    """
+
+    def __init__(self, of_row: Array, count: int, root: Array | None) -> None:
+        self.of_row, self.count, self.root = of_row, count, root
+        self.weight = self.sum(None if root is None else root * root)
+        self.group = np.zeros(count, int)  # of each key
+        if len(of_row) > 1:
+            self.group[of_row] = np.arange(len(of_row))[:, None]
+
+    def sum(self, values: Array | None) -> Array:
+        """The sum of some values for each key; of None, the number of its rows."""
+        weights = None if values is None else values.ravel()
+        return np.bincount(self.of_row.ravel(), weights, self.count)
+
+    def demean(self, column: Array) -> Array:
+        """Transform a column in place, and give the means."""
+        means = ratio(self.sum(column if self.root is None else column * self.root), self.weight)
+        spread = means.take(self.of_row, mode="clip")
+        column -= spread if self.root is None else spread * self.root
+        return means
+
+    def demean_twice(self, column: Array) -> Array:
+        """The same, where the means may be large: a second round removes the first's rounding."""
+        return np.asarray(self.demean(column) + self.demean(column))
 
 
 class KeySums:

@@ -39,6 +39,12 @@ def norms(array: Array, axis: int) -> Array:
     return out
 
 
+def cosines(vectors: Array, x: slice = np.s_[:], y: slice = np.s_[:]) -> Array:
+    """The cosine between each `x` and each `y` vector of a stack; of centred ones, Pearson's r."""
+    unit = ratio(vectors, norms(vectors, axis=2)[..., None])
+    return np.asarray(unit[:, x] @ unit[:, y].mT)
+
+
 def out_of_range(squares: Array) -> Array:
     """Which sums of squares cannot be taken at their word; a 0 may be an underflow."""
     return ~((squares > SMALLEST_SQUARES) & (squares < LARGEST_SQUARES))
@@ -77,16 +83,22 @@ def _most_for_gemm() -> int:
 
 
 def cholesky(cross: Array) -> tuple[Array, Array]:
-    """Factor finite inner products; also say which groups are too ill conditioned for that."""
-    unit, scale = _standardised(cross)
+    """The upper factor R of finite inner products, RᵀR = XᵀX, found for columns of norm 1.
+
+    Also say which groups are too ill conditioned for that; their R is not to be used.
+    """
+    scale, diagonal = np.sqrt(cross.diagonal(0, 1, 2)), np.arange(cross.shape[1])
+    inverse = ratio(1, scale)
+    unit = cross * inverse[:, :, None]
+    unit *= inverse[:, None, :]
     hard = _ill_conditioned(unit)
     unit[hard] = 0
-    return unit if hard.all() else _factored(unit, scale), hard
-
-
-def unchecked_cholesky(cross: Array) -> Array:
-    """Factor inner products that are known to be well conditioned, but for columns of zeros."""
-    return _factored(*_standardised(cross))
+    if hard.all():
+        return unit, hard
+    unit[:, diagonal, diagonal] = 1
+    factor = np.linalg.cholesky(unit, upper=True)
+    factor *= scale[:, None, :]
+    return factor, hard
 
 
 def semidefinite_cholesky(cross: Array, least_pivot: Array) -> Array:
@@ -106,22 +118,6 @@ def semidefinite_cholesky(cross: Array, least_pivot: Array) -> Array:
     return r
 
 
-def well_conditioned(matrices: Array) -> Array:
-    """Some of the matrices (groups, rows, columns) that `cholesky` could factor; mostly, all."""
-    if _is_mostly_hard(matrices):
-        return np.zeros(len(matrices), bool)
-    cross, unsafe = _safe_gram(matrices)
-    return np.asarray(~(unsafe | _ill_conditioned(_standardised(cross)[0])))
-
-
-def _standardised(cross: Array) -> tuple[Array, Array]:
-    scale = np.sqrt(cross.diagonal(0, 1, 2))
-    inverse = ratio(1, scale)
-    unit = cross * inverse[:, :, None]
-    unit *= inverse[:, None, :]
-    return unit, scale
-
-
 def _ill_conditioned(unit: Array) -> Array:
     """From cosines, whose diagonal this overwrites."""
     diagonal = np.arange(unit.shape[1])
@@ -137,43 +133,23 @@ def _ill_conditioned(unit: Array) -> Array:
         return np.asarray(~(inflation < MOST_INFLATION))
 
 
-def _factored(unit: Array, scale: Array) -> Array:
-    diagonal = np.arange(unit.shape[1])
-    unit[:, diagonal, diagonal] = 1
-    factor: Array = np.linalg.cholesky(unit, upper=True)
-    factor *= scale[:, None, :]
-    return factor
-
-
 def condensed(matrices: Array) -> Array:
     """As `householder`, but where there is much to do, by Cholesky for those that allow it."""
     groups, rows, width = matrices.shape
-    if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY or _is_mostly_hard(matrices):
+    if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY:
         return householder(matrices)
-    factor, hard = _by_cholesky(matrices)
-    if hard.any():
-        factor[hard] = householder(matrices[hard])
-    return factor
-
-
-def _is_mostly_hard(matrices: Array) -> bool:
-    """Where one group is collinear most are, so a few tell whether to try them all."""
-    return len(matrices) > 64 and bool(
-        _by_cholesky(matrices[:: len(matrices) // 8])[1].mean() > 0.3
-    )
-
-
-def _by_cholesky(matrices: Array) -> tuple[Array, Array]:
-    cross, unsafe = _safe_gram(matrices)
-    factor, hard = cholesky(cross)
-    return factor, hard | unsafe
-
-
-def _safe_gram(matrices: Array) -> tuple[Array, Array]:
     cross = gram(matrices.mT)
     unsafe = are_unsafe(cross.diagonal(0, 1, 2), matrices.mT)
+    return factor_of_gram(cross, unsafe, lambda hard: householder(matrices[hard]))
+
+
+def factor_of_gram(cross: Array, unsafe: Array, by_qr: Callable[[Array], Array]) -> Array:
+    """Cholesky's factor, which is fast; but for `unsafe` and ill conditioned groups, QR's."""
     cross[unsafe] = 0
-    return cross, unsafe
+    factor, ill_conditioned = cholesky(cross)
+    if (hard := ill_conditioned | unsafe).any():
+        factor[hard] = by_qr(hard)
+    return factor
 
 
 def are_unsafe(squares: Array, stack: Array) -> Array:

@@ -24,8 +24,6 @@ CLEARLY_NEW = 1e-3
 # mean cancels of a sum of squares. Four digits may go to each, which leaves eleven.
 MOST_INFLATION = 1e4
 MOST_CANCELLED = 1 / MOST_INFLATION
-# Sums of squares that grow so many times unchecked may cost one digit more.
-MOST_GROWTH = 9
 
 # What rounding may leave of the inner products of indicators, as a share of the total weight. A
 # level that the others do not determine keeps about the weight of a row.

@@ -5,16 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import altair as alt
-import polars as pl
 
 from polars_regstats.plot.common import (
     BLUE,
     Chart,
-    figures,
-    group_names,
     in_order,
     inline,
-    nothing_to_draw,
+    solved,
 )
 from polars_regstats.request.job import Job
 from polars_regstats.scan.workers import quietly
@@ -24,13 +21,8 @@ from polars_regstats.stats.importance import importance
 @quietly
 def importance_bars(job: Job, seed: int) -> Chart:
     """Draw each feature's share of R²."""
-    statistic = importance(job, seed)
-    keys, model = statistic.read(job).now()
-    names = pl.Series(group_names(job, keys), dtype=pl.String)
-    if not model.explainable.any():
-        raise nothing_to_draw(job, model.factor.n, model.finite, "the target is")
-    shares = statistic.solve(model).with_row_index("place")
-    shares = shares.with_columns(group_place="group", group=names.gather(shares["group"]))
+    shares, heading = solved(job, importance(job, seed), "What explains")
+    shares = shares.with_row_index("place")
     share = "adj_shapley", "Shapley share of adjusted R²"
     if shares["adj_shapley"].null_count() > shares["shapley"].null_count():
         share = "shapley", "Shapley share of R²"  # a saturated fit has no adjusted R²
@@ -52,6 +44,4 @@ def importance_bars(job: Job, seed: int) -> Chart:
         )
         row = alt.Row("group:N", title=None, sort=in_order("group_place")).header(labels=is_first)
         panels.append(bars.encode(row=row) if job.keys else bars)
-    rows = int(model.factor.n.sum())
-    heading = figures([f"What explains {job.targets[0].label}"], f"{rows:,} rows")
     return alt.hconcat(*panels, title=heading)

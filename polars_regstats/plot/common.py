@@ -6,13 +6,14 @@ import re
 from typing import Any, TypeAlias
 
 import altair as alt
-import numpy as np
 import polars as pl
 
 from polars_regstats.errors import DataError, hinted
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
+from polars_regstats.solve.folds import Folds
+from polars_regstats.stats.report import Statistic
 
 Chart: TypeAlias = alt.LayerChart | alt.FacetChart | alt.ConcatChart | alt.HConcatChart
 LABEL = 13  # the pixels that a name needs along an axis
@@ -72,12 +73,12 @@ def axis(values: pl.Series) -> alt.Axis:
     return alt.Axis(**options)
 
 
-def nothing_to_draw(job: Job, n: Array, finite: Array | bool, flat: str) -> DataError:
-    """Say why no figure is defined, from the rows and the finite values of each attempt."""
+def nothing_to_draw(job: Job, n: Array, flat: str | None = None) -> DataError:
+    """Say why no figure is defined: too few rows `n`, what is `flat`, or else infinite values."""
     if n.max(initial=0) < job.min_samples:
         problem = f"at most {n.max(initial=0):,} rows are complete"
         hint = "leave out the columns that have gaps or, in a fit, pass nulls='level'"
-    elif not np.all(finite):
+    elif flat is None:
         problem, hint = "there are infinite values", "filter out their rows"
     else:
         problem, hint = f"{flat} constant, or has infinite values", "draw other columns or rows"
@@ -97,3 +98,17 @@ def dots(points: pl.DataFrame) -> alt.Chart:
     ink = alt.when("datum.extreme").then(alt.value(0.9)).otherwise(alt.value(0.4))
     marks = alt.Chart(inline(points)).mark_point(size=20, filled=True, color=BLUE, aria=False)
     return marks.encode(shape=shape, opacity=ink)  # type: ignore[no-any-return]
+
+
+def solved(job: Job, statistic: Statistic[Any], title: str) -> tuple[pl.DataFrame, alt.Title]:
+    """A statistic of models, with each row's `group` and `group_place`; and a heading for it."""
+    keys, source = statistic.read(job).now()
+    model = source.whole if isinstance(source, Folds) else source
+    names = pl.Series(group_names(job, keys), dtype=pl.String)
+    if not model.explainable.any():
+        raise nothing_to_draw(job, model.factor.n, "the target is" if model.finite.all() else None)
+    rows = statistic.solve(source).rename({"group": "group_place"})
+    if statistic.formulas:
+        rows = rows.select("group_place", **statistic.formulas)
+    heading = figures([f"{title} {job.targets[0].label}"], f"{model.factor.n.sum():,} rows")
+    return rows.with_columns(group=names.gather(rows["group_place"])), heading

@@ -28,7 +28,7 @@ def errors(job: Job, score: pl.DataFrame, max_points: int, seed: int) -> Chart:
     )
     n, r2, rmse = score.row(0)
     if points.is_empty():
-        raise nothing_to_draw(job, np.array([n]), False, "")
+        raise nothing_to_draw(job, np.array([n]))
     both = pl.concat([points["predicted"], points["actual"]])
     ends, label = pl.Series([both.min(), both.max()]), job.targets[0].label
     perfect = pl.DataFrame({"predicted": ends, "actual": ends, "residual": 0.0})

@@ -36,7 +36,7 @@ def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
     names = np.array(group_names(job, keys))
     limits.CHART_CELLS.check(found.r.size)
     if np.isnan(found.r).all():
-        raise nothing_to_draw(job, found.n, True, "a column of every pair is")
+        raise nothing_to_draw(job, found.n, "a column of every pair is")
     down, across = (np.arange(count) for count in found.r.shape[1:])
     if job.targets:
         strength = np.nan_to_num(np.abs(found.r), nan=-1).mean(axis=0).max(axis=1)

@@ -13,14 +13,11 @@ from polars_regstats.plot.common import (
     RED,
     Chart,
     by_group,
-    figures,
-    group_names,
     inline,
-    nothing_to_draw,
+    solved,
 )
 from polars_regstats.request.job import Job
 from polars_regstats.scan.workers import quietly
-from polars_regstats.solve.folds import Folds
 from polars_regstats.stats.report import Statistic
 
 _MEASURES = {"r2": ("R²", "#9ab"), "adj_r2": ("adjusted R²", BLUE), "cv_r2": ("held-out R²", RED)}
@@ -30,15 +27,8 @@ _HEIGHT, _WIDEST = 260, 1500  # pixels
 @quietly
 def path(job: Job, statistic: Statistic[Any]) -> Chart:
     """Draw a line for each measure, and a rule at the chosen size."""
-    keys, source = statistic.read(job).now()
-    model = source.whole if isinstance(source, Folds) else source
-    names = pl.Series(group_names(job, keys), dtype=pl.String)
-    if not model.explainable.any():
-        raise nothing_to_draw(job, model.factor.n, model.finite, "the target is")
-    assert statistic.formulas
-    sizes = statistic.solve(source).select(group_place="group", **statistic.formulas)
-    added = pl.col("added").list.join(", ")
-    sizes = sizes.with_columns(added, group=names.gather(sizes["group_place"]))
+    sizes, heading = solved(job, statistic, "Models of")
+    sizes = sizes.with_columns(pl.col("added").list.join(", "))
     measures = {field: style for field, style in _MEASURES.items() if field in sizes}
     labels, colours = map(list, zip(*measures.values(), strict=True))
     points = sizes.rename(dict(zip(measures, labels, strict=True))).unpivot(
@@ -82,5 +72,4 @@ def path(job: Job, statistic: Statistic[Any]) -> Chart:
     chart = by_group(
         alt.LayerChart(data=inline(points), layer=layers, width=width, height=_HEIGHT), job
     )
-    rows = int(model.factor.n.sum())
-    return chart.properties(title=figures([f"Models of {job.targets[0].label}"], f"{rows:,} rows"))
+    return chart.properties(title=heading)

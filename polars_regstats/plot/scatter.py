@@ -47,7 +47,7 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     keys, source = statistic.read(job).now()
     names, scores = group_names(job, keys), statistic.solve(source).sort("group")
     if sample.rows.is_empty():
-        raise nothing_to_draw(job, scores["n"].fill_null(0).to_numpy(), False, "")
+        raise nothing_to_draw(job, scores["n"].fill_null(0).to_numpy())
     if source.classes:
         limits.CHART_LEVELS.check(len(source.classes.names), "the target")
     means, n = _centres(source.numbers)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import polars as pl
@@ -50,18 +50,25 @@ def checked(
     # Polars shares a costly query between the check and the job by itself, but not any source.
     rows = frame if plan.is_known else frame.cache()
     if native:
-        verdict = _native_verdict(texts, rows.select(apart(texts)))
+        verdict = _native_verdict(texts, rows.select(apart(texts))).filter("ok").drop("ok")
+        if plan.has_cheap_head:
+            # Polars would share the scan between the check and the job, and so decode all the
+            # text. But it shares only the largest step that is used twice, so use this one twice.
+            verdict = verdict.join(verdict, how="cross")
     else:
         # One more row than is judged shows whether there are others.
         head = rows.select(apart([*texts, *numbers])).head(FIRST_ROWS + 1)
         check = partial(_check_head, texts, numbers, frame.collect_schema())
-        verdict = head.map_batches(check, schema={"ok": pl.Boolean})
-    verdict = verdict.filter("ok").drop("ok")
-    if plan.has_cheap_head:
-        # Polars shares the largest step that is used twice, and nothing within it. So use the
-        # verdict twice, or it would share the scan, and decode all of the text.
-        verdict = verdict.join(verdict, how="cross")
+        if plan.has_cheap_head:  # read it apart, within the step
+            head, check = pl.LazyFrame({"ok": [True]}), partial(_collect_and_check, head, check)
+        verdict = head.map_batches(check, schema={"ok": pl.Boolean}).filter("ok").drop("ok")
     return rows.join(verdict, how="cross", maintain_order="left")
+
+
+def _collect_and_check(
+    head: pl.LazyFrame, check: Callable[[pl.DataFrame], pl.DataFrame], _: pl.DataFrame
+) -> pl.DataFrame:
+    return check(head.collect())
 
 
 def peek(frame: pl.DataFrame | pl.LazyFrame, column: Column) -> pl.Series | None:

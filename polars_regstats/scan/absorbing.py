@@ -15,7 +15,7 @@ import numpy as np
 
 from polars_regstats.numeric.anchor import LIMBS, Anchor
 from polars_regstats.numeric.arrays import Array, padded, ratio
-from polars_regstats.numeric.keyed import by_group, indicator_matrix, renumbered
+from polars_regstats.numeric.keyed import Within, by_group, indicator_matrix, renumbered
 from polars_regstats.numeric.linalg import condensed, norms, semidefinite_cholesky
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE, LEAST_PIVOT
 from polars_regstats.request import limits
@@ -38,56 +38,24 @@ class Split(NamedTuple):
     tallies: list[Tally]  # if there are several absorbed keys
 
 
-class _Units:
-    """The units of a block's rows."""
-
-    def __init__(self, prepared: Prepared, of_row: Array, count: int) -> None:
-        self.of_row, self.count = of_row, count
-        self.root = None if prepared.used is None else prepared.matrix[:, 0].copy()  # √w, or 0
-        self.n = self.sum(prepared.used).astype(np.int64)
-        self.weight = self.n if prepared.weights is None else self.sum(prepared.weights)
-        self.group = np.zeros(count, int)
-        if len(of_row) > 1:
-            self.group[of_row] = np.arange(len(of_row))[:, None]
-
-    def sum(self, values: Array | None) -> Array:
-        """Of some values (groups, rows) in each unit; of None, its rows."""
-        return np.bincount(
-            self.of_row.ravel(), None if values is None else values.ravel(), self.count
-        )
-
-    def demean(self, column: Array) -> Array:
-        """Subtract from a column of the matrix, in place, the mean of each unit; give those."""
-        means = ratio(self.sum(column if self.root is None else column * self.root), self.weight)
-        spread = means.take(self.of_row, mode="clip")
-        column -= spread if self.root is None else spread * self.root
-        return means
-
-    def demean_exactly(self, column: Array) -> Array:
-        """The same for a column that is not measured from each unit's own value.
-
-        What is constant within each unit must become exactly 0, or it could pass for a term.
-        """
-        size, means = norms(column, axis=1), self.demean(column) + self.demean(column)
-        column *= (norms(column, axis=1) > ARITHMETIC_NOISE * size)[:, None]
-        return np.asarray(means)
-
-
 def split_by_unit(
     coding: Coding, watch: Callable[[Block], None], absorbed: int, block: Block
 ) -> Split:
     """Split a block whose first keys are the `absorbed` ones; `watch` is as for `factor_of`."""
     ids, of_row = renumbered(block.key(0))
     prepared = Prepared.whole(block.checked() if coding.gappy else block, coding.gappy, unit=of_row)
-    codes, stack, units = (
-        coding.codes(prepared),
-        prepared.matrix,
-        _Units(prepared, of_row, len(ids)),
-    )
+    codes, stack = coding.codes(prepared), prepared.matrix
+    units = Within(of_row, len(ids), prepared.root)
+    n = units.weight if prepared.used is None else units.sum(prepared.used).astype(np.int64)
     means = np.ones((len(ids), stack.shape[1]))
     for position, column in enumerate(stack[:, 1:].swapaxes(0, 1)):
-        demean = units.demean_exactly if position in prepared.blank else units.demean
-        means[:, 1 + position] = 0 if position in coding.coded else demean(column)
+        if position in prepared.blank:
+            # It is not measured from each unit's own value. What is constant within each unit
+            # must still become exactly 0, or it could pass for a term.
+            size, means[:, 1 + position] = norms(column, axis=1), units.demean_twice(column)
+            column *= (norms(column, axis=1) > ARITHMETIC_NOISE * size)[:, None]
+        else:
+            means[:, 1 + position] = 0 if position in coding.coded else units.demean(column)
     stack[:, 0] = 0
     if len(codes):
         chol, shares = _beside_levels(stack, codes, units)
@@ -102,8 +70,8 @@ def split_by_unit(
         np.zeros(len(ids)) if weights is None else units.sum(np.log(weights + (weights == 0)))
     )
     by_unit = Factor(
-        rows=units.n,
-        n=units.n,
+        rows=n,
+        n=n,
         cov_divisor=np.zeros(len(ids)),  # a fit does not read it
         log_weight=log_weight,
         infinite=within.infinite[units.group],
@@ -115,7 +83,7 @@ def split_by_unit(
     return Split(within, ids, units.group, by_unit, counts)
 
 
-def _beside_levels(stack: Array, codes: Array, units: _Units) -> tuple[Array, Array]:
+def _beside_levels(stack: Array, codes: Array, units: Within) -> tuple[Array, Array]:
     """The factor of the demeaned numbers X and indicators D; and each unit's means of the latter.
 
     D is never built. With T the weight of each unit at each level, its demeaned inner products are

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
 from typing import Any, Generic, TypeVar
@@ -14,10 +14,11 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
+from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
-from polars_regstats.scan.blocks import Block, Runs, block_rows, even_cuts
+from polars_regstats.scan.blocks import Block, block_rows, blocks_of, even_cuts
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.levels import Levels
 from polars_regstats.scan.numbers import Numbers, RowKey
@@ -47,6 +48,7 @@ class Reduction(Generic[State]):
     of_factor: Callable[[Factor], State]  # the same, where a stored factor stands in for the rows
     size: Callable[[], int]  # of one group's state
     levels: Levels = field(default_factory=Levels)
+    check: Callable[[pl.DataFrame], None] = lambda _: None  # may refuse the keys so far
     gives_up: Callable[[pl.DataFrame], bool] = lambda _: False  # at these keys; its state is None
     table: Callable[..., Table[Any]] = Table
     row_keys: Callable[[dict[Column, pl.Series]], list[RowKey]] = lambda _: []
@@ -225,6 +227,7 @@ class Accumulator(Reading[Source]):
         }
         for reduction, table in zip(self.reductions, self._tables, strict=True):
             index = self._indexes[reduction.keys]
+            reduction.check(index.keys)
             if reduction.keys in self._given_up or reduction.gives_up(index.keys):
                 self._given_up.add(reduction.keys)
                 continue
@@ -232,14 +235,8 @@ class Accumulator(Reading[Source]):
             convert = partial(Numbers.of, columns, weights, keys=reduction.row_keys(batch))
             table.require_room(len(index), at_once=bool(self.job.inner_keys))
             if reduction.keys:
-                found = runs[reduction.keys]
-                if found.order is None or len(series[0]) * len(columns) <= 8 * BLOCK_VALUES:
-                    numbers = convert()
-                else:
-                    # Gathering a few groups at a time would fetch each cache line many times.
-                    numbers = convert(found.order, self._workers.map)
-                    found = replace(found, order=None)
-                table.accumulate(found.blocks(numbers, reduction.size()), len(index), self._workers)
+                blocks = blocks_of(runs[reduction.keys], convert(), reduction.size())
+                table.accumulate(blocks, len(index), self._workers)
             else:
                 task = partial(_as_one_group, reduction.summarise, convert, len(series[0]))
                 self._workers.submit(task, partial(table.absorb, np.arange(1), groups=1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import zip_longest
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from polars_regstats.numeric.anchor import LIMBS, Anchor
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
+from polars_regstats.numeric.keyed import Runs
 from polars_regstats.scan.numbers import Numbers
 
 Value = TypeVar("Value")
@@ -37,6 +39,11 @@ class Block:
     groups: Array | slice = field(default_factory=lambda: slice(1))  # their numbers in the pass
     is_checked: bool = False  # whether `missing` and `infinite` look at the values themselves
     will_merge: bool = False  # with earlier rows at once, so that a few rows need no factoring
+
+    @classmethod
+    def of_all(cls, numbers: Numbers) -> Block:
+        """All the rows as one group, searched for NaN and inf."""
+        return cls(numbers, slice(0, len(numbers.columns[0][0])), is_checked=True)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -67,6 +74,11 @@ class Block:
         return {position: gaps for position, gaps in found.items() if gaps.any()}
 
     @cached
+    def incomplete(self) -> Array:
+        """The rows in which some column is missing."""
+        return reduce(np.logical_or, self.missing.values(), np.zeros(self.shape, bool))
+
+    @cached
     def infinite(self) -> dict[int, Array]:
         """Where each column that has infinite values has them."""
         found = {position: np.isinf(values) for position, values in self._not_finite.items()}
@@ -83,13 +95,6 @@ class Block:
     def checked(self) -> Block:
         """The same rows, to be searched for NaN and inf."""
         return replace(self, is_checked=True)
-
-    def of_groups(self, places: Array) -> Block:
-        """Some of the groups of a block that has several."""
-        assert not isinstance(self.rows, slice)
-        assert not isinstance(self.groups, slice)
-        valid = None if self.valid is None else self.valid[places]
-        return replace(self, rows=self.rows[places], valid=valid, groups=self.groups[places])
 
     def pieces(self) -> list[Block]:
         """Cut a long slice into blocks that fit the cache."""
@@ -167,70 +172,28 @@ class Block:
         )
 
 
-@dataclass(frozen=True)
-class Runs:
-    """Where each group's rows lie: a stretch of `order`, or of the rows themselves."""
+def blocks_of(runs: Runs, numbers: Numbers, state_size: int) -> Iterator[tuple[Array, Block]]:
+    """Yield some groups' ids, and a block of their rows; an empty group is in none.
 
-    ids: Array
-    starts: Array
-    lengths: Array
-    order: Array | None = None
-
-    @classmethod
-    def consecutive(cls, lengths: Array) -> Runs:
-        """Groups that follow one another."""
-        return cls(np.arange(len(lengths)), np.cumsum(lengths) - lengths, lengths)
-
-    @classmethod
-    def of(cls, ids: Array) -> Runs:
-        """Groups given by an id for each row."""
-        if (ids[1:] >= ids[:-1]).all():
-            lengths = np.bincount(ids)
-            found = np.flatnonzero(lengths)
-            return replace(cls.consecutive(lengths[found]), ids=found)
-        # Sorting ids and positions as one integer is stable, and far faster than `argsort`.
-        bits, groups = len(ids).bit_length(), int(ids.max(initial=0)) + 1
-        kind: Any = np.uint32 if groups << bits < 2**32 else np.uint64
-        packed: Array = ids.astype(kind)
-        packed <<= bits
-        packed |= np.arange(len(ids), dtype=kind)
-        packed.sort()
-        starts: Array = np.searchsorted(packed, np.arange(groups, dtype=kind) << bits)
-        lengths = np.diff(starts, append=len(ids))
-        found = np.flatnonzero(lengths)
-        packed &= 2**bits - 1
-        return cls(found, starts[found], lengths[found], packed.astype(np.intp))
-
-    def repeated(self, count: int) -> Runs:
-        """These groups, in so many copies of all the rows laid end to end."""
-        copies, offsets = (
-            Runs.consecutive(np.tile(self.lengths, count)),
-            np.arange(count) * self.lengths.sum(),
-        )
-        return (
-            copies
-            if self.order is None
-            else replace(copies, order=(offsets[:, None] + self.order).ravel())
-        )
-
-    def blocks(self, numbers: Numbers, state_size: int) -> Iterator[tuple[Array, Block]]:
-        """Yield ids and their block. No id is twice in one block; an empty group is in none."""
-        width = len(numbers.columns) + 1
-        most = block_rows(width)
-        long = self.lengths > most // 2 if len(self.ids) > 1 else self.lengths > 0
-        for run in np.flatnonzero(long):
-            for start, stop in even_cuts(self.starts[run], self.lengths[run], most):
-                rows = slice(start, stop) if self.order is None else self.order[None, start:stop]
-                yield self.ids[run : run + 1], Block(numbers, rows, None, self.ids[run : run + 1])
-        if long.all():
-            return
-        # A merge holds several copies of each group's state.
-        for runs, size in size_classes(np.where(long, 0, self.lengths), width, 8 * state_size):
-            lengths, places = self.lengths[runs, None], np.arange(size)
-            index = np.minimum(places, lengths - 1)
-            index += self.starts[runs, None]
-            index = index if self.order is None else self.order[index]
-            yield self.ids[runs], Block(numbers, index, places < lengths, self.ids[runs])
+    A long group is cut into blocks of its own. Short ones of like length share a block, in which
+    each is padded to the longest.
+    """
+    width = len(numbers.columns) + 1
+    most = block_rows(width)
+    long = runs.lengths > most // 2 if len(runs.ids) > 1 else runs.lengths > 0
+    for run in np.flatnonzero(long):
+        for start, stop in even_cuts(runs.starts[run], runs.lengths[run], most):
+            rows = slice(start, stop) if runs.order is None else runs.order[None, start:stop]
+            yield runs.ids[run : run + 1], Block(numbers, rows, None, runs.ids[run : run + 1])
+    if long.all():
+        return
+    # A merge holds several copies of each group's state.
+    for some, size in size_classes(np.where(long, 0, runs.lengths), width, 8 * state_size):
+        lengths, places = runs.lengths[some, None], np.arange(size)
+        index = np.minimum(places, lengths - 1)
+        index += runs.starts[some, None]
+        index = index if runs.order is None else runs.order[index]
+        yield runs.ids[some], Block(numbers, index, places < lengths, runs.ids[some])
 
 
 def block_rows(width: int) -> int:

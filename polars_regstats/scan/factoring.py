@@ -10,7 +10,13 @@ import numpy as np
 
 from polars_regstats.numeric.anchor import LIMBS
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.numeric.linalg import cholesky, clear_overflow, condensed, householder
+from polars_regstats.numeric.linalg import (
+    cholesky,
+    clear_overflow,
+    condensed,
+    factor_of_gram,
+    householder,
+)
 from polars_regstats.numeric.tolerances import LARGEST_VALUE
 from polars_regstats.scan.blocks import Block
 from polars_regstats.scan.collinear import Residuals
@@ -76,17 +82,7 @@ def _of_many_rows(prepared: Prepared) -> Array | None:
             return _by_householder(prepared, hard) if hard.any() else residuals.restored(chol)
     if (found := Products.of_tiles(prepared)) is None:
         return None
-    return _from_products(found, partial(_by_householder, prepared))
-
-
-def _from_products(found: Products, by_householder: Callable[[Array], Array]) -> Array:
-    """Cholesky's factor is the fast one, and Householder's the accurate one where that fails."""
-    gram = found.gram
-    gram[found.unsafe] = 0
-    chol, ill_conditioned = cholesky(gram)
-    if (hard := ill_conditioned | found.unsafe).any():
-        chol[hard] = by_householder(hard)
-    return chol
+    return factor_of_gram(found.gram, found.unsafe, partial(_by_householder, prepared))
 
 
 def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:
@@ -102,13 +98,14 @@ def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:
 
 
 def _with_levels(prepared: Prepared, coding: Coding) -> Array:
-    within, means, cell_codes = split_by_cell(prepared.matrix, coding.codes(prepared))
+    means, cell_codes = split_by_cell(prepared, coding.codes(prepared))
     prepared.anchor[:, coding.coded, :LIMBS] = 0
-    return beside_indicators(factor_of_stack(within), means, cell_codes)
+    return beside_indicators(factor_of_stack(prepared.matrix), means, cell_codes)
 
 
 def factor_of_stack(stack: Array) -> Array:
     """The R of a stack that is all at hand, and finite."""
     if stack.shape[2] < 4 * stack.shape[1]:
         return householder(stack.mT)
-    return _from_products(Products.of(stack), lambda hard: householder(stack[hard].mT))
+    found = Products.of(stack)
+    return factor_of_gram(found.gram, found.unsafe, lambda hard: householder(stack[hard].mT))

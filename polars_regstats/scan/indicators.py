@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, padded, ratio
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, padded
+from polars_regstats.numeric.keyed import Within, by_group, paired, renumbered
 from polars_regstats.numeric.linalg import householder
 from polars_regstats.scan.blocks import Block
 from polars_regstats.scan.prepared import Prepared
@@ -49,30 +50,26 @@ def with_indicators(rows: Array, codes: Array, width: int) -> Array:
     return dense[..., :width]
 
 
-def split_by_cell(stack: Array, codes: Array) -> tuple[Array, Array, Array]:
-    """Centre a stack in place, within the cells of its `codes` (features, groups, rows).
+def split_by_cell(prepared: Prepared, codes: Array) -> tuple[Array, Array]:
+    """Centre the matrix in place, within the cells of its `codes` (features, groups, rows).
 
-    Gives that stack, a row √Σw·[1, means] for each cell, and each cell's codes.
+    Gives a row √Σw·[1, means] for each of each group's cells, and the codes of those cells.
     """
-    groups, numeric, _ = stack.shape
-    cell, cell_codes = _cells(codes)
-    cells = cell_codes.shape[2]
-    flat = (cell + cells * np.arange(groups)[:, None]).ravel()
-
-    root = stack[:, 0].copy()
-    means = np.empty((groups, cells, numeric))
-    for position in range(numeric):
-        column = stack[:, position]
-        sums = np.bincount(flat, (column * root).ravel(), groups * cells)
-        if position == 0:
-            weight = sums
-        mean = ratio(sums, weight)
-        column -= mean[flat].reshape(root.shape) * root
-        # A second round recovers what summing in order has rounded away.
-        correction = ratio(np.bincount(flat, (column * root).ravel(), groups * cells), weight)
-        column -= correction[flat].reshape(root.shape) * root
-        means[..., position] = ((mean + correction) * np.sqrt(weight)).reshape(groups, cells)
-    return stack, means, cell_codes
+    stack, (groups, rows) = prepared.matrix, prepared.block.shape
+    cell, count = np.arange(groups).repeat(rows), groups
+    for feature in codes:
+        if count < len(cell):
+            distinct, cell = renumbered(paired(cell, feature.ravel() + 1))
+            count = len(distinct)
+    cells, means = Within(cell.reshape(groups, rows), count, prepared.root), [np.ones(count)]
+    for column in stack[:, 1:].swapaxes(0, 1):
+        means.append(cells.demean_twice(column) if column.any() else np.zeros(count))
+    stack[:, 0] = 0
+    some_row = np.zeros(count, int)
+    some_row[cell] = np.arange(len(cell))
+    cell_codes = by_group(codes.reshape(len(codes), -1).T[some_row] + 1, cells.group, groups) - 1
+    weighted = np.column_stack(means) * np.sqrt(cells.weight)[:, None]
+    return by_group(weighted, cells.group, groups), np.moveaxis(cell_codes, 2, 0)
 
 
 def beside_indicators(within: Array, means: Array, cell_codes: Array) -> Array:
@@ -86,17 +83,3 @@ def beside_indicators(within: Array, means: Array, cell_codes: Array) -> Array:
         rows = with_indicators(means[:, some], cell_codes[:, :, some], width)
         r = householder(np.concatenate([r, rows], axis=1))
     return r
-
-
-def _cells(codes: Array) -> tuple[Array, Array]:
-    """Number the cells of each group; give each row's cell, and each cell's codes."""
-    order = np.lexsort(codes)
-    ordered = np.take_along_axis(codes, order[None], axis=-1)
-    first = np.ones(order.shape, bool)
-    first[:, 1:] = (ordered[..., 1:] != ordered[..., :-1]).any(axis=0)
-    number = np.cumsum(first, axis=1) - 1
-    cell = np.empty_like(number)
-    np.put_along_axis(cell, order, number, axis=1)
-    cell_codes = np.full((*codes.shape[:2], number.max() + 1), -1)
-    cell_codes[:, np.nonzero(first)[0], number[first]] = ordered[:, first]
-    return cell, cell_codes

@@ -11,7 +11,8 @@ from functools import cache
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.scan.blocks import Runs, size_classes
+from polars_regstats.numeric.keyed import Runs
+from polars_regstats.scan.blocks import size_classes
 
 # Up to this, comparing all pairs for many groups at once beats a call to SciPy for each.
 _SHORT = 400

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -37,29 +37,20 @@ class Numbers:
         cls,
         series: Sequence[pl.Series],
         weights: pl.Series | None = None,
-        rows: Array | None = None,
-        each: Callable[..., Iterable[Any]] = map,
         keys: Sequence[RowKey] = (),
     ) -> Numbers:
-        """Convert `each` of some columns, and take its `rows` while it is in the cache."""
-
-        def taken(values: Array) -> Array:
-            return values if rows is None else values.take(rows, mode="clip")
-
-        def convert(column: pl.Series) -> tuple[list[Array], Array | None]:
-            limbs = anchor.limbs(column, column.dtype)
-            gaps = taken(_nulls(limbs[0])) if column.has_nulls() else None
-            return [taken(buffer(limb)) for limb in limbs], gaps
-
-        converted, dtypes = list(each(convert, series)), [column.dtype for column in series]
-        nulls = {position: gaps for position, (_, gaps) in enumerate(converted) if gaps is not None}
-        weighing = None if weights is None else taken(_weights(weights))
-        units = np.array(list(map(anchor.unit, dtypes)))
-        columns = [limbs for limbs, _ in converted]
-        missing = enumerate((key.missing for key in keys), len(series))
-        nulls |= {position: taken(gaps) for position, gaps in missing if gaps is not None}
-        ids = [None if key.ids is None else taken(key.ids) for key in keys]
-        return cls(columns, nulls, weighing, anchor.parts(dtypes), units, ids)
+        """Convert some columns, their weights, and any keys of their rows."""
+        limbs, dtypes = [anchor.limbs(c, c.dtype) for c in series], [c.dtype for c in series]
+        gaps = [_nulls(low) if low.has_nulls() else None for low, *_ in limbs]
+        gaps += [key.missing for key in keys]
+        return cls(
+            columns=[list(map(buffer, column)) for column in limbs],
+            nulls={position: rows for position, rows in enumerate(gaps) if rows is not None},
+            weights=None if weights is None else _weights(weights),
+            anchor_parts=anchor.parts(dtypes),
+            units=np.array(list(map(anchor.unit, dtypes))),
+            keys=[key.ids for key in keys],
+        )
 
 
 def unnamed(series: pl.Series) -> pl.Series:

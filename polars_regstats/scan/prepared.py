@@ -76,6 +76,11 @@ class Prepared:
         """All the rows at once."""
         return self._fill(self._buffer(self.block.shape[1]), slice(None))
 
+    @property
+    def root(self) -> Array | None:
+        """√w in each row, and 0 in those not used; None if it is 1 throughout."""
+        return None if self.used is None else self.matrix[:, 0].copy()
+
     def tiles(self) -> Iterator[Array]:
         """The rows a few at a time, in one buffer that stays in the cache."""
         (groups, rows), columns = self.block.shape, self.infinite.shape[1]
@@ -172,13 +177,9 @@ def _both(first: Array | None, second: Array) -> Array:
 
 
 def _zero(values: Array, unused: Array) -> None:
-    """Zero the unused places of the last two axes, junk and NaN included."""
-    # Finding a few places repays itself only over several columns.
-    if values.ndim > 2 and 16 * np.count_nonzero(unused) < unused.size:
-        values[..., *np.divmod(np.flatnonzero(unused), unused.shape[1])] = 0
-    else:
-        bits = values.view(np.int64)
-        bits *= ~unused
+    """Zero the unused places of the last two axes. As floats, NaN times 0 would stay NaN."""
+    bits = values.view(np.int64)
+    bits *= ~unused
 
 
 def _probes(score: Array | None, block: Block, first: bool) -> tuple[Array, Array | bool]:

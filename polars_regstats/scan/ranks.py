@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
+from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
-from polars_regstats.scan.blocks import Block, Runs
+from polars_regstats.scan.blocks import Block
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.kendall import kendall_tau
 from polars_regstats.scan.numbers import Numbers
@@ -37,8 +38,8 @@ class Order:
     def of(cls, series: pl.Series, groups: Array | None) -> Order:
         """Sort a column once, for all the pairs that it is in."""
         numbers = Numbers.of([series])
-        block = Block(numbers, slice(0, len(series)), is_checked=True)
-        present = ~block.missing[0][0] if block.missing else np.ones(len(series), bool)
+        block = Block.of_all(numbers)
+        [present] = ~block.incomplete
         [limbs] = numbers.columns
         if not present.all():
             limbs = [np.where(present, limb, 0) for limb in limbs]  # NaN would slow the sort
@@ -58,13 +59,10 @@ class Order:
 
 def _ranks(orders: Sequence[Order], rows: Array) -> Array:
     """Average ranks of each column among its row of `rows`, plus a constant for each group."""
-    if len(orders) == 1 and rows.all() and orders[0].codes.max(initial=0) == rows.size - 1:
-        ranks = orders[0].codes[None].astype(float)
-    else:
-        offsets = rows.shape[1] * np.arange(len(rows))[:, None]
-        codes = np.array([order.codes for order in orders]) + offsets
-        ties = np.bincount(codes.ravel() if rows.all() else codes[rows], minlength=rows.size)
-        ranks = (np.cumsum(ties) - ties / 2)[codes]
+    offsets = rows.shape[1] * np.arange(len(rows))[:, None]
+    codes = np.array([order.codes for order in orders]) + offsets
+    ties = np.bincount(codes.ravel() if rows.all() else codes[rows], minlength=rows.size)
+    ranks = (np.cumsum(ties) - ties / 2)[codes]
     for place, order in enumerate(orders):
         if order.infinite is not None:
             ranks[place if len(orders) > 1 else slice(None), order.infinite] = np.inf

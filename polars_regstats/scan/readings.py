@@ -14,7 +14,6 @@ from polars_regstats.request.folds import warn_of_order
 from polars_regstats.request.job import Job
 from polars_regstats.scan.accumulator import Accumulator, Reduction, Results
 from polars_regstats.scan.blocks import even_cuts
-from polars_regstats.scan.deferred import DeferringTable
 from polars_regstats.scan.factoring import factor_of
 from polars_regstats.scan.indicators import Coding
 from polars_regstats.scan.levels import Levels
@@ -95,8 +94,6 @@ class Fitting:
         )
         if job.random_folds or any(column.is_optional for column in job.columns):
             reduction.first_look = self._first_look
-        if not (job.weights or self.coding.coded or self.coding.gappy):
-            reduction.table = partial(DeferringTable, watch=self.watch)
         return reduction
 
     def reading(

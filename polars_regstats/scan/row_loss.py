@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
-from operator import and_, or_
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -43,9 +43,7 @@ class RowLoss:
             by_column[job.inputs[len(job.keys) + position].label] += int(
                 np.count_nonzero(missing & offered)
             )
-        self.add(
-            RowLoss(int(np.count_nonzero(reduce(or_, block.missing.values()) & offered)), by_column)
-        )
+        self.add(RowLoss(int(np.count_nonzero(block.incomplete & offered)), by_column))
 
     def warn(self, used: int, *, has_levels: bool = False) -> None:
         """Warn if over a tenth of the rows were lost, naming the worst columns."""

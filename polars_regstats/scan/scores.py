@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.numeric.arrays import Array, chunks, padded, ratio
-from polars_regstats.numeric.keyed import KeySums, paired, renumbered, sums_by
+from polars_regstats.numeric.keyed import KeySums, paired, renumbered, sums_by, unpaired
 from polars_regstats.numeric.tolerances import ACCURACY, ARITHMETIC_NOISE
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
@@ -93,7 +93,7 @@ def _clusters(
     for place, total in enumerate(sums):
         ids, values = total.totals()
         index = indexes[place % 2]  # a pair goes by its first key
-        ids = ids >> 32 if place == 2 else ids
+        ids = unpaired(ids)[0] if place == 2 else ids
         if in_order:
             order = np.argsort(np.argsort(index.sorted()[1])[ids])
             ids, values = ids[order], values[order]

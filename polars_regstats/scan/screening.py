@@ -56,13 +56,12 @@ def alone(job: Job) -> Accumulator[Alone]:
     tiles, panels = pair_reductions(job, numbers or job.targets)
     keeps = job.nulls == "level"
 
-    def refuses_classes(keys: pl.DataFrame, least: int = limits.CLASSES.most) -> bool:
+    def check_classes(keys: pl.DataFrame, least: int = limits.CLASSES.most) -> None:
         if job.classes and keys.height > least:
             require_few_classes(target, keys.to_series(-1).unique(maintain_order=True))
-        return False
 
     whole = Reduction(job.targets, job.cell_keys, factor_of, lambda f: f, lambda: 4)
-    wholes = [replace(whole, gives_up=refuses_classes)] if keeps or job.classes else []
+    wholes = [replace(whole, check=check_classes)] if keeps or job.classes else []
 
     def combine(results: Results) -> tuple[pl.DataFrame, Alone]:
         keys, total = results[0][0], results.pop(0)[1] if wholes else None
@@ -75,7 +74,7 @@ def alone(job: Job) -> Accumulator[Alone]:
         sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
         if total is None or not job.classes:
             return keys, Alone(sums, by_level, total)
-        refuses_classes(keys, least=0)
+        check_classes(keys, least=0)
         classes = Classes(Cells.of(keys, total, keeps_missing=True))
         return classes.cells.keys, Alone(sums, by_level, total if keeps else None, classes)
 

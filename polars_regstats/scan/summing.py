@@ -7,8 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from polars_regstats.formulas import centred, pearson_r
-from polars_regstats.numeric.arrays import Array, chunks, nonzero, ratio
+from polars_regstats.formulas import centred
+from polars_regstats.numeric.arrays import Array, chunks, correlation, ratio
 from polars_regstats.numeric.linalg import out_of_range, products, sums_of_squares
 from polars_regstats.numeric.tolerances import MOST_CANCELLED
 from polars_regstats.scan.blocks import Block
@@ -45,7 +45,7 @@ def _listwise(block: Block, targets: int) -> PairSums | None:
     mean = ratio(found.sums, found.weight)
     norm = np.sqrt(centred(found.squares, found.sums, mean))
     s_xy = centred(found.cross, found.sums[:, x, None], mean[:, None, y])
-    r = pearson_r(s_xy, nonzero(norm[:, x, None]), nonzero(norm[:, None, y]))
+    r = correlation(s_xy, norm[:, x, None], norm[:, None, y])
     norm = np.where(prepared.infinite, np.nan, norm * scale)
     totals = prepared.n, found.weight[:, 0], prepared.cov_divisor
     return PairSums.of_complete(totals, (prepared.anchor, (shift + mean) * scale, norm), targets, r)
@@ -53,7 +53,7 @@ def _listwise(block: Block, targets: int) -> PairSums | None:
 
 def _pairwise(block: Block, targets: int) -> PairSums | None:
     """Where gaps are few, the complete rows take plain products, and the others masked ones."""
-    incomplete = reduce(np.logical_or, block.missing.values())
+    incomplete = block.incomplete
     are_many = np.count_nonzero(incomplete) > _MOST_INCOMPLETE * incomplete.size
     if are_many or block.shape[0] > 1 or block.shape[1] < _LEAST_TO_SPLIT:
         return reduce(PairSums.merge, (_with_gaps(piece, targets) for piece in block.pieces()))
@@ -72,8 +72,8 @@ def _with_gaps(block: Block, targets: int) -> PairSums:
     """Sum by masked products, and then again, alone, each pair that those leave too few digits."""
     prepared = Prepared.whole(block, gappy=range(len(block.numbers.columns)))
     x, y = sides(len(block.numbers.columns), targets)
-    sums, doubtful = _masked(prepared, x, y)
-    group, first, second = np.nonzero(doubtful)
+    masked = _Masked(prepared, x, y)
+    sums, (group, first, second) = masked.pair_sums(), np.nonzero(masked.lost_digits())
     for chunk in chunks(len(group), 3 * block.shape[1]) if len(group) else ():
         where = group[chunk], first[chunk], second[chunk]
         alone = prepared.block.pairs(where[0], where[1], where[2] + y.start)
@@ -81,50 +81,64 @@ def _with_gaps(block: Block, targets: int) -> PairSums:
     return sums
 
 
-def _masked(prepared: Prepared, x: slice, y: slice) -> tuple[PairSums, Array]:
-    """With a mask M of the values present, n = MᵀM, Σx = XᵀM, Σx² = (X²)ᵀM and Σxy = XᵀX."""
-    root, values = prepared.matrix[:, :1], prepared.matrix[:, 1:]
-    present = np.ones_like(values, bool)
-    for position, missing in prepared.block.missing.items():
-        np.logical_not(missing, out=present[:, position])
-    mask = (present if prepared.used is None else present & prepared.used[:, None]).astype(float)
-    scale = np.ones(values.shape[:2])
-    hard = out_of_range(sums_of_squares(values))
-    if hard.any() and values[hard].any():
-        scale = _rescale(values)
-    squared = values * values
-    # Beside a huge value that the pair lacks, the others' squares may have underflowed.
-    faint = prepared.infinite | (np.count_nonzero(squared == 0) > np.count_nonzero(values == 0))
-    doubtful = faint[:, x, None] | faint[:, None, y]
+class _Masked:
+    """The sums over each pair's own rows, as matrix products; arrays are (groups, x, y).
 
-    n = products(mask[:, x], mask[:, y])
-    weight, cov_divisor, rooted = n, np.maximum(n - 1, 0), mask
-    if prepared.weights is not None:
-        rooted = mask * root
-        weight = products(rooted[:, x], rooted[:, y])
-        peak = prepared.weights.max(axis=-1)[:, None, None]
-        shares = mask * ratio(prepared.weights[:, None], peak)
-        w_squared = products(shares[:, x], shares[:, y])
-        cov_divisor = np.where(n > 1, weight - w_squared * peak * ratio(peak, weight), 0)
-        doubtful |= (n > 1) & (out_of_range(w_squared) | (cov_divisor < MOST_CANCELLED * weight))
+    With a mask M of the values present, n = MᵀM, Σx = XᵀM, Σx² = (X²)ᵀM and Σxy = XᵀX.
+    """
 
-    x_sums, x_squares = products(values[:, x], rooted[:, y]), products(squared[:, x], mask[:, y])
-    y_sums = x_sums.mT if x == y else products(rooted[:, x], values[:, y])
-    y_squares = x_squares.mT if x == y else products(mask[:, x], squared[:, y])
-    margins, norms = [], []
-    for sums, squares, side in (
-        (x_sums, x_squares, np.s_[:, x, None]),
-        (y_sums, y_squares, np.s_[:, None, y]),
-    ):
-        mean = ratio(sums, weight)
-        about_mean = centred(squares, sums, mean)
-        doubtful |= (n > 1) & (squares > 0) & out_of_range(squares)
-        doubtful |= (n > 0) & (about_mean < MOST_CANCELLED * squares)
-        norms.append(np.sqrt(np.maximum(about_mean, 0)))
-        margins += [prepared.anchor[side], mean * scale[side], norms[-1] * scale[side]]
-    s_xy = centred(products(values[:, x], values[:, y]), x_sums, mean)
-    r = pearson_r(s_xy, *map(nonzero, norms))
-    return PairSums(n.astype(np.int64), weight, cov_divisor, *margins, r), doubtful  # type: ignore[call-arg]
+    def __init__(self, prepared: Prepared, x: slice, y: slice) -> None:
+        self._prepared, self._sides = prepared, (np.s_[:, x, None], np.s_[:, None, y])
+        root, values = prepared.matrix[:, :1], prepared.matrix[:, 1:]
+        mask = np.ones_like(values)
+        for position, missing in prepared.block.missing.items():
+            mask[:, position] = ~missing
+        if prepared.used is not None:
+            mask *= prepared.used[:, None]
+        hard = out_of_range(sums_of_squares(values))
+        self._scale = _rescale(values) if values[hard].any() else np.ones(values.shape[:2])
+        squared, rooted = values * values, mask if prepared.weights is None else mask * root
+        self._underflowed = np.count_nonzero(squared == 0) > np.count_nonzero(values == 0)
+
+        def both_sides(left: Array, right: Array) -> tuple[Array, Array]:
+            of_x = products(left[:, x], right[:, y])
+            return of_x, of_x.mT if x == y else products(right[:, x], left[:, y])
+
+        self.n = self.weight = products(mask[:, x], mask[:, y])
+        self.cov_divisor = np.maximum(self.n - 1, 0)
+        if prepared.weights is not None:
+            self.weight = products(rooted[:, x], rooted[:, y])
+            peak = prepared.weights.max(axis=-1)[:, None, None]
+            shares = mask * ratio(prepared.weights[:, None], peak)
+            self._w_squared = products(shares[:, x], shares[:, y])  # in units of the peak's
+            lost = self._w_squared * peak * ratio(peak, self.weight)
+            self.cov_divisor = np.where(self.n > 1, self.weight - lost, 0)
+        sums, self.squares = both_sides(values, rooted), both_sides(squared, mask)
+        self.means = [ratio(total, self.weight) for total in sums]
+        self.about_mean = list(map(centred, self.squares, sums, self.means))
+        self.s_xy = centred(products(values[:, x], values[:, y]), sums[0], self.means[1])
+
+    def pair_sums(self) -> PairSums:
+        """The state, in the columns' own units."""
+        norms, margins = [np.sqrt(np.maximum(s, 0)) for s in self.about_mean], []
+        for side, mean, norm in zip(self._sides, self.means, norms, strict=True):
+            scale = self._scale[side]
+            margins += [self._prepared.anchor[side], mean * scale, norm * scale]
+        totals = self.n.astype(np.int64), self.weight, self.cov_divisor
+        return PairSums(*totals, *margins, correlation(self.s_xy, *norms))  # type: ignore[call-arg]
+
+    def lost_digits(self) -> Array:
+        """The pairs whose sums met an infinite value, left the range of Float64, or cancelled."""
+        # Beside a huge value that the pair lacks, the others' squares may have underflowed.
+        spoilt, n = self._prepared.infinite | self._underflowed, self.n
+        lost: Array = spoilt[self._sides[0]] | spoilt[self._sides[1]]
+        for squares, about_mean in zip(self.squares, self.about_mean, strict=True):
+            lost |= (n > 1) & (squares > 0) & out_of_range(squares)
+            lost |= (n > 0) & (about_mean < MOST_CANCELLED * squares)
+        if self._prepared.weights is not None:
+            is_cancelled = self.cov_divisor < MOST_CANCELLED * self.weight
+            lost |= (n > 1) & (out_of_range(self._w_squared) | is_cancelled)
+        return lost
 
 
 def _rescale(values: Array) -> Array:

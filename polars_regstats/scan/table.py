@@ -10,8 +10,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, padded
+from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
-from polars_regstats.scan.blocks import Block, Runs
+from polars_regstats.scan.blocks import Block, blocks_of
 from polars_regstats.scan.numbers import Numbers
 from polars_regstats.scan.workers import Workers
 from polars_regstats.state.factor import Factor
@@ -109,5 +110,5 @@ def summarised(
     """The state, of this `size`, of each of some runs of rows that are all at hand."""
     table, groups = Table(summarise, len(numbers.columns), lambda: size), len(runs.ids)
     with Workers() as workers:
-        table.accumulate(runs.blocks(numbers, size), groups, workers)
+        table.accumulate(blocks_of(runs, numbers, size), groups, workers)
     return table.state(np.arange(groups))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
@@ -86,15 +86,6 @@ class Workers:
             self.submit(*first)
         self._running.append((self._pool.submit(_blas.single_threaded()(quietly(task))), consume))
         self._drain(_thread_count())
-
-    def map(self, task: Callable[[Any], Outcome], items: Iterable[Any]) -> list[Outcome]:
-        """The result for each item, once every earlier task has ended too."""
-        results: list[Outcome] = []
-        with _blas.single_threaded():
-            for item in items:
-                self.submit(functools.partial(task, item), results.append)
-            self._finish()
-        return results
 
     def _finish(self) -> None:
         first, self._first = self._first, None

@@ -46,6 +46,12 @@ class Cells:
         """Where each group's cells start, and then where the last ones end."""
         return np.searchsorted(self.group, np.arange(self.groups + 1))
 
+    @property
+    def place(self) -> Array:
+        """The rank of each cell's name among all the distinct ones, from 0; null comes last."""
+        ranks = self.names.rank("dense")
+        return (ranks - 1).fill_null(ranks.max() or 0).to_numpy()
+
     def totals(self) -> Factor:
         """The factor of each group."""
         total, bounds = None, self.bounds

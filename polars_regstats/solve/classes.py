@@ -17,7 +17,7 @@ class Classes:
     def __init__(self, cells: Cells) -> None:
         self.cells, self.names = cells, cells.names.drop_nulls().unique().sort()
         self.known = cells.names.is_not_null().to_numpy()
-        self.place = (cells.names.rank("dense") - 1).fill_null(0).to_numpy()
+        self.place = cells.place
 
     def table(self, by_cell: Array) -> Array:
         """Lay values out as (groups, classes, ...), with 0 where a group lacks a class."""

@@ -138,10 +138,11 @@ class Design(Batched):
             matrix = self.arranged(order if others is None else np.c_[order, others]).matrix
             matrix[..., :slots] *= filled[:, None, :]
         r = matrix[:, : matrix.shape[2]].copy()
-        tangled = np.tril(matrix != 0, -1).any(axis=(1, 2))  # a merged factor is often not
-        if tangled.any():
+        # Skip the QR if R is already triangular.
+        needs_qr = np.tril(matrix != 0, -1).any(axis=(1, 2))
+        if needs_qr.any():
             factor = condensed if matrix.shape[1] > matrix.shape[2] else triangle
-            r[tangled] = factor(matrix if tangled.all() else matrix[tangled])
+            r[needs_qr] = factor(matrix if needs_qr.all() else matrix[needs_qr])
         r = padded(r, len(r), max(r.shape[1], slots))
         # An empty slot reflects nothing, so its row is still part of the residual.
         beyond = np.arange(r.shape[1]) >= rank[:, None]

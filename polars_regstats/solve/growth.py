@@ -48,11 +48,7 @@ class Growth(ABC):
                 self._enter(best, grows)
                 self._steps.append(self._step(grows))
                 self.search.tick()
-        path = Path.concat(self._steps[: steps + 1])
-        # Only a fit knows whether its residual is more than rounding.
-        for size in np.flatnonzero(((path.sse > 0) & (path.sse < MOST_EXACT_SSE)).any(axis=1)):
-            path.sse[size] = self.model.design.fit(path.masks[size][:, self.model.owner]).sse
-        return path
+        return Path.concat(self._steps[: steps + 1])
 
     def trial(self, features: Array) -> tuple[Array, Array]:
         """The SSE and the rank that each of some features would give, (groups, features)."""
@@ -86,7 +82,12 @@ class Growth(ABC):
         return Sweep(np.moveaxis(columns, 0, 2), noise.T, inherited, design.df_total)
 
     def _step(self, wanted: Array) -> Path:
-        return Path(self.members.copy(), self.sse, self.rank, wanted).map(lambda field: field[None])
+        """The path's row for the current models."""
+        sse = self.sse
+        if ((sse > 0) & (sse < MOST_EXACT_SSE)).any():
+            # Only a whole fit can tell whether so small a residual is more than rounding.
+            sse = self.model.design.fit(self.members[:, self.model.owner]).sse
+        return Path(self.members.copy(), sse, self.rank, wanted).map(lambda field: field[None])
 
 
 def additions(sweep: Sweep, owner: Array, count: int) -> tuple[Array, Array]:

@@ -19,8 +19,12 @@ def inflation(model: Model, dependence: Dependence) -> Array:
     """
     kept = dependence.fit.kept
     logs = sum(_log_volumes(model, v, kept) for v in (model.design.matrix.mT, dependence.duals))
-    determined = model.per_feature(np.count_nonzero(dependence.null_space(), axis=2)) > 0
-    return np.where(determined, np.inf, np.exp(logs).clip(1))
+    return np.where(_determined(model, dependence), np.inf, np.exp(logs).clip(1))
+
+
+def _determined(model: Model, dependence: Dependence) -> Array:
+    """The features that have a term in some exact dependence."""
+    return np.asarray(model.per_feature(np.count_nonzero(dependence.null_space(), axis=2)) > 0)
 
 
 def deflated(model: Model, members: Array, order: Array, most: float) -> Array:
@@ -44,8 +48,7 @@ def deflated(model: Model, members: Array, order: Array, most: float) -> Array:
     with progress_bar("feature") as bar:
         while True:
             dependence = Dependence.of(design, members[:, model.owner])
-            determined = np.isinf(inflation(model, dependence))
-            if (drop(np.where(determined, np.inf, 1)) < 0).all():
+            if (drop(np.where(_determined(model, dependence), np.inf, 1)) < 0).all():
                 break
             bar.update()
         # Without a feature, the others' duals lose their parts along its own: no new fit is needed.

@@ -6,16 +6,13 @@ import warnings
 
 import numpy as np
 
-from polars_regstats.errors import hinted
+from polars_regstats.errors import needing
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.solve.growth import Growth
 from polars_regstats.solve.search import Search
 
-try:
+with needing("sklearn", "the lasso needs scikit-learn"):
     from sklearn.linear_model import lars_path
-except ModuleNotFoundError as error:
-    hint = "install the `sklearn` extra of polars-regstats"
-    raise ModuleNotFoundError(hinted("the lasso needs scikit-learn", hint)) from error
 
 _FIRST_KNOTS = 64
 # LARS ends where a correlation over the rows is under 1e-7; this makes that 1e-10 of the target.

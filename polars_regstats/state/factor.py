@@ -10,6 +10,7 @@ import numpy as np
 from polars_regstats.formulas import merged_cov_divisor
 from polars_regstats.numeric.anchor import Anchor, difference, moved
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
+from polars_regstats.numeric.keyed import paired, renumbered, unpaired
 from polars_regstats.numeric.linalg import clear_overflow, condensed, householder, norms
 from polars_regstats.numeric.tolerances import TIE
 
@@ -152,10 +153,9 @@ class Factor(Batched):
         if not (starts < stops).any():
             return self.map(lambda field: padded(field[:0], len(starts)))
         inner_starts = (starts + 1) // 2
-        inner = inner_starts << 32 | np.maximum(stops // 2, inner_starts)
-        distinct, inverse = np.unique(inner, return_inverse=True)
+        distinct, inverse = renumbered(paired(inner_starts, np.maximum(stops // 2, inner_starts)))
         evens, odds = self.take(slice(0, len(self) - 1, 2)), self.take(slice(1, None, 2))
-        out = evens.merge(odds).spans(distinct >> 32, distinct & 2**32 - 1).take(inverse)
+        out = evens.merge(odds).spans(*unpaired(distinct)).take(inverse)
         for odd, ends in ((starts % 2 == 1, starts), (stops % 2 == 1, stops - 1)):
             ranges = np.flatnonzero(odd & (starts < stops))
             for chunk in chunks(len(ranges), self.width**2):

@@ -10,7 +10,7 @@ import numpy as np
 from polars_regstats.formulas import covariance_divisor, merged_cov_divisor, sums_from_r
 from polars_regstats.numeric.anchor import Anchor, difference
 from polars_regstats.numeric.arrays import Array, Batched, ratio
-from polars_regstats.numeric.linalg import norms
+from polars_regstats.numeric.linalg import cosines, norms
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
 from polars_regstats.request import limits
 from polars_regstats.state.factor import Factor
@@ -53,11 +53,10 @@ class PairSums(Batched):
         """Read the sums off a factor, whose rows have the inner products of the data's."""
         centred, mean = factor.centred()
         norm = norms(centred, axis=1)
-        unit = ratio(centred, norm[:, None, :])
         x, y = sides(norm.shape[1], targets)
         totals = (factor.n, factor.weight, factor.cov_divisor)
         norm = np.where(factor.infinite, np.nan, norm)
-        r = unit[..., x].mT @ unit[..., y]
+        r = cosines(centred.mT, x, y)
         return cls.of_complete(totals, (factor.anchor, mean, norm), targets, r)
 
     def merge(self, other: PairSums) -> PairSums:

@@ -6,10 +6,10 @@ R² is Pillai's trace over k - 1. For one number the trace is η², and for leve
 from __future__ import annotations
 
 import numpy as np
-import polars as pl
 
 from polars_regstats.numeric.anchor import difference
 from polars_regstats.numeric.arrays import Array, ratio
+from polars_regstats.numeric.keyed import paired, renumbered
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
 from polars_regstats.solve.cells import Cells
@@ -63,8 +63,7 @@ def of_levels(classes: Classes, cells: Cells) -> Columns:
     used = classes.known[cells.group] & (cells.factor.n > 0)
     cell, weight, groups = cells.group[used], cells.factor.weight[used], classes.cells.groups
     group, count = classes.cells.group[cell], len(classes.known)
-    rows = pl.DataFrame({"group": group, "name": cells.names.filter(used)})
-    level = (rows.to_struct().rank("dense") - 1).to_numpy()
+    _, level = renumbered(paired(group, cells.place[used]))
     by_level, by_class = np.bincount(level, weight), np.bincount(cell, weight, count)
     trace = np.bincount(group, weight / by_level[level] * weight / by_class[cell], groups) - 1
     n = classes.table(np.bincount(cell, cells.factor.n[used], count).astype(int))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -27,9 +28,10 @@ def compare(job: Job, models: Mapping[str, list[str]]) -> Statistic[Model]:
             name: np.column_stack([fit[name] for fit in fits]) for name in solved if name in fits[0]
         }
         rank, sse = columns["rank"], columns["sse"]
-        joint = np.column_stack(
-            [model.design.fit(m).rank for m in masks | np.roll(masks, 1, axis=0)]
-        )
+        joint = rank.copy()  # the rank of each model together with the one before it
+        for place, (before, mask) in enumerate(pairwise(masks), 1):
+            if (before & ~mask).any():
+                joint[:, place] = model.design.fit(before | mask).rank
         added = np.diff(rank, prepend=rank[:, :1]) * (joint == rank)
         gain = -np.diff(sse, prepend=sse[:, :1])
         return tidy(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from polars_regstats.formulas import Formulas
-from polars_regstats.numeric.arrays import Array, ratio
-from polars_regstats.numeric.linalg import norms
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.linalg import cosines
 from polars_regstats.request.job import Job
 from polars_regstats.scan import readings
 from polars_regstats.solve.dependence import Dependence
@@ -48,16 +48,11 @@ def _partial(model: Model) -> Array:
     null_space = dependence.null_space()
     tied = null_space.any(axis=2)
     free = dependence.fit.kept & ~tied
-    r = np.where(free[:, :, None] & free[:, None, :], -_cosines(dependence.duals), np.nan)
+    r = np.where(free[:, :, None] & free[:, None, :], -cosines(dependence.duals), np.nan)
     if tied.any():
-        together = _cosines(null_space)
+        together = cosines(null_space)
         r = np.where(np.abs(together) > 1 - 1e-12, -np.sign(together), r)
     diagonal = np.arange(r.shape[1])
     r[:, diagonal, diagonal] = np.where(free, 1, np.nan)
     r[~model.usable] = np.nan
     return np.asarray(r.clip(-1, 1))
-
-
-def _cosines(vectors: Array) -> Array:
-    unit = ratio(vectors, norms(vectors, axis=2)[..., None])
-    return np.asarray(unit @ unit.mT)

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import hinted
+from polars_regstats.native.rows import NativePlan
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import hints
 from polars_regstats.request.job import Job
@@ -41,7 +42,7 @@ class Statistic(Generic[Source]):
     solved: Mapping[str, pl.DataType]
     formulas: Mapping[str, pl.Expr] | None = None  # the result's columns; by default, `solved`
     labels: Sequence[str] | None = None  # what users see them called; by default, the same
-    native: Callable[[Job], pl.LazyFrame] | None = None  # reads and solves by expressions alone
+    native: Callable[[Job], NativePlan] | None = None  # reads and solves by expressions alone
     at_once: bool = False  # it reads the rows again, so it must not take a few groups at a time
 
     def schema(self, job: Job) -> pl.Schema:

@@ -9,8 +9,8 @@ from samples import in_chunks, linear
 from scipy import stats
 
 from polars_regstats import LimitError, RowLossWarning
-from polars_regstats.scan import accumulator, collinear, deferred, index, kendall, summing
-from polars_regstats.scan.blocks import Runs
+from polars_regstats.numeric.keyed import Runs
+from polars_regstats.scan import accumulator, collinear, index, kendall, summing
 
 ROW = pl.row_index()
 KINDS = {
@@ -34,32 +34,25 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_deferred_sums_change_no_fit(kind, monkeypatch, spy):
+def test_many_groups_in_many_batches_change_no_fit(kind, small_batches, monkeypatch):
     frame = linear(8000, 3).with_columns(**KINDS[kind], g=ROW % 80 + 80 * (ROW > 7000) * (ROW % 2))
     options = {"group_by": "g", "nulls": "listwise"}
     expected = frame.regstats.summary("y", **options)
-    monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (400, 400))
-    monkeypatch.setattr(accumulator, "BLOCK_VALUES", 64)  # so that the rows are reordered too
+    small_batches(400)
     monkeypatch.setattr(accumulator, "_SOLVED_AT_ONCE", 1000)
-    added = spy(deferred.DeferringTable, "_add")
-    monkeypatch.setattr(accumulator.Workers, "submit", lambda _, task, consume: consume(task()))
     columns = "g", "n", "n_dropped", "r2", "adj_r2", "aliased"
-    with np.errstate(all="ignore"):
-        found = frame.regstats.summary("y", **options)
-    assert np.concatenate(added).mean() > 0.1
+    found = frame.regstats.summary("y", **options)
     assert_same(found.select(columns), expected.select(columns), 1e-8)
 
 
-def test_deferred_sums_on_the_threads_count_the_lost_rows(ask, monkeypatch, spy):
+def test_merges_on_the_threads_count_the_lost_rows(ask, small_batches):
     frame = linear(200_000, 20).with_columns(
         x0=pl.when(ROW % 7 > 0).then("x0"), g=ROW.hash() % 1500
     )
     expected = frame.regstats.r2("y", group_by="g", nulls="listwise")
-    monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (15_000, 15_000))
-    added = spy(deferred.DeferringTable, "_add")
+    small_batches(15_000)
     with pytest.warns(RowLossWarning, match="171,428 of 200,000"):
         assert_same(ask(in_chunks(frame, 9000), "r2", "y", group_by="g"), expected)
-    assert np.concatenate(added).any()
 
 
 DERIVED = {

@@ -55,7 +55,7 @@ def hive(tmp_path):
 def test_the_plan_shows_the_scan_with_its_filter_and_projection(hive, job, keys):
     plan = asked(hive, job, keys).explain()
     scans = re.findall(r"Parquet SCAN .*\n *PROJECT (\d+)/17 COLUMNS\n *SELECTION: (.*)", plan)
-    assert len(scans) == (2 if job == "default r2" else 1)  # the second reads the first rows
+    assert len(scans) == 1
     assert all(int(columns) < 17 and 'col("w")' in selection for columns, selection in scans)
 
 
@@ -115,8 +115,8 @@ def test_statistics_that_are_collected_together_share_their_source(hive, feature
             assert_same(found, expected)
     assert sum(heights) == rows.height
     r2, *others = three(hive)
-    for other in others:  # each default also reads the first rows
-        assert pl.explain_all([r2, other]).count("Parquet SCAN") == (1 if features else 3)
+    for other in others:
+        assert pl.explain_all([r2, other]).count("Parquet SCAN") == 1
 
 
 @pytest.mark.parametrize("job", ["narrow r2, read twice", "summary", "spearman", "default r2"])
