@@ -189,9 +189,9 @@ class ExprRegStats:
         │ -6.603053 │
         └───────────┘
         """
-        from polars_regstats.columnwise import residuals
+        from polars_regstats.columnwise import aggregates
 
-        return residuals.residuals(self._expr, features, weights)
+        return aggregates.residuals(self._expr, features, weights)
 
     def rolling_pearson(
         self,

@@ -312,10 +312,10 @@ class RegStats(Generic[Frame]):
         │ ads    ┆ 0.903066  │
         └────────┴───────────┘
         """
-        from polars_regstats.stats import partial
+        from polars_regstats.stats import correlation
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).joint(columns, target)
-        statistic = partial.partial_correlation(job, label)
+        statistic = correlation.partial_correlation(job, label)
         return self._run(job, statistic)
 
     def pairs(
@@ -470,11 +470,11 @@ class RegStats(Generic[Frame]):
         │ 0.829162 │
         └──────────┘
         """
-        from polars_regstats.stats import cv
+        from polars_regstats.stats import holdout
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
         job = request.folded_fit(target, features, folds, seed)
-        return self._run(job, cv.cross_validate())
+        return self._run(job, holdout.cross_validate())
 
     def summary(
         self,
@@ -608,13 +608,13 @@ class RegStats(Generic[Frame]):
         └───────┴────────────┘
         """
         from polars_regstats.fit import Fit
-        from polars_regstats.scan import readings
+        from polars_regstats.scan import fits
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
         job: Job = request.fit(target, features, intercept=intercept)
         hint = "it would mean something else on new rows, so compute it first, in `with_columns`"
         require_row_wise((*job.keys, *job.variables), self._frame.collect_schema(), hint)
-        return Fit(job, *readings.model(job).now())
+        return Fit(job, *fits.model(job).now())
 
     def compare(
         self,
@@ -651,12 +651,12 @@ class RegStats(Generic[Frame]):
         │ both  ┆ 0.869839 ┆ 22.104503 ┆ 0.00533  │
         └───────┴──────────┴───────────┴──────────┘
         """
-        from polars_regstats.stats import compare
+        from polars_regstats.stats import fit
 
         job, labels = Request(self._frame, group_by, weights, nulls, min_samples).models(
             target, models
         )
-        return self._run(job, compare.compare(job, labels))
+        return self._run(job, fit.compare(job, labels))
 
     def screen(
         self,
@@ -725,10 +725,10 @@ class RegStats(Generic[Frame]):
         │ shop    ┆ 1.011397 ┆ 1   ┆ false   │
         └─────────┴──────────┴─────┴─────────┘
         """
-        from polars_regstats.stats import vif
+        from polars_regstats.stats import redundancy
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).features(features)
-        return self._run(job, vif.vif())
+        return self._run(job, redundancy.vif())
 
     def prune(
         self,
@@ -774,11 +774,11 @@ class RegStats(Generic[Frame]):
         └─────────┴───────┴──────────────┴──────┘
 
         """
-        from polars_regstats.stats import prune
+        from polars_regstats.stats import redundancy
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
         job = request.pruning(features, target, joint=max_vif is not None)
-        return self._run(job, prune.prune(job, max_abs_r, max_vif))
+        return self._run(job, redundancy.prune(job, max_abs_r, max_vif))
 
     def importance(
         self,

@@ -13,7 +13,7 @@ from polars_regstats.errors import DataError, hinted, needing
 from polars_regstats.frame import RegStats
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request.options import Criterion, FitNulls, Method
-from polars_regstats.scan.classes import as_classes, could_be_labels
+from polars_regstats.scan.levels import as_classes, could_be_labels
 
 with needing("sklearn", "the selector needs scikit-learn"):
     from sklearn import get_config

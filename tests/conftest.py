@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from reference import DATA
 
-from polars_regstats.scan import accumulator, blocks
+from polars_regstats.scan import blocks, passes
 
 settings.register_profile(
     "seeded",
@@ -98,7 +98,7 @@ def small_batches(monkeypatch):
     """
 
     def cut(rows=7):
-        monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (rows // 2, rows))
+        monkeypatch.setattr(passes.Accumulator, "_batch_rows", lambda _: (rows // 2, rows))
         monkeypatch.setattr(blocks, "block_rows", lambda _: rows // 2 + 1)
 
     cut()

@@ -10,7 +10,7 @@ import pytest
 from exact import assert_same, near
 from samples import CALLS, linear, mixed
 
-from polars_regstats import DataError, second_read
+from polars_regstats import DataError, execute
 
 
 def counted(frame):
@@ -41,7 +41,7 @@ def test_tiny_and_constant_groups_need_no_second_read(method, weights, monkeypat
     frame = mixed().with_columns(g=pl.row_index().sqrt().cast(pl.Int64))
     source = frame.with_columns(x0=pl.when(pl.col("g") == 9).then(0.7).otherwise("x0")).lazy()
     arguments = ("y", ["x0", "x1"]) if method == "r2" else (["x0", "x1", "y"],)
-    monkeypatch.setattr(second_read, "_read_again", lambda *_: pytest.fail("a second read"))
+    monkeypatch.setattr(execute, "_read_again", lambda *_: pytest.fail("a second read"))
     query = getattr(source.regstats, method)(*arguments, group_by="g", weights=weights)
     assert "AGGREGATE" in query.explain()
     query.collect()
@@ -101,9 +101,9 @@ def test_a_one_shot_stream_is_read_once():
 def test_a_source_that_changes_between_two_reads_is_refused(keys, change, monkeypatch):
     rows = mixed(gaps=0).with_columns(pl.col("x0") + 1.8e9)
     query = rows.lazy().regstats.r2("y", "x0", group_by=keys)
-    read_again = second_read._read_again
+    read_again = execute._read_again
     monkeypatch.setattr(
-        second_read,
+        execute,
         "_read_again",
         lambda job, *rest: read_again(replace(job, frame=change(rows)), *rest),
     )

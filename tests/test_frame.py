@@ -9,7 +9,7 @@ from exact import assert_same, cells, near, relative
 from samples import CALLS, NUMBERS, in_chunks, linear, mixed
 
 from polars_regstats import RegStats
-from polars_regstats.scan import readings
+from polars_regstats.scan import pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
 
@@ -128,7 +128,7 @@ def test_targets_give_columns_of_the_matrix(each_kernel, nulls, width):
 def test_a_matrix_in_tiles_equals_the_whole(ask, method, options, monkeypatch):
     frame = linear(90, 9).with_columns(pl.col("x2", "x8").shift(5), g=pl.row_index() % 2)
     whole = ask(frame, method, **options)
-    monkeypatch.setattr(readings, "_TILE", 4)
+    monkeypatch.setattr(pairs, "_TILE", 4)
     assert_same(ask(frame, method, **options), whole)
 
 

@@ -1,4 +1,4 @@
-"""One value for each group."""
+"""One fit for each group: a figure of it, or the residual of each of its rows."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from polars_regstats.columnwise.groups import (
     Argument,
     Groups,
     flattened,
+    floats,
     for_each_target,
     on_groups,
     typed,
@@ -33,9 +34,12 @@ from polars_regstats.request.columns import (
     require_one,
 )
 from polars_regstats.request.options import IntoColumn, IntoColumns, check_count
-from polars_regstats.scan.classes import TwoClasses
-from polars_regstats.scan.summing import pair_sums_of
+from polars_regstats.scan.blocks import Block, blocks_of
+from polars_regstats.scan.levels import TwoClasses
+from polars_regstats.scan.pairs import pair_sums_of
 from polars_regstats.scan.table import summarised
+from polars_regstats.scan.workers import Workers
+from polars_regstats.solve.folds import predictive_slopes
 from polars_regstats.solve.model import Model
 
 
@@ -110,3 +114,37 @@ def _miss(model: Model) -> Array:
     ones, guess, actual = np.moveaxis(model.factor.chol, 2, 0)
     offset = anchor.difference_across(model.factor.anchor[:, 1], model.factor.anchor[:, 0])
     return norms(actual - guess + ones * offset[:, None], axis=1)
+
+
+def residuals(
+    target: pl.Expr, features: Iterable[IntoColumns], weights: IntoColumn | None
+) -> pl.Expr:
+    """The target less its fitted value; as in R, a row of weight 0 has one too."""
+    items = flattened(features)
+
+    def plan(y: Column) -> pl.Expr:
+        return on_groups(y, items, _residuals, weights=weights, per_row=floats, levels=True)
+
+    return for_each_target(target, items, plan, fit=True)
+
+
+def _residuals(groups: Groups) -> pl.Series:
+    out, coded = np.empty(groups.runs.lengths.sum()), groups.coding.coded
+
+    def fill(model: Model, slopes: Array, ids: Array, block: Block) -> None:
+        rows = np.ones((1 + len(block.numbers.columns), *block.shape))
+        block.measure(model.factor.anchor[ids], slice(None), rows[1:])
+        codes = [block.take(block.numbers.columns[place][0]) for place in coded]
+        values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids, codes)[..., 0]
+        # Padding repeats a group's last row, so writing it again does no harm.
+        out[block.rows] = np.where(model.usable[ids, None] & np.isfinite(values), values, np.nan)
+
+    for model, runs in groups.models(2):
+        slopes = predictive_slopes(model)
+        with Workers() as workers:
+            for ids, block in blocks_of(runs, groups.numbers, 0):
+                workers.submit(partial(fill, model, slopes, ids, block))
+    out[Block.of_all(groups.numbers).incomplete[0]] = np.nan
+    if groups.numbers.weights is not None:
+        out[np.isnan(groups.numbers.weights)] = np.nan
+    return pl.Series(out, nan_to_null=True)

@@ -25,11 +25,10 @@ from polars_regstats.request.columns import (
     unaliased,
 )
 from polars_regstats.request.options import IntoColumn, IntoColumns
-from polars_regstats.scan.classes import TwoClasses
-from polars_regstats.scan.factoring import factor_of
+from polars_regstats.scan.blocks import Numbers
+from polars_regstats.scan.fits import factor_of
 from polars_regstats.scan.indicators import Coding
-from polars_regstats.scan.levels import Levels
-from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.levels import Levels, TwoClasses
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import quietly
 from polars_regstats.solve.model import Model, Spec

@@ -22,8 +22,7 @@ from polars_regstats.numeric.tolerances import (
     LARGEST_SQUARES,
     SMALLEST_SQUARES,
 )
-from polars_regstats.scan.blocks import Block
-from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.blocks import Block, Numbers
 from polars_regstats.scan.prepared import Prepared
 from polars_regstats.solve.elimination import eliminate
 from polars_regstats.solve.model import Spec

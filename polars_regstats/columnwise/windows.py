@@ -20,8 +20,8 @@ from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
 from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request.columns import Column, require_distinct
 from polars_regstats.request.options import IntoColumns
-from polars_regstats.scan.factoring import factor_of
-from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.blocks import Numbers
+from polars_regstats.scan.fits import factor_of
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers
 from polars_regstats.solve.model import Model, Spec

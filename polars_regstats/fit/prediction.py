@@ -13,7 +13,7 @@ from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
-from polars_regstats.solve.effects import predictive_slopes
+from polars_regstats.solve.folds import predictive_slopes
 from polars_regstats.solve.model import Model
 
 # Within so many standard deviations of 0, a number loses under 1e-12 by skipping its anchor.

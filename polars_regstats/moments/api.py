@@ -12,8 +12,7 @@ from polars_regstats.fit import Fit
 from polars_regstats.moments import arrow, parallel, parquet, storage
 from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
-from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.stored import Stored
+from polars_regstats.moments.stored import Selection, Stored
 from polars_regstats.request.options import (
     InSample,
     IntoColumn,
@@ -25,15 +24,12 @@ from polars_regstats.request.options import (
 from polars_regstats.request.request import Request
 from polars_regstats.stats import (
     coefficients,
-    compare,
     correlation,
     fit,
     importance,
-    partial,
-    prune,
+    redundancy,
     screen,
     subsets,
-    vif,
 )
 
 
@@ -289,7 +285,7 @@ class Moments:
         [-0.941, 0.903]
         """
         job = self._stored.request(min_samples).joint(columns, target)
-        return self._stored.answer(job, partial.partial_correlation(job, label))
+        return self._stored.answer(job, correlation.partial_correlation(job, label))
 
     def pairs(
         self,
@@ -415,7 +411,7 @@ class Moments:
         [None, 24.4]
         """
         job, labels = self._stored.request(min_samples).models(target, models)
-        return self._stored.answer(job, compare.compare(job, labels))
+        return self._stored.answer(job, fit.compare(job, labels))
 
     def screen(
         self, target: IntoColumn, features: IntoColumns | None = None, *, min_samples: int = 2
@@ -439,7 +435,7 @@ class Moments:
         [1.071, 1.071]
         """
         job = self._stored.request(min_samples).features(features)
-        return self._stored.answer(job, vif.vif())
+        return self._stored.answer(job, redundancy.vif())
 
     def prune(
         self,
@@ -458,7 +454,7 @@ class Moments:
         [True, True, False]
         """
         job = self._stored.request(min_samples).pruning(features, target, joint=max_vif is not None)
-        return self._stored.answer(job, prune.prune(job, max_abs_r, max_vif))
+        return self._stored.answer(job, redundancy.prune(job, max_abs_r, max_vif))
 
     def importance(
         self,

@@ -9,8 +9,7 @@ from typing import Any
 import polars as pl
 
 from polars_regstats.errors import hinted
-from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.stored import Stored
+from polars_regstats.moments.stored import Selection, Stored
 from polars_regstats.request.first_rows import FIRST_ROWS
 
 

@@ -13,7 +13,7 @@ from polars_regstats.moments.stored import Stored
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import chunks
 from polars_regstats.request.columns import Column
-from polars_regstats.scan.factoring import factor_of
+from polars_regstats.scan.fits import factor_of
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.table import Table
 from polars_regstats.scan.workers import quietly

@@ -16,8 +16,7 @@ import polars as pl
 from polars_regstats.errors import hinted
 from polars_regstats.moments.merging import Merger
 from polars_regstats.moments.parquet import Part, Query
-from polars_regstats.moments.selection import Selection
-from polars_regstats.moments.stored import Stored
+from polars_regstats.moments.stored import Selection, Stored
 from polars_regstats.progress import progress_bar
 from polars_regstats.request.job import Job
 from polars_regstats.scan.row_loss import RowLoss

@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from polars_regstats.errors import ColumnTypeError, DataError, LimitError, hinted
-from polars_regstats.moments.hive import Hive
-from polars_regstats.moments.listing import Listing, Paths
+from polars_regstats.moments.listing import Hive, Listing, Paths
 from polars_regstats.scan.blocks import even_cuts
 
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]

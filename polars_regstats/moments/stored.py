@@ -1,4 +1,4 @@
-"""The state behind `Moments`, which stands in for the rows that it was read from."""
+"""The state behind `Moments`, which stands in for its rows; and the arguments that select those."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import polars as pl
 from polars_regstats.errors import hinted
 from polars_regstats.fit import Fit
 from polars_regstats.numeric import anchor
-from polars_regstats.request.columns import Column
+from polars_regstats.request.columns import Column, listed, require_row_wise
 from polars_regstats.request.job import Job
+from polars_regstats.request.options import IntoColumn, IntoColumns, RowNulls
 from polars_regstats.request.request import Request
-from polars_regstats.scan import readings
-from polars_regstats.scan.accumulator import Accumulator
-from polars_regstats.scan.reading import Reading, Source
+from polars_regstats.scan import fits
+from polars_regstats.scan.passes import Accumulator, Reading, Source
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.scan.workers import quietly
 from polars_regstats.state.factor import Factor
@@ -41,7 +41,7 @@ class Stored:
             if key.label in {column.label for column in job.columns}:
                 problem = f"{key.label!r} is both a column and a key"
                 raise pl.exceptions.DuplicateError(hinted(problem, "`.alias()` one of them"))
-        reading = readings.factor(job, tally)
+        reading = fits.factor(job, tally)
         groups, factor = reading.now() if frames is None else reading.of(frames)
         anchors = anchor.complete(factor.anchor, (column.dtype for column in job.columns))
         columns, keys = (
@@ -64,7 +64,7 @@ class Stored:
 
     def fit(self, job: Job) -> Fit:
         """A model for rows that have the stored columns, in their own types."""
-        found, stored = self._read(readings.model(job)), {c.label: c for c in self.columns}
+        found, stored = self._read(fits.model(job)), {c.label: c for c in self.columns}
         columns, targets = (
             tuple(stored[c.label] for c in role) for role in (job.columns, job.targets)
         )
@@ -89,3 +89,33 @@ class Stored:
                 raise ValueError(hinted(problem, "pass it to `moments` when reading the rows"))
             positions.append(column.source)
         return self.factor.select(positions)
+
+
+class Selection:
+    """Columns, keys and weights, to be resolved against each part."""
+
+    def __init__(
+        self,
+        columns: IntoColumns | None,
+        group_by: IntoColumns | None,
+        weights: IntoColumn | None,
+        nulls: RowNulls | None,
+    ) -> None:
+        self._columns = None if columns is None else listed("columns", columns)
+        self._keys = None if group_by is None else listed("group_by", group_by)
+        self._weights, self._nulls = weights, nulls
+
+    def job(self, frame: pl.DataFrame | pl.LazyFrame) -> Job:
+        """Resolve them, refusing an expression whose values depend on where the parts are cut."""
+        request = Request(frame, self._keys, self._weights, self._nulls)
+        job = request.joint(self._columns)
+        hint = "compute it in a Polars frame, and call `frame.regstats.moments()`"
+        require_row_wise(job.inputs, frame.collect_schema(), hint)
+        return job
+
+    def judged(self, first_rows: pl.DataFrame) -> Job:
+        """Resolve them for a source that begins with these rows, and check its text now."""
+        job = self.job(first_rows.lazy())
+        if job.defaulted:
+            job.frame.lazy().head(1).collect()
+        return job

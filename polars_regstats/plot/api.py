@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import polars as pl
 
-from polars_regstats.plot.bars import importance_bars
 from polars_regstats.plot.common import Chart
 from polars_regstats.plot.heatmap import heatmap
-from polars_regstats.plot.path import path
+from polars_regstats.plot.models import importance_bars, path
 from polars_regstats.plot.scatter import scatter
 from polars_regstats.request.options import (
     Correlation,

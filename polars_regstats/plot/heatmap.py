@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import altair as alt
 import numpy as np
+import polars as pl
 
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.plot.classes import with_indicators
 from polars_regstats.plot.common import (
     Chart,
     by_group,
@@ -16,12 +18,13 @@ from polars_regstats.plot.common import (
     nothing_to_draw,
 )
 from polars_regstats.request import limits
+from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Correlation, check_type
+from polars_regstats.scan.levels import require_classes
 from polars_regstats.scan.workers import quietly
-from polars_regstats.solve.ranking import falling
 from polars_regstats.stats.correlation import reader
-from polars_regstats.stats.report import tidy
+from polars_regstats.stats.report import falling, tidy
 
 _MOST_WITH_VALUES = 20
 
@@ -90,3 +93,21 @@ def _clustered(r: Array, *, square: bool) -> Array:
     return np.asarray(
         hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
     )
+
+
+def with_indicators(job: Job) -> Job:
+    """Give each class of a target its own indicator; of two classes, just the second."""
+    targets: list[Column] = []
+    for target in job.targets:
+        targets += _indicators(job, target) if target.is_binary else [target]
+    return replace(job, targets=tuple(targets))
+
+
+def _indicators(job: Job, target: Column) -> list[Column]:
+    names = job.frame.lazy().select(c=target.expr).drop_nulls().unique().collect().to_series()
+    require_classes(target, names)
+    limits.CHART_LEVELS.check(len(names), f"target {target.label!r}")
+    return [
+        Column(f"{target.label}[{name}]", pl.Boolean(), target.expr == pl.lit(name))
+        for name in names.sort()[int(len(names) == 2) :]
+    ] or [target]

@@ -19,7 +19,7 @@ from weakref import WeakValueDictionary
 
 import polars as pl
 
-from polars_regstats.scan.reading import Reading, Source
+from polars_regstats.scan.passes import Reading, Source
 
 _TOKEN, _READING = "token", "reading"
 _tokens = itertools.count()

@@ -14,16 +14,14 @@ from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
 from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
-from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.blocks import Block, Numbers
 from polars_regstats.scan.index import Index
-from polars_regstats.scan.kendall import kendall_tau
-from polars_regstats.scan.numbers import Numbers
-from polars_regstats.scan.reading import Reading
-from polars_regstats.scan.summing import pair_sums_of
+from polars_regstats.scan.pairs import pair_sums_of
+from polars_regstats.scan.passes import Reading
+from polars_regstats.scan.rank_tests import kendall_tau, spearman_exact
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers
-from polars_regstats.solve.pairs import Correlations
-from polars_regstats.solve.permutations import spearman_exact
+from polars_regstats.state.pair_sums import Correlations
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ import numpy as np
 from polars_regstats.numeric.arrays import Array, padded
 from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
-from polars_regstats.scan.blocks import Block, blocks_of
-from polars_regstats.scan.numbers import Numbers
+from polars_regstats.scan.blocks import Block, Numbers, blocks_of
 from polars_regstats.scan.workers import Workers
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import PairSums

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import polars as pl
 from polars_regstats.numeric.anchor import difference
 from polars_regstats.numeric.arrays import Array, chunks, padded
 from polars_regstats.numeric.linalg import condensed
+from polars_regstats.request import limits
 from polars_regstats.request.columns import present
 from polars_regstats.state.factor import Factor
 
@@ -115,3 +117,20 @@ class Cells:
             return replace(tall, chol=condensed(tall.chol))
 
         return Factor.concat(list(map(stack, chunks(len(group), factor.height * factor.width))))
+
+
+class Classes:
+    """The cells of each group's classes; one may hold the rows that have none."""
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells, self.names = cells, cells.names.drop_nulls().unique().sort()
+        self.known = cells.names.is_not_null().to_numpy()
+        self.place = cells.place
+
+    def table(self, by_cell: Array) -> Array:
+        """Lay values out as (groups, classes, ...), with 0 where a group lacks a class."""
+        shape = self.cells.groups, max(len(self.names), 1), *by_cell.shape[1:]
+        limits.STATE.check(math.prod(shape))
+        out = np.zeros(shape, by_cell.dtype)
+        out[self.cells.group[self.known], self.place[self.known]] = by_cell[self.known]
+        return out

@@ -12,10 +12,9 @@ from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.keyed import paired, renumbered
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
-from polars_regstats.solve.cells import Cells
-from polars_regstats.solve.classes import Classes
+from polars_regstats.solve.cells import Cells, Classes
 from polars_regstats.state.pair_sums import PairSums
-from polars_regstats.stats.fisher import count_ones
+from polars_regstats.stats.p_values import count_ones
 
 Columns = dict[str, Array]
 

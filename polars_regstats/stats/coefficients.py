@@ -13,15 +13,15 @@ from polars_regstats.errors import hinted
 from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
+from polars_regstats.panel.first_read import Panel, panel
+from polars_regstats.panel.sandwich import residual_df, robust_variance
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Vcov, check_choice, check_count, check_share
-from polars_regstats.scan import readings
-from polars_regstats.scan.panel import Panel, panel
+from polars_regstats.scan import fits
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
-from polars_regstats.stats import tails
+from polars_regstats.stats import p_values
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, as_solved, tidy
-from polars_regstats.stats.sandwich import residual_df, robust_variance
 
 INTERCEPT = "(intercept)"
 
@@ -59,10 +59,10 @@ def coefficients(
 
     estimate, std_error, df = pl.col("estimate"), pl.col("std_error"), pl.col("df")
     t = pl.when(df > 0).then(estimate / std_error)
-    margin = tails.t_critical(confidence, df) * std_error
+    margin = p_values.t_critical(confidence, df) * std_error
     formulas = as_solved("term", "estimate", "std_error") | {
         "t": t,
-        "p_value": tails.t_two_sided(t, df),
+        "p_value": p_values.t_two_sided(t, df),
         "ci_low": estimate - margin,
         "ci_high": estimate + margin,
     }
@@ -70,7 +70,7 @@ def coefficients(
     if is_robust or job.absorbed:
         read = partial(panel, reads_again=is_robust)
         return Statistic(read, solve, solved, formulas, at_once=True)
-    return Statistic(readings.model, solve, solved, formulas)
+    return Statistic(fits.model, solve, solved, formulas)
 
 
 def _check_errors(job: Job, vcov: Vcov, lags: int | None) -> None:

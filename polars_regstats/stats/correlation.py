@@ -1,4 +1,4 @@
-"""Matrices of correlations and covariances, and the same as a list of pairs."""
+"""Matrices of correlations, covariances and partial correlations, and lists of pairs."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import hinted
+from polars_regstats.formulas import Formulas
 from polars_regstats.native import pairs as native_pairs
 from polars_regstats.numeric.arrays import Array, chunks
+from polars_regstats.numeric.linalg import cosines
 from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
@@ -24,13 +26,15 @@ from polars_regstats.request.options import (
     check_share,
     check_type,
 )
-from polars_regstats.scan import readings
+from polars_regstats.scan import fits, pairs
+from polars_regstats.scan.passes import Reading, Source
 from polars_regstats.scan.ranks import Ranked, Ranks
-from polars_regstats.scan.reading import Reading, Source
-from polars_regstats.solve.pairs import Correlations, Pairs
-from polars_regstats.solve.ranking import falling
-from polars_regstats.stats import tails
-from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, as_solved, tidy
+from polars_regstats.solve.dependence import Dependence
+from polars_regstats.solve.model import Model, Spec
+from polars_regstats.state.factor import Factor
+from polars_regstats.state.pair_sums import Correlations, Pairs
+from polars_regstats.stats import p_values
+from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, as_solved, falling, tidy
 
 
 def matrix(
@@ -56,7 +60,7 @@ def reader(job: Job, method: Correlation) -> Callable[[Job], Reading[Correlation
     """The pass for one kind of correlation."""
     check_choice("method", method, Correlation)
     if method == "pearson":
-        return readings.pearson
+        return pairs.pearson
     if job.weights:
         raise ValueError(hinted(f"{method} takes no `weights`", "use method='pearson'"))
     return partial(Ranks, method=getattr(Ranked, method))
@@ -84,7 +88,7 @@ def covariance(job: Job, label: str, ddof: int) -> Statistic[Pairs]:
         return pairs.read(lambda sums: sums.covariance(job.min_samples, ddof))
 
     native = partial(native_pairs.matrix, ddof=ddof)
-    return replace(matrix(job, label, readings.pairs, cells), native=native)
+    return replace(matrix(job, label, pairs.pairs, cells), native=native)
 
 
 def pair_list(
@@ -111,10 +115,10 @@ def pair_list(
         return tidy(order.shape, names | {"n": found.n[cell], "r": found.r[cell], "exact": exact})
 
     r, n = pl.col("r"), pl.col("n")
-    p_value = tails.t_two_sided(r * ((n - 2) / ((1 - r) * (1 + r))).sqrt(), n - 2)
+    p_value = p_values.t_two_sided(r * ((n - 2) / ((1 - r) * (1 + r))).sqrt(), n - 2)
     if method != "pearson":
         # Of the n! orders of the ranks, two at least are as extreme as the one observed.
-        p_value = pl.coalesce("exact", p_value.clip(2 / tails.factorial(n)))
+        p_value = pl.coalesce("exact", p_value.clip(2 / p_values.factorial(n)))
     # Fisher: atanh(r) is near normal, with variance 1/(n - 3).
     z = NormalDist().inv_cdf((1 + confidence) / 2)
     margin = pl.when((n > 3) & (method == "pearson")).then(z / (n - 3).sqrt())
@@ -149,3 +153,45 @@ def _strong_enough(r: Array, least: float, top_k: int | None) -> tuple[Array, ..
         limits.PAIRS_LISTED.check(count := count + len(group))
     cells = np.concatenate(found, axis=1)
     return tuple(cells[:, np.argsort(cells[0], kind="stable")] if groups > 1 else cells)
+
+
+def partial_correlation(job: Job, label: str) -> Statistic[Factor]:
+    """Each cell controls for the other columns, and never for the other targets."""
+    count = len(job.columns)
+
+    def among(factor: Factor, positions: list[int]) -> Array:
+        columns = [job.variables[position] for position in positions]
+        spec = Spec(columns, None, Formulas(True, job.min_samples), {})
+        return _partial(Model(spec, factor.select(positions)))
+
+    def cells(factor: Factor) -> Array:
+        if not job.targets:
+            return among(factor, list(range(count)))
+        out = []
+        for place, target in enumerate(job.targets):
+            twin = [i for i, column in enumerate(job.columns) if column.expr.meta.eq(target.expr)]
+            positions = [*range(count), *([] if twin else [count + place])]
+            out.append(among(factor, positions)[:, :count, twin[0] if twin else count])
+        return np.stack(out, axis=2)
+
+    return matrix(job, label, fits.factor, cells)
+
+
+def _partial(model: Model) -> Array:
+    """Minus the cosine between the directions that each column alone spans.
+
+    A column in an exact dependence has no such direction: the controls determine it, unless its
+    partner is in just the same dependences, and then the two move as one.
+    """
+    dependence = Dependence.of(model.design)
+    null_space = dependence.null_space()
+    tied = null_space.any(axis=2)
+    free = dependence.fit.kept & ~tied
+    r = np.where(free[:, :, None] & free[:, None, :], -cosines(dependence.duals), np.nan)
+    if tied.any():
+        together = cosines(null_space)
+        r = np.where(np.abs(together) > 1 - 1e-12, -np.sign(together), r)
+    diagonal = np.arange(r.shape[1])
+    r[:, diagonal, diagonal] = np.where(free, 1, np.nan)
+    r[~model.usable] = np.nan
+    return np.asarray(r.clip(-1, 1))

@@ -1,26 +1,29 @@
-"""One least-squares fit for each group: its R² and its summary."""
+"""Least-squares fits for each group: R², the summary, and a comparison of several models."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_regstats.formulas import Formulas
+from polars_regstats.formulas import Formulas, f_statistic
 from polars_regstats.native.fit import fit_frame
+from polars_regstats.panel.first_read import Panel, panel
 from polars_regstats.request.job import Job
-from polars_regstats.scan import readings
-from polars_regstats.scan.panel import Panel, panel
+from polars_regstats.scan import fits
 from polars_regstats.solve.design import LeastSquares
 from polars_regstats.solve.model import Model
-from polars_regstats.stats import tails
+from polars_regstats.stats import p_values
 from polars_regstats.stats.report import (
     COUNT,
     FIT_FRAME,
     FLOAT,
     NAMES,
+    TEXT,
     Statistic,
     as_solved,
     name_lists,
@@ -35,7 +38,7 @@ def score(job: Job, name: str) -> Statistic[Model]:
         return tidy((len(model),), model.fit_frame(model.design.fit()))
 
     formulas = Formulas(job.intercept, job.min_samples).named(name)
-    return Statistic(readings.model, solve, FIT_FRAME, formulas, native=fit_frame)
+    return Statistic(fits.model, solve, FIT_FRAME, formulas, native=fit_frame)
 
 
 def summary(job: Job) -> Statistic[Any]:
@@ -63,13 +66,13 @@ def summary(job: Job) -> Statistic[Any]:
         **of.named("r2", "adj_r2"),
         **within,
         **of.named("sst", "ssr", "sse", "sigma", "df_model", "df_resid", "f"),
-        "p_value": tails.f_upper(of.f, of.df_model, of.df_resid),
+        "p_value": p_values.f_upper(of.f, of.df_model, of.df_resid),
         **of.named("aic", "bic"),
         **as_solved("features", "aliased"),
         "status": of.status,
     }
     return Statistic(
-        panel if job.absorbed else readings.model,
+        panel if job.absorbed else fits.model,
         solve,
         solved,
         formulas,
@@ -89,3 +92,34 @@ def _names(model: Model, fit: LeastSquares) -> tuple[pl.Series, pl.Series]:
         name_lists(model.labels, (used | ~model.usable[:, None]) & reported),
         name_lists([names[place] for place in order], aliased),
     )
+
+
+def compare(job: Job, models: Mapping[str, list[str]]) -> Statistic[Model]:
+    """A model *contains* another if adding that one's features would not raise its rank."""
+    labels = [column.label for column in job.columns]
+    members = np.array([np.isin(labels, features) for features in models.values()])
+
+    def solve(model: Model) -> pl.DataFrame:
+        masks = members[:, model.owner]
+        fits = [model.fit_frame(model.design.fit(mask)) for mask in masks]
+        columns = {
+            name: np.column_stack([fit[name] for fit in fits]) for name in solved if name in fits[0]
+        }
+        rank, sse = columns["rank"], columns["sse"]
+        joint = rank.copy()  # the rank of each model together with the one before it
+        for place, (before, mask) in enumerate(pairwise(masks), 1):
+            if (before & ~mask).any():
+                joint[:, place] = model.design.fit(before | mask).rank
+        added = np.diff(rank, prepend=rank[:, :1]) * (joint == rank)
+        gain = -np.diff(sse, prepend=sse[:, :1])
+        return tidy(
+            rank.shape, columns | {"model": list(models), "added": added, "gain": gain.clip(0)}
+        )
+
+    of, added = Formulas(True, job.min_samples), pl.col("added")
+    f = f_statistic(pl.col("gain"), added, pl.col("sse"), of.df_resid)
+    f = pl.when(added > 0, of.testable).then(f)
+    solved = FIT_FRAME | {"log_weight": FLOAT, "model": TEXT, "added": COUNT, "gain": FLOAT}
+    formulas = as_solved("model", "n") | of.named("df_model", "r2", "adj_r2", "aic", "bic")
+    formulas |= {"f": f, "p_value": p_values.f_upper(f, added, of.df_resid)}
+    return Statistic(fits.model, solve, solved, formulas)

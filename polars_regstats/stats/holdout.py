@@ -1,4 +1,4 @@
-"""The score of given predictions, with no refit."""
+"""R² on rows that the model was not fitted to: by cross-validation, or of given predictions."""
 
 from __future__ import annotations
 
@@ -10,9 +10,19 @@ from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.job import Job
-from polars_regstats.scan import readings
+from polars_regstats.scan import fits
+from polars_regstats.solve.folds import Folds
 from polars_regstats.state.factor import Factor
 from polars_regstats.stats.report import FIT_FRAME, FLOAT, Statistic, tidy
+
+
+def cross_validate() -> Statistic[Folds]:
+    """The R² of each fold's rows, as predicted from the other folds."""
+
+    def solve(folds: Folds) -> pl.DataFrame:
+        return tidy((len(folds.whole),), {"cv_r2": folds.r2()})
+
+    return Statistic(fits.folds, solve, {"cv_r2": FLOAT})
 
 
 def holdout(job: Job) -> Statistic[Factor]:
@@ -31,4 +41,4 @@ def holdout(job: Job) -> Statistic[Factor]:
         "r2": Formulas(True, job.min_samples).r2_score,
         "rmse": pl.when("finite").then("rmse"),
     }
-    return Statistic(readings.factor, solve, solved, formulas)
+    return Statistic(fits.factor, solve, solved, formulas)

@@ -15,14 +15,13 @@ from polars_regstats.progress import progress_bar
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_count
-from polars_regstats.scan import readings
+from polars_regstats.scan import fits
+from polars_regstats.search.stepwise import additions
 from polars_regstats.solve.aliasing import Sweep
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import Design
-from polars_regstats.solve.growth import additions
 from polars_regstats.solve.model import Model, sum_by_owner
-from polars_regstats.solve.ranking import by_falling
-from polars_regstats.stats.report import FLOAT, TEXT, Statistic, tidy
+from polars_regstats.stats.report import FLOAT, TEXT, Statistic, by_falling, tidy
 
 MOST_EXACT = 20
 # Each random order is taken in every rotation, forwards and backwards. These bound their number.
@@ -55,7 +54,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
         frame = tidy(unique.shape, {"feature": [job.columns[f].label for f in features]} | columns)
         return by_falling(frame, pl.coalesce("adj_shapley", "shapley"))
 
-    return Statistic(readings.model, solve, {"feature": TEXT} | dict.fromkeys(floats, FLOAT))
+    return Statistic(fits.model, solve, {"feature": TEXT} | dict.fromkeys(floats, FLOAT))
 
 
 def _exact(design: Design, owner: Array, count: int) -> Array:

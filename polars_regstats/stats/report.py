@@ -13,10 +13,11 @@ import polars as pl
 from polars_regstats.errors import hinted
 from polars_regstats.native.rows import NativePlan
 from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request import hints
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Frame
-from polars_regstats.scan.reading import Reading, Source
+from polars_regstats.scan.passes import Reading, Source
 from polars_regstats.scan.workers import quietly
 
 FLOAT, COUNT, TEXT, NAMES = pl.Float64(), pl.Int64(), pl.String(), pl.List(pl.String)
@@ -122,3 +123,20 @@ def as_lists(values: pl.Series, lengths: Array) -> pl.Series:
 
     offsets = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
     return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))
+
+
+def falling(group: Array, values: Array) -> Array:
+    """The order by group and then by falling value; NaN goes last, and ties keep their order."""
+    values = np.nan_to_num(values, nan=-np.inf)
+    order = np.lexsort((-values, group))
+    # Rounding the values would part two that straddle a step, so compare neighbours instead.
+    apart = (np.diff(values[order]) < -TIE) | (np.diff(group[order]) != 0)
+    tied = np.flatnonzero(~(np.r_[True, apart] & np.r_[apart, True]))
+    tier = np.r_[0, np.cumsum(apart)][tied]
+    order[tied] = order[tied][np.lexsort((order[tied], tier))]
+    return order
+
+
+def by_falling(frame: pl.DataFrame, value: pl.Expr) -> pl.DataFrame:
+    """Sort each `group` of a frame by a falling value."""
+    return frame[falling(frame["group"].to_numpy(), frame.select(value).to_series().to_numpy())]

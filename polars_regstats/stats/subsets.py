@@ -15,14 +15,13 @@ from polars_regstats.progress import progress_bar
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Criterion, Method, check_choice, check_count
-from polars_regstats.scan import readings
-from polars_regstats.solve.choice import Choice, HeldOut, Paths, choose
-from polars_regstats.solve.criterion import Penalty
-from polars_regstats.solve.exhaustive import exhaustive
+from polars_regstats.scan import fits
+from polars_regstats.search.criterion import Penalty
+from polars_regstats.search.exhaustive import exhaustive
+from polars_regstats.search.path import Choice, HeldOut, Paths, Search, choose
+from polars_regstats.search.stepwise import Forward, backward
 from polars_regstats.solve.folds import Folds
 from polars_regstats.solve.model import Model
-from polars_regstats.solve.search import Search
-from polars_regstats.solve.stepwise import Forward, backward
 from polars_regstats.stats.report import (
     BOOLEAN,
     COUNT,
@@ -67,9 +66,9 @@ def subsets(
     of = Formulas(job.intercept, job.min_samples, df_target=pl.col("df_target"))
     formulas = as_solved("size", "features", "added", "n") | of.named("r2", "adj_r2", "aic", "bic")
     if criterion != "cv":
-        return Statistic(readings.model, solve, solved, formulas | as_solved("chosen"))
+        return Statistic(fits.model, solve, solved, formulas | as_solved("chosen"))
     solved["cv_r2"] = FLOAT
-    return Statistic(readings.folds, solve, solved, formulas | as_solved("cv_r2", "chosen"))
+    return Statistic(fits.folds, solve, solved, formulas | as_solved("cv_r2", "chosen"))
 
 
 def _most_to_add(job: Job, method: Method, max_features: int | None, kept: int) -> int:
@@ -86,7 +85,7 @@ def _most_to_add(job: Job, method: Method, max_features: int | None, kept: int) 
 
 def _starter(method: Method) -> Callable[[Search], Paths]:
     if method == "lasso":
-        from polars_regstats.solve.lasso import Lasso
+        from polars_regstats.search.lasso import Lasso
 
         return lambda search: Lasso(search).path
     if method == "forward":

@@ -10,7 +10,7 @@ from scipy import stats
 
 from polars_regstats import LimitError, RowLossWarning
 from polars_regstats.numeric.keyed import Runs
-from polars_regstats.scan import accumulator, collinear, index, kendall, summing
+from polars_regstats.scan import collinear, index, pairs, passes, rank_tests
 
 ROW = pl.row_index()
 KINDS = {
@@ -39,7 +39,7 @@ def test_many_groups_in_many_batches_change_no_fit(kind, small_batches, monkeypa
     options = {"group_by": "g", "nulls": "listwise"}
     expected = frame.regstats.summary("y", **options)
     small_batches(400)
-    monkeypatch.setattr(accumulator, "_SOLVED_AT_ONCE", 1000)
+    monkeypatch.setattr(passes, "_SOLVED_AT_ONCE", 1000)
     columns = "g", "n", "n_dropped", "r2", "adj_r2", "aliased"
     found = frame.regstats.summary("y", **options)
     assert_same(found.select(columns), expected.select(columns), 1e-8)
@@ -94,8 +94,8 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch, spy
     )
     columns = ["x0", "x1", "x2", "x3"]
     expected = ask(frame, "cov", columns, kernel="blas", **options)
-    monkeypatch.setattr(summing, "_LEAST_TO_SPLIT", 0)
-    masked = spy(summing, "_with_gaps")
+    monkeypatch.setattr(pairs, "_LEAST_TO_SPLIT", 0)
+    masked = spy(pairs, "_with_gaps")
     assert_same(ask(frame, "cov", columns, kernel="blas", **options), expected)
     assert 0 < max(sums.n.max() for sums in masked) < 100  # just the incomplete rows
 
@@ -114,7 +114,7 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch, spy
     ids=["plain", "rising", "unsigned", "far apart", "Date", "null later", "Categorical"],
 )
 def test_keys_looked_up_in_a_table_group_as_polars_does(key, monkeypatch, spy):
-    monkeypatch.setattr(accumulator.Accumulator, "_batch_rows", lambda _: (5000, 5000))
+    monkeypatch.setattr(passes.Accumulator, "_batch_rows", lambda _: (5000, 5000))
     frame = linear(20_000, 1).with_columns(a=key, b=pl.col("x0") > 1)
     expected = (
         frame.group_by("a", "b").agg(r2=pl.corr("x0", "y") ** 2).sort("a", "b", nulls_last=True)
@@ -133,7 +133,7 @@ def test_kendall_in_many_groups_equals_scipy(digits, spy):
     frame = frame.with_columns(y=pl.when(g=150).then("x0").otherwise("y")).sample(
         fraction=1, shuffle=True, seed=0
     )
-    at_once = spy(kendall, "_by_all_pairs")
+    at_once = spy(rank_tests, "_by_all_pairs")
     found = frame.regstats.pairs(method="kendall", group_by="g")
     assert sum(map(len, at_once)) > 100
     for g, r, p_value in found.select("g", "r", "p_value").rows():

@@ -8,7 +8,7 @@ from reference import DATA
 from samples import FEATURES, in_chunks, linear, mixed
 
 from polars_regstats import DataError, LimitError
-from polars_regstats.scan import accumulator
+from polars_regstats.scan import passes
 
 ROW = pl.row_index()
 both_methods = pytest.mark.parametrize("method", ["subsets", "importance"])
@@ -45,7 +45,7 @@ def test_an_id_is_left_out_with_a_warning(ask, method, features, rows, levels, d
 
 def test_an_id_that_shows_only_late_in_a_stream_is_left_out(monkeypatch, small_batches):
     small_batches(3000)
-    monkeypatch.setattr(accumulator, "_FIRST_LOOK", 0)
+    monkeypatch.setattr(passes, "_FIRST_LOOK", 0)
     frame = linear(9000, 2)
     rows = frame.with_columns(id=pl.format("u{}", pl.when(ROW > 6000).then(ROW).otherwise(ROW % 3)))
     source = pl.scan_arrow_c_stream(rows.to_arrow().to_reader(1500))

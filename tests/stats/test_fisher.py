@@ -7,7 +7,7 @@ from exact import relative
 from scipy import stats
 from scipy.stats.contingency import crosstab
 
-from polars_regstats.stats.fisher import fisher_exact
+from polars_regstats.stats.p_values import fisher_exact
 
 FORMS = {
     "Boolean": lambda flag: flag,

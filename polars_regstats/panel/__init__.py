@@ -1,0 +1,1 @@
+"""Fixed effects and robust errors."""

@@ -1,0 +1,208 @@
+"""Absorb a key: pool the factor of the rows less their unit's means, and keep just those means.
+
+This is the within transformation, in one exact pass. Where a unit has n₁ earlier rows and n₂ new
+ones, whose means differ by δ, the pooled factor gains one more row, √(n₁n₂/(n₁ + n₂))·δ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polars_regstats.numeric.anchor import LIMBS, Anchor
+from polars_regstats.numeric.arrays import Array, padded, ratio
+from polars_regstats.numeric.keyed import Within, by_group, indicator_matrix, renumbered
+from polars_regstats.numeric.linalg import condensed, norms, semidefinite_cholesky
+from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE, LEAST_PIVOT
+from polars_regstats.panel.effects import Effects, Tally, tallies
+from polars_regstats.request import limits
+from polars_regstats.scan.blocks import Block
+from polars_regstats.scan.fits import as_factor, factor_of, factor_of_stack
+from polars_regstats.scan.indicators import Coding
+from polars_regstats.scan.prepared import Prepared
+from polars_regstats.scan.table import Table, no_rows
+from polars_regstats.state.factor import Factor
+
+
+class Split(NamedTuple):
+    """A block's rows, as what lies within its units and the means of those."""
+
+    within: Factor  # for each group; its column of ones is 0
+    ids: Array  # of the units
+    group: Array  # the place of each unit's group in the block
+    means: Factor  # for each unit, the one row √Σw·[1, means], from anchors of its own
+    tallies: list[Tally]  # if there are several absorbed keys
+
+
+def split_by_unit(
+    coding: Coding, watch: Callable[[Block], None], absorbed: int, block: Block
+) -> Split:
+    """Split a block whose first keys are the `absorbed` ones; `watch` is as for `factor_of`."""
+    ids, of_row = renumbered(block.key(0))
+    prepared = Prepared.whole(block.checked() if coding.gappy else block, coding.gappy, unit=of_row)
+    codes, stack = coding.codes(prepared), prepared.matrix
+    units = Within(of_row, len(ids), prepared.root)
+    n = units.weight if prepared.used is None else units.sum(prepared.used).astype(np.int64)
+    means = np.ones((len(ids), stack.shape[1]))
+    for position, column in enumerate(stack[:, 1:].swapaxes(0, 1)):
+        if position in prepared.blank:
+            # It is not measured from each unit's own value. What is constant within each unit
+            # must still become exactly 0, or it could pass for a term.
+            size, means[:, 1 + position] = norms(column, axis=1), units.demean_twice(column)
+            column *= (norms(column, axis=1) > ARITHMETIC_NOISE * size)[:, None]
+        else:
+            means[:, 1 + position] = 0 if position in coding.coded else units.demean(column)
+    stack[:, 0] = 0
+    if len(codes):
+        chol, shares = _beside_levels(stack, codes, units)
+        means = np.c_[means, shares]
+    else:
+        chol = factor_of_stack(stack)
+    for anchor in (prepared.anchor, prepared.unit_anchor):
+        anchor[:, coding.coded, :LIMBS] = 0
+    within = as_factor(prepared, chol, coding, watch)
+    weights = prepared.weights
+    log_weight = (
+        np.zeros(len(ids)) if weights is None else units.sum(np.log(weights + (weights == 0)))
+    )
+    by_unit = Factor(
+        rows=n,
+        n=n,
+        cov_divisor=np.zeros(len(ids)),  # a fit does not read it
+        log_weight=log_weight,
+        infinite=within.infinite[units.group],
+        anchor=prepared.unit_anchor,
+        chol=(means * np.sqrt(units.weight)[:, None])[:, None],
+        gap_column=within.gap_column[units.group],
+    )
+    counts = tallies(list(map(block.key, range(absorbed))), prepared.used) if absorbed > 1 else []
+    return Split(within, ids, units.group, by_unit, counts)
+
+
+def _beside_levels(stack: Array, codes: Array, units: Within) -> tuple[Array, Array]:
+    """The factor of the demeaned numbers X and indicators D; and each unit's means of the latter.
+
+    D is never built. With T the weight of each unit at each level, its demeaned inner products are
+    DᵀD - Tᵀ(T/Σw), of which R is the factor. Then X = DB + Z, where Z is orthogonal to D, and the
+    factor of both has the rows [RB, R] and those of Z. Z is computed row by row, as QR would.
+    """
+    (groups, width, rows), levels = stack.shape, int(codes.max()) + 1
+    limits.KEYS.check(units.count * levels)
+    levels = max(levels, 1)
+    root = np.ones((groups, rows)) if units.root is None else units.root
+    places = (codes.clip(0) + levels * np.arange(groups)[:, None]).reshape(len(codes), -1).T
+    weights = (root * (codes >= 0)).reshape(len(codes), -1).T
+    indicators = indicator_matrix(places, groups * levels, weights)  # Dᵀ
+    table = (indicator_matrix(units.of_row.ravel(), units.count, root) @ indicators.T).tocoo()
+    shares = np.zeros((units.count, levels))
+    shares[table.row, table.col % levels] = table.data / units.weight[table.row]
+    between = by_group(shares * np.sqrt(units.weight)[:, None], units.group, groups)
+    gram, products = -between.mT @ between, (indicators @ indicators.T).tocoo()
+    gram[products.row // levels, products.row % levels, products.col % levels] += products.data
+    r = semidefinite_cholesky(gram, LEAST_PIVOT * np.vecdot(root, root))
+
+    is_aliased = r.diagonal(0, 1, 2) == 0
+    inverse = np.linalg.inv(r + np.eye(levels) * is_aliased[:, None]) * ~is_aliased[:, None]
+    along = np.zeros((groups, levels, width))  # RB
+    for position in np.flatnonzero(stack.any(axis=(0, 2))):
+        column = stack[:, position]
+        for _ in range(2):  # the second round removes what rounding left of the first
+            step = inverse.mT @ (indicators @ column.ravel()).reshape(groups, levels, 1)
+            fitted = (indicators.T @ (inverse @ step).ravel()).reshape(groups, rows)
+            units.demean(fitted)
+            column -= fitted
+            along[..., position] += step[..., 0]
+    chol = factor_of_stack(stack)
+    chol = padded(chol, groups, chol.shape[1], width + levels)
+    return np.concatenate([chol, np.concatenate([along, r], axis=2)], axis=1), shares
+
+
+class AbsorbingTable(Table[Factor]):
+    """The pooled factor of each group, and the means of each unit."""
+
+    def __init__(self, *table: Any, effects: Effects) -> None:
+        super().__init__(*table)
+        self._effects = effects
+        effects.units = self._empty()
+
+    def absorb(self, ids: Array, part: Split, groups: int) -> None:  # type: ignore[override]
+        """Merge each unit's means with its earlier ones, and pool what lies between the two."""
+        effects, within = self._effects, part.within
+        count = len(effects.indexes[0])
+        limits.KEYS.check(count * max(effects.units.width, part.means.width))
+        if part.tallies:
+            effects.add(part.tallies)
+        units = effects.units if len(effects.units) else part.means.take(slice(0))
+        units = effects.units = units.map(lambda field: padded(field, count))
+        if units.n[part.ids].any():
+            both = Factor.stacked([units.take(part.ids), part.means])
+            means, between = _rotated(both.chol[:, 0], both.chol[:, 1])
+            merged = replace(both, chol=means[:, None])
+            anchor = common_anchor(merged, part.group, len(within))
+            between = replace(both, chol=between[:, None]).anchored(anchor[part.group])[:, 0]
+            rows = (
+                within.widened(both.width).anchored(anchor),
+                by_group(between, part.group, len(within)),
+            )
+            gap_column = np.maximum(within.gap_column, both.gap_column.max(axis=0))
+            chol = condensed(np.concatenate(rows, axis=1))
+            within = replace(within, anchor=anchor, chol=chol, gap_column=gap_column)
+        else:
+            merged = part.means
+        units.put(part.ids, merged)
+        super().absorb(ids, within, groups)
+
+    def _merging(self, ids: Array, block: Block) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+        return partial(self._summarise, block), partial(self.absorb, ids, groups=len(self._seen))
+
+    def _empty(self) -> Factor:
+        return factor_of(no_rows(self._columns)).take(slice(0))
+
+
+def _rotated(first: Array, second: Array) -> tuple[Array, Array]:
+    """Turn two rows of means into that of both, and √(n₁n₂/(n₁ + n₂))·δ, by a Givens rotation."""
+    root = np.hypot(first[:, :1], second[:, :1])
+    cos, sin = ratio(first[:, :1], root), ratio(second[:, :1], root)
+    between = cos * second - sin * first
+    between *= np.abs(between) > ARITHMETIC_NOISE * np.abs(cos * second)  # equal means leave 0
+    return cos * first + sin * second, between
+
+
+def common_anchor(units: Factor, group: Array, groups: int) -> Anchor:
+    """For each group and variable, the anchor of some unit that has a value of it."""
+    anchor = np.zeros((groups, *units.anchor.shape[1:]))
+    anchor[group] = units.anchor
+    has_value = np.broadcast_to(units.present()[:, 0] != 0, units.anchor.shape[:2])
+    unit, variable = np.nonzero(has_value)
+    anchor[group[unit], variable] = units.anchor[unit, variable]
+    return anchor
+
+
+def pooled(within: Factor, units: Factor, group: Array) -> tuple[Factor, Array]:
+    """Each group's factor within some of its units, and the whole norm of each of its columns.
+
+    The first row has the group's weight and its share of each level. It leaves the variables at
+    their anchors, so that what lies between the units adds nothing to their rounding.
+    """
+    groups, variables = within.anchor.shape[:2]
+    anchor, units = common_anchor(units, group, groups), units.widened(within.width, 1)
+    rows, inner = units.anchored(anchor[group])[:, 0], within.anchored(anchor)
+    sums = indicator_matrix(group, groups, rows[:, 0]) @ rows
+    means = ratio(sums, sums[:, :1])
+    rows -= rows[:, :1] * means[group]
+    scale = np.abs(rows).max(axis=0, initial=0)
+    between = np.sqrt(indicator_matrix(group, groups) @ ratio(rows, scale) ** 2) * scale
+    means[:, 1 : 1 + variables] = 0
+    first = means * np.sqrt(sums[:, :1])
+    factor = replace(
+        within,
+        n=np.bincount(group, units.n, groups).astype(np.int64),
+        log_weight=np.bincount(group, units.log_weight, groups),
+        anchor=anchor,
+        chol=np.concatenate([first[:, None], inner], axis=1),
+    )
+    return factor, np.hypot(between, norms(inner, axis=1))[:, 1:]

@@ -1,0 +1,107 @@
+"""The first read of a fit that absorbs some keys, or whose rows will be read again for scores."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.numeric.anchor import Anchor
+from polars_regstats.numeric.arrays import padded
+from polars_regstats.panel.absorbing import AbsorbingTable, pooled, split_by_unit
+from polars_regstats.panel.effects import Effects, KeyIndex
+from polars_regstats.request.columns import Column
+from polars_regstats.request.job import Job
+from polars_regstats.scan.blocks import RowKey
+from polars_regstats.scan.fits import Fitting
+from polars_regstats.scan.levels import Levels
+from polars_regstats.scan.passes import Accumulator, other_rows
+from polars_regstats.solve.model import Absorbed, Model, Spec
+from polars_regstats.state.factor import Factor
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Each group's model, and what it takes to meet its rows again."""
+
+    model: Model
+    groups: pl.DataFrame
+    first_read: Accumulator[Any]
+    effects: Effects
+    units: Factor | None = None  # their means, anchored as their rows are to be
+
+    @property
+    def anchor(self) -> Anchor:
+        """Of the model, for a target of two classes as the first read coded them."""
+        anchor = self.model.factor.anchor.copy()
+        for classes in self.first_read.binary.values():
+            anchor[:, -1, 0] -= classes.offset
+        return anchor
+
+
+def panel(job: Job, *, reads_again: bool = False) -> Accumulator[Panel]:
+    """The model of each group, within any absorbed keys."""
+    reading = _reading(job, Effects(job))
+    if reads_again or len(job.absorbed) > 1:
+        reading.keep_rows()
+    return reading
+
+
+def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> Accumulator[Panel]:
+    clusters = [KeyIndex(job, key) for key in job.clusters]
+
+    def row_keys(batch: dict[Column, pl.Series]) -> list[RowKey]:
+        return [*effects.row_keys(batch), *(key.row_key(batch, numbers=False) for key in clusters)]
+
+    def finish(groups: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Panel]:
+        reading = this()
+        assert reading
+        if not job.absorbed:
+            return groups, Panel(Model(spec, state.mean_filled()), groups, reading, effects)
+        effects.units = effects.units.map(lambda field: padded(field, len(effects.indexes[0])))
+        rows = effects.units.n
+        if not effects.counts:
+            effects.drop_singletons()
+        # A unit of one row has added nothing to the pooled factor, but any other singleton has.
+        if (effects.counts[0] != rows)[rows > 1].any():
+            if levels:  # they were left out this time
+                raise other_rows()
+            again = _reading(replace(job, warns_of_row_loss=False), effects, reduction.levels)
+            return groups, replace(
+                reading.read_again(again, groups, state.rows)[1], first_read=reading
+            )
+        model, units = _within_units(spec, state, effects, groups)
+        return groups, Panel(model, groups, reading, effects, units)
+
+    fitting = Fitting(job, levels)
+    reduction = replace(fitting.reduction(), row_keys=row_keys)
+    if job.absorbed:
+        reduction.summarise = partial(
+            split_by_unit, fitting.coding, fitting.watch, len(job.absorbed)
+        )
+        reduction.table = partial(AbsorbingTable, effects=effects)
+    found = fitting.reading(finish, reduction)
+    this = weakref.ref(found)  # a cycle would keep a failed run alive
+    return found
+
+
+def _within_units(
+    spec: Spec, within: Factor, effects: Effects, groups: pl.DataFrame
+) -> tuple[Model, Factor]:
+    """The model of what varies within the units that are left; and the means of all of them."""
+    group_of = [index.groups(groups) for index in effects.indexes]
+    units, kept = effects.units.widened(within.width, 1), effects.counts[0] > 0
+    factor, norm = pooled(within, units.take(kept), group_of[0][kept])
+    levels = [
+        np.bincount(group[count > 0], minlength=len(factor))
+        for group, count in zip(group_of, effects.counts, strict=True)
+    ]
+    if factor.gap_column.any():  # a number's gaps must hold one value throughout a group
+        has_gaps = factor.gap_column[group_of[0], :, None] > 0
+        anchor = np.where(has_gaps, factor.anchor[group_of[0]], units.anchor)
+        units = replace(units, anchor=anchor, chol=units.anchored(anchor))
+    return Model(spec, factor, Absorbed(np.array(levels), norm)), units

@@ -1,0 +1,97 @@
+"""The charts of fitted models: each feature's importance, and the path of a search."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_regstats.plot.common import BLUE, LABEL, RED, Chart, by_group, in_order, inline, solved
+from polars_regstats.request.job import Job
+from polars_regstats.scan.workers import quietly
+from polars_regstats.stats.importance import importance
+from polars_regstats.stats.report import Statistic
+
+_MEASURES = {"r2": ("R²", "#9ab"), "adj_r2": ("adjusted R²", BLUE), "cv_r2": ("held-out R²", RED)}
+_HEIGHT, _WIDEST = 260, 1500  # pixels
+
+
+@quietly
+def importance_bars(job: Job, seed: int) -> Chart:
+    """Draw each feature's share of R²."""
+    shares, heading = solved(job, importance(job, seed), "What explains")
+    shares = shares.with_row_index("place")
+    share = "adj_shapley", "Shapley share of adjusted R²"
+    if shares["adj_shapley"].null_count() > shares["shapley"].null_count():
+        share = "shapley", "Shapley share of R²"  # a saturated fit has no adjusted R²
+    measures = [share, ("r2_unique", "R² added last"), ("r2_alone", "R² alone")]
+
+    # Each has its own scale: R² alone is often many times the share.
+    panels: list[Any] = []
+    for field, title in measures:
+        is_first = not panels
+        y = alt.Y("feature:N", title=None, sort=in_order()).axis(
+            labels=is_first, ticks=is_first, grid=True
+        )
+        bars = alt.Chart(inline(shares), width=280 if is_first else 130, height=alt.Step(15))
+        # Vega would splice names into the code of a mark's description, or of its stack.
+        bars = bars.mark_bar(aria=False, color=BLUE if is_first else "#9ab").encode(
+            x=alt.X(f"{field}:Q", title=title, stack=None).axis(labelSeparation=6, orient="top"),
+            y=y,
+            tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
+        )
+        row = alt.Row("group:N", title=None, sort=in_order("group_place")).header(labels=is_first)
+        panels.append(bars.encode(row=row) if job.keys else bars)
+    return alt.hconcat(*panels, title=heading)
+
+
+@quietly
+def path(job: Job, statistic: Statistic[Any]) -> Chart:
+    """Draw a line for each measure, and a rule at the chosen size."""
+    sizes, heading = solved(job, statistic, "Models of")
+    sizes = sizes.with_columns(pl.col("added").list.join(", "))
+    measures = {field: style for field, style in _MEASURES.items() if field in sizes}
+    labels, colours = map(list, zip(*measures.values(), strict=True))
+    points = sizes.rename(dict(zip(measures, labels, strict=True))).unpivot(
+        labels, index=["group", "group_place", "size", "added", "chosen"], variable_name="measure"
+    )
+
+    x = alt.X("size:Q", title="features").axis(tickMinStep=1, format="d").scale(nice=False)
+    # An overfitted model may score far below 0, which would flatten the rest.
+    is_deep = (points["value"] < -0.25).any()
+    scale = alt.Scale(domainMin=-0.25, nice=False) if is_deep else alt.Scale(zero=False)
+    lines = (
+        alt.Chart()
+        .mark_line(point={"size": 18, "clip": is_deep}, clip=is_deep, aria=False)
+        .encode(
+            x=x,
+            y=alt.Y("value:Q", title=None, scale=scale),
+            strokeWidth=alt.when("datum.measure == 'R²'")
+            .then(alt.value(5))
+            .otherwise(alt.value(2)),
+            color=alt.Color("measure:N", title=None).scale(domain=labels, range=colours),
+            tooltip=["size:Q", "added:N", "measure:N", alt.Tooltip("value:Q", format=".4f")],
+        )
+    )
+    chosen = alt.Chart().transform_filter("datum.chosen && datum.measure == 'R²'").encode(x=x)
+    label = chosen.transform_calculate(label="'chosen: ' + datum.size").mark_text(dy=-7)
+    # Each step's features stand below it, unless the steps are too many for that.
+    room = LABEL * sizes["size"].n_unique()
+    steps = (
+        alt.Chart()
+        .transform_filter("datum.measure == 'R²'")
+        .mark_text(angle=270, align="right", dx=-38, fontSize=10, limit=170, aria=False)
+        .encode(x=x, y=alt.value(_HEIGHT), text="added:N")
+    )
+    layers = [
+        lines,
+        chosen.mark_rule(strokeDash=[4, 3]),
+        label.encode(text="label:N", y=alt.value(0)),
+        *([steps] if room <= _WIDEST else []),
+    ]
+    width = min(max(420, room), _WIDEST)
+    chart = by_group(
+        alt.LayerChart(data=inline(points), layer=layers, width=width, height=_HEIGHT), job
+    )
+    return chart.properties(title=heading)

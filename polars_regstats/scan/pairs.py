@@ -1,0 +1,204 @@
+"""The pass of correlations and covariances: each block of rows becomes `PairSums`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import combinations_with_replacement, starmap
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.formulas import centred
+from polars_regstats.numeric.arrays import Array, chunks, correlation, ratio
+from polars_regstats.numeric.linalg import out_of_range, products, sums_of_squares
+from polars_regstats.numeric.tolerances import MOST_CANCELLED
+from polars_regstats.request.columns import Column
+from polars_regstats.request.job import Job
+from polars_regstats.scan.blocks import Block, even_cuts
+from polars_regstats.scan.passes import Accumulator, Reduction, Results, Source
+from polars_regstats.scan.prepared import Prepared, Products
+from polars_regstats.state.pair_sums import Correlations, Pairs, PairSums, Tile, sides
+
+# Against a target the columns do not meet, so they go in panels that stay in the cache.
+_PANEL = 24
+# With gaps, each pair has ten sums and more temporaries, so a huge matrix goes in tiles.
+_TILE = 1500
+
+# With fewer rows, or a larger share that are incomplete, it does not repay to take those apart.
+_LEAST_TO_SPLIT, _MOST_INCOMPLETE = 2**13, 0.4
+
+
+def pairs(job: Job) -> Accumulator[Pairs]:
+    """The sums of each pair."""
+    return _summed(job, lambda found: found)
+
+
+def pearson(job: Job) -> Accumulator[Correlations]:
+    """Pearson's r of each pair."""
+    return _summed(job, lambda found: found.pearson(job.min_samples))
+
+
+def _summed(job: Job, then: Callable[[Pairs], Source]) -> Accumulator[Source]:
+    job = job.with_listwise_targets() if job.targets else job
+    tiles, reductions = pair_reductions(job, job.columns)
+
+    def combine(results: Results) -> tuple[pl.DataFrame, Source]:
+        return results[0][0], then(Pairs(tiles, [state for _, state in results], not job.targets))
+
+    return Accumulator(job, reductions, combine)
+
+
+def pair_reductions(
+    job: Job, columns: Sequence[Column]
+) -> tuple[list[Tile], list[Reduction[PairSums]]]:
+    """The tiles of a matrix of some columns, and the reduction of each."""
+    pairwise, across = job.nulls in ("pairwise", "level"), job.targets or columns
+    size = len(columns) * (len(across) + 4 * bool(job.targets))  # with each column's own sums
+
+    def cuts(most: int) -> list[slice]:
+        return [slice(*cut) for cut in even_cuts(0, len(columns), most)]
+
+    def reduction(tile: Tile) -> Reduction[PairSums]:
+        others = across[tile.y] if job.targets or tile.x != tile.y else ()
+        summarise = partial(pair_sums_of, targets=len(others), pairwise=pairwise)
+        of_factor = partial(PairSums.of_factor, targets=len(others))
+        return Reduction(
+            (*columns[tile.x], *others), job.cell_keys, summarise, of_factor, lambda: size
+        )
+
+    if job.targets:
+        tiles = [Tile(x, slice(len(across))) for x in cuts(max(_PANEL, len(across)))]
+    else:
+        sides = cuts(_TILE if pairwise else len(columns))
+        tiles = list(starmap(Tile, combinations_with_replacement(sides, 2)))
+    return tiles, list(map(reduction, tiles))
+
+
+def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
+    """Sum a block, whose last `targets` columns are y; with none, all are both x and y."""
+    found = _pairwise(block, targets) if pairwise and block.missing else _listwise(block, targets)
+    return pair_sums_of(block.checked(), targets, pairwise=pairwise) if found is None else found
+
+
+def _listwise(block: Block, targets: int) -> PairSums | None:
+    """The sums of the complete rows; None if the block must first be checked for NaN and inf."""
+    prepared = Prepared(block)
+    if (found := Products.of_tiles(prepared, targets)) is None:
+        return None
+    shift, scale = np.zeros_like(found.sums), np.ones_like(found.sums)
+    about_mean = centred(found.squares, found.sums, ratio(found.sums, found.weight))
+    if found.unsafe.any() or (about_mean < MOST_CANCELLED * found.squares).any():
+        # The two-pass method: bring the values near 1, centre them, and multiply again.
+        root, values = prepared.matrix[:, :1], prepared.matrix[:, 1:]
+        scale = _rescale(values)
+        shift = ratio(products(values, root)[..., 0], found.weight)
+        values -= shift[..., None] * root
+        found = Products.of(prepared.matrix, targets)
+
+    x, y = sides(found.sums.shape[1], targets)
+    mean = ratio(found.sums, found.weight)
+    norm = np.sqrt(centred(found.squares, found.sums, mean))
+    s_xy = centred(found.cross, found.sums[:, x, None], mean[:, None, y])
+    r = correlation(s_xy, norm[:, x, None], norm[:, None, y])
+    norm = np.where(prepared.infinite, np.nan, norm * scale)
+    totals = prepared.n, found.weight[:, 0], prepared.cov_divisor
+    return PairSums.of_complete(totals, (prepared.anchor, (shift + mean) * scale, norm), targets, r)
+
+
+def _pairwise(block: Block, targets: int) -> PairSums | None:
+    """Where gaps are few, the complete rows take plain products, and the others masked ones."""
+    incomplete = block.incomplete
+    are_many = np.count_nonzero(incomplete) > _MOST_INCOMPLETE * incomplete.size
+    if are_many or block.shape[0] > 1 or block.shape[1] < _LEAST_TO_SPLIT:
+        return reduce(PairSums.merge, (_with_gaps(piece, targets) for piece in block.pieces()))
+    complete, last = _listwise(block, targets), len(block.numbers.columns) - 1
+    if targets == 1 and last in block.missing:  # without the target, a row is in no pair
+        incomplete = incomplete & ~block.missing[last]
+    if block.valid is not None:
+        incomplete = incomplete & block.valid
+    if complete is None or not incomplete.any():
+        return complete
+    rest = replace(block, rows=block.rows_at(np.flatnonzero(incomplete)[None]), valid=None)
+    return complete.merge(_with_gaps(rest, targets))
+
+
+def _with_gaps(block: Block, targets: int) -> PairSums:
+    """Sum by masked products, and then again, alone, each pair that those leave too few digits."""
+    prepared = Prepared.whole(block, gappy=range(len(block.numbers.columns)))
+    x, y = sides(len(block.numbers.columns), targets)
+    masked = _Masked(prepared, x, y)
+    sums, (group, first, second) = masked.pair_sums(), np.nonzero(masked.lost_digits())
+    for chunk in chunks(len(group), 3 * block.shape[1]) if len(group) else ():
+        where = group[chunk], first[chunk], second[chunk]
+        alone = prepared.block.pairs(where[0], where[1], where[2] + y.start)
+        sums.put_pairs(where, pair_sums_of(alone, 1, pairwise=False))
+    return sums
+
+
+class _Masked:
+    """The sums over each pair's own rows, as matrix products; arrays are (groups, x, y).
+
+    With a mask M of the values present, n = MᵀM, Σx = XᵀM, Σx² = (X²)ᵀM and Σxy = XᵀX.
+    """
+
+    def __init__(self, prepared: Prepared, x: slice, y: slice) -> None:
+        self._prepared, self._sides = prepared, (np.s_[:, x, None], np.s_[:, None, y])
+        root, values = prepared.matrix[:, :1], prepared.matrix[:, 1:]
+        mask = np.ones_like(values)
+        for position, missing in prepared.block.missing.items():
+            mask[:, position] = ~missing
+        if prepared.used is not None:
+            mask *= prepared.used[:, None]
+        hard = out_of_range(sums_of_squares(values))
+        self._scale = _rescale(values) if values[hard].any() else np.ones(values.shape[:2])
+        squared, rooted = values * values, mask if prepared.weights is None else mask * root
+        self._underflowed = np.count_nonzero(squared == 0) > np.count_nonzero(values == 0)
+
+        def both_sides(left: Array, right: Array) -> tuple[Array, Array]:
+            of_x = products(left[:, x], right[:, y])
+            return of_x, of_x.mT if x == y else products(right[:, x], left[:, y])
+
+        self.n = self.weight = products(mask[:, x], mask[:, y])
+        self.cov_divisor = np.maximum(self.n - 1, 0)
+        if prepared.weights is not None:
+            self.weight = products(rooted[:, x], rooted[:, y])
+            peak = prepared.weights.max(axis=-1)[:, None, None]
+            shares = mask * ratio(prepared.weights[:, None], peak)
+            self._w_squared = products(shares[:, x], shares[:, y])  # in units of the peak's
+            lost = self._w_squared * peak * ratio(peak, self.weight)
+            self.cov_divisor = np.where(self.n > 1, self.weight - lost, 0)
+        sums, self.squares = both_sides(values, rooted), both_sides(squared, mask)
+        self.means = [ratio(total, self.weight) for total in sums]
+        self.about_mean = list(map(centred, self.squares, sums, self.means))
+        self.s_xy = centred(products(values[:, x], values[:, y]), sums[0], self.means[1])
+
+    def pair_sums(self) -> PairSums:
+        """The state, in the columns' own units."""
+        norms, margins = [np.sqrt(np.maximum(s, 0)) for s in self.about_mean], []
+        for side, mean, norm in zip(self._sides, self.means, norms, strict=True):
+            scale = self._scale[side]
+            margins += [self._prepared.anchor[side], mean * scale, norm * scale]
+        totals = self.n.astype(np.int64), self.weight, self.cov_divisor
+        return PairSums(*totals, *margins, correlation(self.s_xy, *norms))  # type: ignore[call-arg]
+
+    def lost_digits(self) -> Array:
+        """The pairs whose sums met an infinite value, left the range of Float64, or cancelled."""
+        # Beside a huge value that the pair lacks, the others' squares may have underflowed.
+        spoilt, n = self._prepared.infinite | self._underflowed, self.n
+        lost: Array = spoilt[self._sides[0]] | spoilt[self._sides[1]]
+        for squares, about_mean in zip(self.squares, self.about_mean, strict=True):
+            lost |= (n > 1) & (squares > 0) & out_of_range(squares)
+            lost |= (n > 0) & (about_mean < MOST_CANCELLED * squares)
+        if self._prepared.weights is not None:
+            is_cancelled = self.cov_divisor < MOST_CANCELLED * self.weight
+            lost |= (n > 1) & (out_of_range(self._w_squared) | is_cancelled)
+        return lost
+
+
+def _rescale(values: Array) -> Array:
+    """Bring each column's largest value near 1, in place and exactly; return the old scale."""
+    _, exponent = np.frexp(np.abs(values).max(axis=-1))
+    np.ldexp(values, 1 - exponent[..., None], out=values)
+    return np.asarray(np.ldexp(0.5, exponent))

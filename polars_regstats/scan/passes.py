@@ -1,0 +1,357 @@
+"""A pass over the rows: regroup them into batches, and fold each batch into small states."""
+
+from __future__ import annotations
+
+import math
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import starmap
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.errors import DataError, hinted, missing_values
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
+from polars_regstats.numeric.keyed import Runs
+from polars_regstats.request import limits
+from polars_regstats.request.columns import Column
+from polars_regstats.request.job import Job
+from polars_regstats.scan.blocks import (
+    Block,
+    Numbers,
+    RowKey,
+    block_rows,
+    blocks_of,
+    even_cuts,
+    unnamed,
+)
+from polars_regstats.scan.index import Index
+from polars_regstats.scan.levels import Levels, TwoClasses
+from polars_regstats.scan.table import State, Table
+from polars_regstats.scan.workers import Threads, Workers, quietly
+from polars_regstats.state.factor import Factor
+
+Source = TypeVar("Source")
+
+_CACHE = "end the query with `.cache()`, which keeps them in memory for it"
+
+# Factoring and merging a group costs as much as reading about a hundred of its rows.
+_ROWS_A_GROUP = 400
+_SOLVED_AT_ONCE = 2 * BLOCK_VALUES  # numbers of the state
+_FIRST_KEYS = 2**15
+_MOST_KEPT = 8 * BLOCK_VALUES  # of a query that may not give its rows twice
+# A first look has at least so many values, and more rows than an ID within the limit on levels.
+_FIRST_LOOK, _FIRST_ROWS = 8 * BLOCK_VALUES, 2 * limits.LEVELS.most
+
+Other = TypeVar("Other")
+
+
+Results = list[tuple[pl.DataFrame, Any]]  # the keys and the state of each reduction
+
+
+class Reading(ABC, Generic[Source]):
+    """One pass over a job's rows, in any order, which leaves what a statistic is computed from."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.binary = {target: TwoClasses(target) for target in job.targets if target.is_binary}
+
+    @abstractmethod
+    def read(self, batches: Iterable[list[pl.Series]]) -> None:
+        """Take rows, as a Series for each of the job's inputs, on threads of its own."""
+
+    def fold(self, batch: pl.DataFrame) -> None:
+        """Take a batch of the job's `rows`; Polars calls this from several threads."""
+        self._take_streamed(list(map(batch.to_series, self.job.places)))
+
+    def _take_streamed(self, batch: list[pl.Series]) -> None:
+        self.read([batch])
+
+    @abstractmethod
+    def finish(self) -> tuple[pl.DataFrame, Source]:
+        """The sorted keys of the groups, and what was gathered for each."""
+
+    def solved(self, solve: Callable[[pl.DataFrame, Source], pl.DataFrame]) -> pl.DataFrame:
+        """Finish, and give what `solve` makes of the groups, each of which it treats apart."""
+        return solve(*self.finish())
+
+    def of(self, frames: Iterable[pl.DataFrame]) -> tuple[pl.DataFrame, Source]:
+        """Read frames that have the job's schema, and finish."""
+        self.read(map(self.job.evaluate, frames))
+        return self.finish()
+
+    def now(self) -> tuple[pl.DataFrame, Source]:
+        """Read the job's own frame, and finish."""
+        return self.own_rows().finish()
+
+    def own_rows(self) -> Self:
+        """Read the job's own frame."""
+        if isinstance(self.job.frame, pl.DataFrame):
+            self.read([self.job.evaluate(self.job.frame)])
+        else:
+            _stream(self.job.rows(), self.fold)
+        return self
+
+    def _labelled(self, series: Sequence[pl.Series]) -> dict[Column, pl.Series]:
+        """A batch by its inputs, once it has passed `nulls="raise"`; two classes become numbers."""
+        batch = dict(zip(self.job.inputs, series, strict=True))
+        for column in self.job.inputs[len(self.job.keys) :] if self.job.nulls == "raise" else ():
+            values = unnamed(batch[column])
+            if values.has_nulls() or (values.dtype.is_float() and values.is_nan().any()):
+                raise DataError(missing_values(column.label))
+        return batch | {c: classes.encode(batch[c]) for c, classes in self.binary.items()}
+
+
+def read_groups(
+    reading: Reading[Source],
+    groups: pl.DataFrame,
+    count: int,
+    way_out: str = _CACHE,
+    watch: Callable[[pl.DataFrame], None] = lambda _: None,
+) -> tuple[pl.DataFrame, Source]:
+    """Read some groups of a job a second time, which must give the same `count` of rows.
+
+    The caller compares some sums too, for which it may `watch` each batch of the job's rows.
+    """
+    rows, heights = reading.job.rows(), []
+    for key in groups:
+        if not key.dtype.is_nested():  # unlike the join, this prunes a hive
+            rows = rows.filter(pl.col(key.name).is_in(key.implode(), nulls_equal=True))
+    if groups.width:
+        rows = rows.join(groups.lazy(), on=groups.columns, how="semi", nulls_equal=True)
+
+    def fold(batch: pl.DataFrame) -> None:
+        heights.append(batch.height)
+        watch(batch)
+        reading.fold(batch)
+
+    _stream(rows, fold)
+    found = reading.finish()
+    if sum(heights) != count:
+        raise other_rows(way_out)
+    return found
+
+
+def other_rows(way_out: str = _CACHE) -> DataError:
+    """The error for a second read that disagrees with the first."""
+    problem = "this needs a second read, but its source is spent or has changed"
+    return DataError(hinted(problem, f"collect the rows first, or {way_out}"))
+
+
+def _stream(rows: pl.LazyFrame, fold: Callable[[pl.DataFrame], None]) -> None:
+    def step(batch: pl.DataFrame) -> pl.DataFrame:
+        fold(batch)
+        return pl.DataFrame()
+
+    rows.map_batches(step, schema={}, streamable=True).collect(engine="streaming")
+
+
+@dataclass
+class Reduction(Generic[State]):
+    """How to summarise some columns, for each group of some keys."""
+
+    columns: Sequence[Column]
+    keys: tuple[Column, ...]
+    summarise: Callable[[Block], Any]  # most often, its state
+    of_factor: Callable[[Factor], State]  # the same, where a stored factor stands in for the rows
+    size: Callable[[], int]  # of one group's state
+    levels: Levels = field(default_factory=Levels)
+    check: Callable[[pl.DataFrame], None] = lambda _: None  # may refuse the keys so far
+    gives_up: Callable[[pl.DataFrame], bool] = lambda _: False  # at these keys; its state is None
+    table: Callable[..., Table[Any]] = Table
+    row_keys: Callable[[dict[Column, pl.Series]], list[RowKey]] = lambda _: []
+    first_look: Callable[[dict[Column, pl.Series]], None] | None = None  # at many rows, by input
+
+
+class Accumulator(Reading[Source]):
+    """Feeds any number of reductions; `combine` makes their results into a statistic's source.
+
+    Before that, `review` is shown the first one's state for all the groups.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        reductions: Sequence[Reduction[Any]],
+        combine: Callable[[Results], tuple[pl.DataFrame, Source]],
+        review: Callable[[Any], None] = lambda _: None,
+    ) -> None:
+        super().__init__(job)
+        self.reductions, self.combine, self.review = reductions, combine, review
+        self._tables: list[Table[Any]] = [
+            r.table(r.summarise, len(r.columns), r.size) for r in reductions
+        ]
+        self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
+        self._is_plain = len(reductions) == 1 and reductions[0].keys == job.keys
+        self._given_up: set[tuple[Column, ...]] = set()
+        self._waiting: list[pl.Series] = []
+        self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
+        self._first_looks = [r.first_look for r in reductions if r.first_look]
+        self._kept: list[list[pl.Series]] | None = None
+        self._room = 0.0
+        self._turn, self._has_begun = threading.Lock(), False
+
+    @property
+    def most_rows(self) -> int:
+        """In one batch."""
+        return self._batch_rows()[1]
+
+    def keep_rows(self) -> None:
+        """Keep the rows for `read_again`, if that is free or the query may not give them twice."""
+        is_held = isinstance(self.job.frame, pl.DataFrame) or self.job.plan.is_cached
+        if is_held or not self.job.plan.is_repeatable:
+            self._kept, self._room = [], math.inf if is_held else _MOST_KEPT
+
+    def read_again(
+        self, again: Accumulator[Other], groups: pl.DataFrame, rows: Array
+    ) -> tuple[pl.DataFrame, Other]:
+        """Give another reading the same rows, which are so many in each of some sorted groups."""
+        again.binary.update(self.binary)
+        for index in again._indexes.values():
+            index.keys = groups
+        if self._kept is None:
+            return read_groups(again, groups, int(rows.sum()))
+        again.read(self._kept)
+        return again.finish()
+
+    def read(self, batches: Iterable[list[pl.Series]]) -> None:
+        """Take rows, and wait for the workers."""
+        with self._workers:
+            for series in batches:
+                self._feed(series)
+            if self._waiting and self._first_looks:
+                self._feed([], is_last=True)
+            if self._waiting:
+                self._submit(self._waiting)
+                self._waiting = []
+
+    def _take_streamed(self, batch: list[pl.Series]) -> None:
+        """Take a batch of a stream, one at a time.
+
+        Polars reads hundreds of megabytes ahead while its own threads run eager operations, such
+        as a join on the keys. So those threads only wait for one of ours.
+        """
+        with self._turn:
+            self._feeder.submit(self._feed, batch).result()
+
+    @quietly
+    def finish(self) -> tuple[pl.DataFrame, Source]:
+        """Take the rows that are still waiting, and combine the states."""
+        [found] = self._combined(None)
+        return found
+
+    @quietly
+    def solved(self, solve: Callable[[pl.DataFrame, Source], pl.DataFrame]) -> pl.DataFrame:
+        """Many groups go a few at a time, since solving takes several copies of their states."""
+        parts = list(starmap(solve, self._combined(_SOLVED_AT_ONCE if self._is_plain else None)))
+        return pl.concat(parts, rechunk=False) if len(parts) > 1 else parts[0]
+
+    def _combined(self, most: int | None) -> Iterator[tuple[pl.DataFrame, Source]]:
+        """The source of all the groups, or of as many at a time as have `most` numbers."""
+        self._feeder.shutdown()
+        self.read([])
+        ordered = {keys: index.sorted() for keys, index in self._indexes.items()}
+        keys, order = ordered[self.reductions[0].keys]
+        self.review(self._tables[0].unsorted(len(order)))
+        step = max(1, (most or 0) // self.reductions[0].size())
+        if most and len(order) > step:
+            state = self._tables.pop().unsorted(len(order))
+            for at in range(0, len(order), step):
+                yield self.combine([(keys[at : at + step], state.take(order[at : at + step]))])
+            return
+        self._tables[0].require_room(len(order), at_once=most is None and len(order) > 1)
+        yield self.combine([self._result(r, *ordered[r.keys]) for r in self.reductions])
+
+    def _result(
+        self, reduction: Reduction[Any], keys: pl.DataFrame, order: Array
+    ) -> tuple[pl.DataFrame, Any]:
+        state = self._tables.pop(0).state(order)  # which frees the unsorted one
+        return keys, None if reduction.keys in self._given_up else state
+
+    def _feed(self, series: list[pl.Series], *, is_last: bool = False) -> None:
+        """Submit batches of a good size, and keep the rest waiting."""
+        if self._waiting and series:
+            both = zip(self._waiting, series, strict=True)
+            series = [old.clone().append(new) for old, new in both]
+        series = series or self._waiting
+        if self._first_looks and not is_last:
+            self._waiting = series
+            if len(series[0]) <= max(_FIRST_ROWS, _FIRST_LOOK // len(series)):
+                return
+        while self._first_looks:
+            self._first_looks.pop()(dict(zip(self.job.inputs, series, strict=True)))
+        if not self._has_begun and len(series[0]) > _FIRST_KEYS:
+            self._count_first_groups(series)
+        start = stop = 0
+        least, most = self._batch_rows()
+        # Batches end where chunks do, because NumPy can read a chunk without a copy.
+        for length in series[0].chunk_lengths():
+            stop += length
+            while stop - start >= least:
+                _, end = next(even_cuts(start, stop - start, most))
+                self._submit([column.slice(start, end - start) for column in series])
+                start = end
+                least, most = self._batch_rows()
+        self._waiting = [column.slice(start) for column in series] if start < stop else []
+
+    def _count_first_groups(self, series: list[pl.Series]) -> None:
+        """The size of even the first batch should suit the number of groups."""
+        self._has_begun, batch = True, dict(zip(self.job.inputs, series, strict=True))
+        if keys := self.reductions[0].keys:
+            self._indexes[keys].ids([batch[key][:_FIRST_KEYS] for key in keys])
+
+    def _batch_rows(self) -> tuple[int, int]:
+        """The least and most rows in a batch; many groups need many rows to repay a merge."""
+        least = most = 0
+        for reduction in (*self.reductions[:2], self.reductions[-1]):
+            width = len(reduction.columns) + 1
+            rows = max(4 * BLOCK_VALUES // width, block_rows(width))
+            if reduction.keys:
+                groups = len(self._indexes[reduction.keys])
+                # A batch is held in memory, so it stays in proportion to the state.
+                values = max(5 * BLOCK_VALUES, groups * reduction.size())
+                values *= 4 if self.job.plan.is_in_memory else 1
+                # With few groups, it stays in the cache while its rows are gathered.
+                rows = max(block_rows(width) * 4 // 3, min(_ROWS_A_GROUP * groups, values // width))
+            most = max(most, rows * 3 // 2 if reduction.keys else rows)
+            least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
+            if not reduction.keys:  # many levels need many rows to repay a merge too
+                least = max(least, min(rows // 2, reduction.size()))
+        return least, most
+
+    def _submit(self, series: list[pl.Series]) -> None:
+        if self._kept is not None:
+            self._room -= len(series) * len(series[0])
+            self._kept = [*self._kept, series] if self._room >= 0 else None
+        batch, weighing = self._labelled(series), self.job.weights
+        weights = batch[weighing].alias(weighing.label) if weighing else None
+        runs = {
+            keys: Runs.of(index.ids([batch[key] for key in keys]))
+            for keys, index in self._indexes.items()
+            if keys and keys not in self._given_up
+        }
+        for reduction, table in zip(self.reductions, self._tables, strict=True):
+            index = self._indexes[reduction.keys]
+            reduction.check(index.keys)
+            if reduction.keys in self._given_up or reduction.gives_up(index.keys):
+                self._given_up.add(reduction.keys)
+                continue
+            columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
+            convert = partial(Numbers.of, columns, weights, keys=reduction.row_keys(batch))
+            table.require_room(len(index), at_once=bool(self.job.inner_keys))
+            if reduction.keys:
+                blocks = blocks_of(runs[reduction.keys], convert(), reduction.size())
+                table.accumulate(blocks, len(index), self._workers)
+            else:
+                task = partial(_as_one_group, reduction.summarise, convert, len(series[0]))
+                self._workers.submit(task, partial(table.absorb, np.arange(1), groups=1))
+
+
+def _as_one_group(
+    summarise: Callable[[Block], Any], convert: Callable[[], Numbers], rows: int
+) -> Any:
+    return summarise(Block(convert(), slice(0, rows)))

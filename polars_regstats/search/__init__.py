@@ -1,0 +1,1 @@
+"""Searches for good subsets of the features."""

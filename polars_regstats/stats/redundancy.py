@@ -1,0 +1,130 @@
+"""How far the other features determine each one, and dropping those that are redundant."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_regstats.numeric.arrays import Array
+from polars_regstats.numeric.tolerances import TIE
+from polars_regstats.request.job import Job
+from polars_regstats.request.options import check_above, check_share
+from polars_regstats.scan import fits
+from polars_regstats.scan.fits import model
+from polars_regstats.scan.pairs import pair_reductions
+from polars_regstats.scan.passes import Accumulator, Results
+from polars_regstats.solve.dependence import Dependence, deflated, inflation
+from polars_regstats.solve.model import Model
+from polars_regstats.state.pair_sums import Pairs
+from polars_regstats.stats.report import BOOLEAN, COUNT, FLOAT, TEXT, Statistic, tidy
+from polars_regstats.stats.screen import Alone, alone, screen
+
+
+def vif() -> Statistic[Model]:
+    """Fox and Monette's GVIF, which for a single term is 1/(1 - R²)."""
+
+    def solve(model: Model) -> pl.DataFrame:
+        dependence = Dependence.of(model.design)
+        usable = model.usable[:, None]
+        varies = model.per_feature(model.design.offered()) > 0
+        columns = {
+            "feature": model.labels,
+            "vif": np.where(varies & usable, inflation(model, dependence), np.nan),
+            "df": model.per_feature(model.listed),
+            "aliased": np.where(usable, model.per_feature(dependence.fit.kept) == 0, np.nan),
+        }
+        return tidy(varies.shape, columns)
+
+    solved = {"feature": TEXT, "vif": FLOAT, "df": COUNT, "aliased": BOOLEAN}
+    return Statistic(fits.model, solve, solved)
+
+
+class Redundancy(NamedTuple):
+    """What `prune` reads."""
+
+    groups: int
+    numbers: Pairs
+    alone: Alone | None
+    model: Model | None
+
+
+def redundancy(job: Job, *, joint: bool) -> Accumulator[Redundancy]:
+    """The pairs of the numbers; with a target, each feature alone; if `joint`, their model."""
+    features = replace(job, targets=())
+    numbers = [column for column in job.columns if not column.has_levels]
+    tiles, among = pair_reductions(features, numbers) if numbers else ([], [])
+    first = alone(job) if job.targets else None
+    listwise = replace(features, nulls="listwise" if job.nulls == "pairwise" else job.nulls)
+    last = model(listwise) if joint or not (first or among) else None
+    before, after = (list(part.reductions) if part else [] for part in (first, last))
+
+    def combine(results: Results) -> tuple[pl.DataFrame, Redundancy]:
+        keys, screened = first.combine(results[: len(before)]) if first else (results[0][0], None)
+        sums = [state for _, state in results[len(before) :][: len(among)]]
+        if last:
+            last.review(results[-1][1])
+        fitted = last.combine(results[-1:])[1] if last else None
+        groups = keys.height if keys.width else 1
+        return keys, Redundancy(groups, Pairs(tiles, sums, symmetric=True), screened, fitted)
+
+    inputs = replace(first.job, nulls=job.nulls) if first else job
+    return Accumulator(inputs, [*before, *among, *after], combine)
+
+
+def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redundancy]:
+    """A row for each feature, in the order that they were judged."""
+    check_share("max_abs_r", max_abs_r, ends=True)
+    if max_vif is not None:
+        check_above("max_vif", max_vif, 1)
+    labels = pl.Series([column.label for column in job.columns], dtype=TEXT)
+    numbers = np.flatnonzero([not column.has_levels for column in job.columns])
+
+    def solve(source: Redundancy) -> pl.DataFrame:
+        shape = source.groups, len(labels)
+        order = np.broadcast_to(np.arange(len(labels)), shape)
+        if source.alone:
+            # On a few rows, chance alone would put a feature first, and others would go for it.
+            is_sparse = (2 * pl.col("n") < pl.col("n").max().over("group")).fill_null(True)
+            ranked = (
+                screen(job)
+                .solve(source.alone)
+                .sort("group", is_sparse, maintain_order=True)["feature"]
+            )
+            order = ranked.cast(pl.Enum(labels)).to_physical().to_numpy().reshape(shape).astype(int)
+        kept, twin, r = np.ones(shape, bool), np.full(shape, np.nan), np.full(shape, np.nan)
+        if len(numbers):
+            matrix = source.numbers.pearson(job.min_samples).r
+            varies = source.numbers.read(lambda sums: sums.x_norm != 0).diagonal(0, 1, 2)
+            among = np.argsort(np.argsort(order, axis=1)[:, numbers], axis=1)
+            kept[:, numbers], nearest, r[:, numbers] = _thinned(matrix, varies, among, max_abs_r)
+            twin[:, numbers] = numbers[nearest]
+        if source.model is not None and max_vif is not None:
+            kept = deflated(source.model, kept, order, max_vif)
+            kept = np.where(kept & ~source.model.usable[:, None], np.nan, kept)
+        columns = {"kept": kept, "twin": np.where(np.isnan(r), np.nan, twin), "r": r}
+        in_order = {name: np.take_along_axis(values, order, 1) for name, values in columns.items()}
+        frame = tidy(shape, in_order | {"feature": labels.gather(order.ravel())})
+        return frame.with_columns(duplicate_of=labels.gather(frame["twin"].cast(pl.UInt32)))
+
+    solved = {"feature": TEXT, "kept": BOOLEAN, "duplicate_of": TEXT, "r": FLOAT}
+    return Statistic(partial(redundancy, joint=max_vif is not None), solve, solved)
+
+
+def _thinned(matrix: Array, varies: Array, order: Array, most: float) -> tuple[Array, Array, Array]:
+    """Which numbers are kept; and for each duplicate, the nearest kept before it and their r."""
+    groups, kept = np.arange(len(matrix)), np.zeros(varies.shape, bool)
+    nearest, r = np.zeros(varies.shape, int), np.full(varies.shape, np.nan)
+    for place, number in enumerate(order.T):
+        earlier = order[:, : place + 1]  # and itself, not yet kept, so that there is always one
+        with_earlier = matrix[groups[:, None], number[:, None], earlier]
+        strength = np.nan_to_num(np.abs(with_earlier)) * kept[groups[:, None], earlier]
+        top = (strength >= strength.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
+        is_duplicate = strength[groups, top] > most + TIE
+        kept[groups, number] = varies[groups, number] & ~is_duplicate
+        nearest[groups, number] = earlier[groups, top]
+        r[groups, number] = np.where(is_duplicate, with_earlier[groups, top], np.nan)
+    return kept, nearest, r
