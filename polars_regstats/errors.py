@@ -54,7 +54,7 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def never(condition: pl.Expr, message: pl.Expr) -> pl.Expr:
+def raise_if(condition: pl.Expr, message: pl.Expr) -> pl.Expr:
     """True, or else an error with this message: a failing cast is all that a native plan has."""
     return pl.when(condition).then(message).cast(pl.Int8).is_null()
 

@@ -38,7 +38,9 @@ def run(job: Job, statistic: Statistic[Source]) -> pl.DataFrame | pl.LazyFrame:
         (aggregates, solve), schema = statistic.native(job), statistic.schema(job)
 
         def finish(groups: pl.DataFrame) -> pl.DataFrame:
-            return mended(job, statistic, solve(groups.lazy()).collect(engine="in-memory"))
+            return recompute_untrusted(
+                job, statistic, solve(groups.lazy()).collect(engine="in-memory")
+            )
 
         if job.kernel == "auto":
             plan = node.by_group(aggregates, finish, schema, job.key_names)
@@ -74,7 +76,7 @@ def runs_natively(job: Job, *, fit: bool) -> bool:
     return width <= most and job.plan.is_repeatable and all(is_repeatable(k.expr) for k in job.keys)
 
 
-def mended(job: Job, statistic: Statistic[Any], native: pl.DataFrame) -> pl.DataFrame:
+def recompute_untrusted(job: Job, statistic: Statistic[Any], native: pl.DataFrame) -> pl.DataFrame:
     """A native solution, with that of the matrix-product kernel wherever it is not `trusted`."""
     if "offered" in native:
         gaps = Counter({c.label: int(native[f"gaps{i}"].sum()) for i, c in enumerate(job.columns)})

@@ -98,7 +98,7 @@ def small_batches(monkeypatch):
     """
 
     def cut(rows=7):
-        monkeypatch.setattr(passes.Accumulator, "_batch_rows", lambda _: (rows // 2, rows))
+        monkeypatch.setattr(passes.StreamingPass, "_batch_rows", lambda _: (rows // 2, rows))
         monkeypatch.setattr(blocks, "block_rows", lambda _: rows // 2 + 1)
 
     cut()

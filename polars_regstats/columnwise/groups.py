@@ -30,7 +30,7 @@ from polars_regstats.scan.fits import factor_of
 from polars_regstats.scan.indicators import Coding
 from polars_regstats.scan.levels import Levels, TwoClasses
 from polars_regstats.scan.table import summarised
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.stats.report import as_lists
 
@@ -205,7 +205,7 @@ def _require_features(features: list[Column], *, single: bool, levels: bool) -> 
         raise ArgumentError(f"expected {wanted} beside the target, not {len(features)}")
 
 
-@quietly
+@ignoring_float_errors
 def _run(
     features: list[Column],
     target: Column,

@@ -154,4 +154,4 @@ def _factor_ranges(numbers: Numbers, rows: Array | None, starts: Array, stops: A
     firsts = ends[:-1][covered]
     runs = Runs(np.arange(len(firsts)), firsts, np.diff(ends)[covered], rows)
     pieces = summarised(factor_of, numbers, runs, (len(numbers.columns) + 1) ** 2)
-    return pieces.spans(np.searchsorted(firsts, starts), np.searchsorted(firsts, stops))
+    return pieces.merge_ranges(np.searchsorted(firsts, starts), np.searchsorted(firsts, stops))

@@ -15,7 +15,7 @@ from polars_regstats.request.columns import Column, Resolver, by_name
 from polars_regstats.request.job import NO_PLAN, Job
 from polars_regstats.request.options import Frame, ScreenNulls, check_frame
 from polars_regstats.request.plan import Plan
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.solve.model import Model
 from polars_regstats.stats import coefficients, fit, holdout
 from polars_regstats.stats.report import Statistic
@@ -54,7 +54,7 @@ class Fit:
     def _repr_html_(self) -> str:
         return self._display().html()
 
-    @quietly
+    @ignoring_float_errors
     def predict(self) -> pl.Expr:
         """The prediction for each row, as a native expression that streams and serialises.
 
@@ -80,7 +80,7 @@ class Fit:
         """
         return self._prediction().predicted().alias("prediction")
 
-    @quietly
+    @ignoring_float_errors
     def residuals(self) -> pl.Expr:
         """The target less its prediction, as a native expression.
 

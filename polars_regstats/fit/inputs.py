@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from polars_regstats.errors import ColumnTypeError, hinted, never
+from polars_regstats.errors import ColumnTypeError, hinted, raise_if
 from polars_regstats.fit.rewriting import Leaf, find_leaves, reading_fields
 from polars_regstats.request.columns import Column, Resolver, by_name, literal
 
@@ -127,7 +127,7 @@ def restored(name: str, dtype: pl.DataType) -> pl.Expr:
     value, is_same = converted(name, dtype)
     problem = f"column {name!r} has a value that its training type, {dtype}, cannot hold"
     message = hinted(problem, "convert it as it was for the fit, or fit on the wider type")
-    return pl.when(never(~is_same, pl.lit(message))).then(value)
+    return pl.when(raise_if(~is_same, pl.lit(message))).then(value)
 
 
 def as_numeric(number: pl.Expr) -> pl.Expr:

@@ -16,7 +16,7 @@ from polars_regstats.request.columns import Column
 from polars_regstats.scan.fits import factor_of
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.table import Table
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.state.factor import Factor
 
 
@@ -30,7 +30,7 @@ class Merger:
         self._table: Table[Factor] = Table(factor_of, len(first.columns), lambda: size)
         self.add(first)
 
-    @quietly
+    @ignoring_float_errors
     def add(self, part: Stored) -> None:
         """Merge one more part in."""
         layout = self._layout

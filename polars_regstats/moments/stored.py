@@ -15,9 +15,9 @@ from polars_regstats.request.job import Job
 from polars_regstats.request.options import IntoColumn, IntoColumns, RowNulls
 from polars_regstats.request.request import Request
 from polars_regstats.scan import fits
-from polars_regstats.scan.passes import Accumulator, Reading, Source
+from polars_regstats.scan.passes import Pass, Source, StreamingPass
 from polars_regstats.scan.row_loss import RowLoss
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.state.factor import Factor
 from polars_regstats.stats.report import Statistic
 
@@ -72,10 +72,10 @@ class Stored:
         job = replace(job, columns=columns, targets=targets, weights=weights, nulls="listwise")
         return Fit(replace(job, warns_of_row_loss=True), *found)
 
-    @quietly
-    def _read(self, reading: Reading[Source]) -> tuple[pl.DataFrame, Source]:
+    @ignoring_float_errors
+    def _read(self, reading: Pass[Source]) -> tuple[pl.DataFrame, Source]:
         """Take each of its reductions from the factor, in place of the rows."""
-        assert isinstance(reading, Accumulator)
+        assert isinstance(reading, StreamingPass)
         results = [(self.groups, r.of_factor(self._select(r.columns))) for r in reading.reductions]
         return reading.combine(results)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_regstats.errors import hinted, missing_values, negative_weights, never
+from polars_regstats.errors import hinted, missing_values, negative_weights, raise_if
 from polars_regstats.numeric.tolerances import LARGEST_SQUARES, SMALLEST_SQUARES
 from polars_regstats.request import text
 from polars_regstats.request.columns import Column, present
@@ -41,7 +41,7 @@ def _second_class(column: Column) -> pl.Expr:
         refused |= text.are_mostly_numbers(names)
     problem = f"target {column.label!r} is {column.dtype}, but a number or two classes are needed"
     message = pl.lit(hinted(problem, "pass kernel='auto', which shows how to convert it"))
-    return pl.when(never(refused, message)).then(column.expr == names.max()).cast(pl.UInt8)
+    return pl.when(raise_if(refused, message)).then(column.expr == names.max()).cast(pl.UInt8)
 
 
 def count(condition: pl.Expr) -> pl.Expr:
@@ -146,7 +146,7 @@ class Rows:
             else rows.select(**aggregates)
         )
         for i, message in enumerate(checks):
-            groups = groups.filter(never(pl.col(f"bad{i}"), pl.lit(message)))
+            groups = groups.filter(raise_if(pl.col(f"bad{i}"), pl.lit(message)))
         return groups
 
     def in_order(self, groups: pl.LazyFrame) -> pl.LazyFrame:

@@ -133,7 +133,7 @@ def _ill_conditioned(unit: Array) -> Array:
         return np.asarray(~(inflation < MOST_INFLATION))
 
 
-def condensed(matrices: Array) -> Array:
+def r_factor(matrices: Array) -> Array:
     """As `householder`, but where there is much to do, by Cholesky for those that allow it."""
     groups, rows, width = matrices.shape
     if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY:
@@ -167,13 +167,13 @@ def householder(matrices: Array) -> Array:
         return matrices.copy()
     tile = max(2 * _TILE_ROWS, 16 * width)
     if rows < 2 * tile:
-        return triangle(matrices)
+        return qr_r(matrices)
     tiles, rest = _tiles(matrices.mT, tile)
-    factors = triangle(tiles.mT).reshape(groups, -1, width)
+    factors = qr_r(tiles.mT).reshape(groups, -1, width)
     return householder(np.concatenate([factors, rest.mT], axis=1))
 
 
-def triangle(matrices: Array) -> Array:
+def qr_r(matrices: Array) -> Array:
     """The R of each matrix's QR decomposition."""
     return np.asarray(np.linalg.qr(matrices, mode="r"))
 

@@ -16,7 +16,7 @@ import numpy as np
 from polars_regstats.numeric.anchor import LIMBS, Anchor
 from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.numeric.keyed import Within, by_group, indicator_matrix, renumbered
-from polars_regstats.numeric.linalg import condensed, norms, semidefinite_cholesky
+from polars_regstats.numeric.linalg import norms, r_factor, semidefinite_cholesky
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE, LEAST_PIVOT
 from polars_regstats.panel.effects import Effects, Tally, tallies
 from polars_regstats.request import limits
@@ -149,7 +149,7 @@ class AbsorbingTable(Table[Factor]):
                 by_group(between, part.group, len(within)),
             )
             gap_column = np.maximum(within.gap_column, both.gap_column.max(axis=0))
-            chol = condensed(np.concatenate(rows, axis=1))
+            chol = r_factor(np.concatenate(rows, axis=1))
             within = replace(within, anchor=anchor, chol=chol, gap_column=gap_column)
         else:
             merged = part.means

@@ -19,7 +19,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import RowKey
 from polars_regstats.scan.fits import Fitting
 from polars_regstats.scan.levels import Levels
-from polars_regstats.scan.passes import Accumulator, other_rows
+from polars_regstats.scan.passes import StreamingPass, other_rows
 from polars_regstats.solve.model import Absorbed, Model, Spec
 from polars_regstats.state.factor import Factor
 
@@ -30,7 +30,7 @@ class Panel:
 
     model: Model
     groups: pl.DataFrame
-    first_read: Accumulator[Any]
+    first_read: StreamingPass[Any]
     effects: Effects
     units: Factor | None = None  # their means, anchored as their rows are to be
 
@@ -43,7 +43,7 @@ class Panel:
         return anchor
 
 
-def panel(job: Job, *, reads_again: bool = False) -> Accumulator[Panel]:
+def panel(job: Job, *, reads_again: bool = False) -> StreamingPass[Panel]:
     """The model of each group, within any absorbed keys."""
     reading = _reading(job, Effects(job))
     if reads_again or len(job.absorbed) > 1:
@@ -51,7 +51,7 @@ def panel(job: Job, *, reads_again: bool = False) -> Accumulator[Panel]:
     return reading
 
 
-def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> Accumulator[Panel]:
+def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> StreamingPass[Panel]:
     clusters = [KeyIndex(job, key) for key in job.clusters]
 
     def row_keys(batch: dict[Column, pl.Series]) -> list[RowKey]:

@@ -24,7 +24,7 @@ from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.scan.blocks import Block, RowKey
 from polars_regstats.scan.fits import coding
-from polars_regstats.scan.passes import Accumulator, Reduction, other_rows
+from polars_regstats.scan.passes import Reduction, StreamingPass, other_rows
 from polars_regstats.scan.prepared import Prepared
 from polars_regstats.scan.table import Table
 from polars_regstats.solve.design import LeastSquares
@@ -75,7 +75,7 @@ def scores(panel: Panel, fit: LeastSquares, directions: Array, power: int) -> Sc
         job.variables, job.keys, summarise, NotImplemented, lambda: 1, levels, table=table
     )
     reduction.row_keys = row_keys
-    again: Accumulator[_Total] = Accumulator(job, [reduction], lambda results: results[0])
+    again: StreamingPass[_Total] = StreamingPass(job, [reduction], lambda results: results[0])
     total = first.read_again(again, panel.groups, model.factor.rows)[1]
     if (_differs(fit, total.check) & model.explainable).any():
         raise other_rows()
@@ -112,7 +112,7 @@ def _nested(homes: list[Array], panel: Panel) -> Array:
 def _differs(fit: LeastSquares, check: Array) -> Array:
     """Where the second read's Σue and Σe² are not 0 and SSE, by more than rounding can explain."""
     in_e = ACCURACY + ARITHMETIC_NOISE * np.abs(fit.slopes()[0]).sum(axis=1)
-    in_u = in_e * (1 + np.linalg.norm(fit.duals(), axis=(1, 2)))
+    in_u = in_e * (1 + np.linalg.norm(fit.r_inverse(), axis=(1, 2)))
     has_other_sse = np.abs(np.sqrt(check[:, -1]) - np.sqrt(fit.sse)) > in_e
     has_other_slopes = np.abs(check[:, :-1]).max(axis=1, initial=0) > in_u
     return np.asarray((fit.sse > 0) & (has_other_sse | has_other_slopes))
@@ -135,14 +135,14 @@ class _Recipe:
 
     def __init__(self, panel: Panel, fit: LeastSquares, directions: Array, power: int) -> None:
         self._panel, self._power, self._count = panel, power, directions.shape[1]
-        first, model, duals = panel.first_read, panel.model, fit.duals()
+        first, model, r_inverse = panel.first_read, panel.model, fit.r_inverse()
         self._coding, self._anchor = coding(first.job, first.reductions[0].levels), panel.anchor
         # The first column of Q is the intercept's, and the others are the terms times R⁻¹.
         by_term = np.concatenate(
             [
-                duals @ directions[..., 1:].mT,
+                r_inverse @ directions[..., 1:].mT,
                 -fit.slopes()[0, ..., None],
-                *([duals] if power else []),
+                *([r_inverse] if power else []),
             ],
             axis=2,
         )

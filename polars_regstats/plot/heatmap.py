@@ -22,14 +22,14 @@ from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Correlation, check_type
 from polars_regstats.scan.levels import require_classes
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.stats.correlation import reader
-from polars_regstats.stats.report import falling, tidy
+from polars_regstats.stats.report import argsort_descending, tidy
 
 _MOST_WITH_VALUES = 20
 
 
-@quietly
+@ignoring_float_errors
 def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
     """Draw the matrix of each group; an undefined cell is grey."""
     check_type("cluster", cluster, bool)
@@ -43,7 +43,7 @@ def heatmap(job: Job, method: Correlation, *, cluster: bool) -> Chart:
     down, across = (np.arange(count) for count in found.r.shape[1:])
     if job.targets:
         strength = np.nan_to_num(np.abs(found.r), nan=-1).mean(axis=0).max(axis=1)
-        down = np.argsort(falling(np.zeros(len(down)), strength))
+        down = np.argsort(argsort_descending(np.zeros(len(down)), strength))
     if cluster and len(down) > 2:
         down = np.argsort(_clustered(np.nan_to_num(found.r).mean(axis=0), square=not job.targets))
     cells = tidy(

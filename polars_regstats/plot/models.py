@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_regstats.plot.common import BLUE, LABEL, RED, Chart, by_group, in_order, inline, solved
 from polars_regstats.request.job import Job
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.stats.importance import importance
 from polars_regstats.stats.report import Statistic
 
@@ -17,7 +17,7 @@ _MEASURES = {"r2": ("R²", "#9ab"), "adj_r2": ("adjusted R²", BLUE), "cv_r2": (
 _HEIGHT, _WIDEST = 260, 1500  # pixels
 
 
-@quietly
+@ignoring_float_errors
 def importance_bars(job: Job, seed: int) -> Chart:
     """Draw each feature's share of R²."""
     shares, heading = solved(job, importance(job, seed), "What explains")
@@ -46,7 +46,7 @@ def importance_bars(job: Job, seed: int) -> Chart:
     return alt.hconcat(*panels, title=heading)
 
 
-@quietly
+@ignoring_float_errors
 def path(job: Job, statistic: Statistic[Any]) -> Chart:
     """Draw a line for each measure, and a rule at the chosen size."""
     sizes, heading = solved(job, statistic, "Models of")

@@ -28,16 +28,16 @@ from polars_regstats.plot.sample import Sample, shown
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.solve.cells import Cells, Classes
 from polars_regstats.state.pair_sums import Pairs
-from polars_regstats.stats.report import falling
+from polars_regstats.stats.report import argsort_descending
 from polars_regstats.stats.screen import screen
 
 _MILLISECONDS = {"day": 864e5, "ms": 1, "us": 1e-3, "ns": 1e-6}
 
 
-@quietly
+@ignoring_float_errors
 def scatter(job: Job, max_points: int, seed: int) -> Chart:
     """Draw a panel for each feature, the strongest first."""
     limits.CHART_PANELS.check(len(job.columns))
@@ -69,7 +69,9 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
                 fitted = _segments(points, names, *next(fits))
             panel = _panel(job, feature, points, fitted, figures(notes, shown(points.height, rows)))
         panels.append((score["adj_r2"].fill_null(-1).mean(), panel))
-    order = falling(np.zeros(len(panels)), np.array([strength for strength, _ in panels]))
+    order = argsort_descending(
+        np.zeros(len(panels)), np.array([strength for strength, _ in panels])
+    )
     columns = min(4 if len(panels) < 17 else 6, len(panels))
     return alt.ConcatChart(concat=[panels[i][1] for i in order], columns=columns, align="none")
 

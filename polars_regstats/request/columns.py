@@ -114,7 +114,7 @@ def _mixes_rows(expr: pl.Expr, schema: pl.Schema) -> bool:
     return not inputs or any(_mixes_rows(e, schema) for e in inputs)
 
 
-def apart(columns: Iterable[Column]) -> list[pl.Expr]:
+def with_unique_aliases(columns: Iterable[Column]) -> list[pl.Expr]:
     """The columns under names that no other plan has.
 
     Polars shares only the largest step that plans have in common, which must be their source.

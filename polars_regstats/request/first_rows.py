@@ -8,9 +8,9 @@ from functools import partial
 
 import polars as pl
 
-from polars_regstats.errors import DataError, hinted, never, warn
+from polars_regstats.errors import DataError, hinted, raise_if, warn
 from polars_regstats.request import hints, text
-from polars_regstats.request.columns import Column, apart
+from polars_regstats.request.columns import Column, with_unique_aliases
 from polars_regstats.request.plan import Plan
 
 FIRST_ROWS = 10_000
@@ -42,7 +42,7 @@ def checked(
     """
     if isinstance(frame, pl.DataFrame):
         if defaults and texts:
-            _require_numbers_parsed(texts, frame.select(apart(texts)), frame.schema)
+            _require_numbers_parsed(texts, frame.select(with_unique_aliases(texts)), frame.schema)
         _require_no_total(frame, texts, numbers)
         return frame
     if not (defaults and texts):
@@ -50,14 +50,16 @@ def checked(
     # Polars shares a costly query between the check and the job by itself, but not any source.
     rows = frame if plan.is_known else frame.cache()
     if native:
-        verdict = _native_verdict(texts, rows.select(apart(texts))).filter("ok").drop("ok")
+        verdict = (
+            _native_verdict(texts, rows.select(with_unique_aliases(texts))).filter("ok").drop("ok")
+        )
         if plan.has_cheap_head:
             # Polars would share the scan between the check and the job, and so decode all the
             # text. But it shares only the largest step that is used twice, so use this one twice.
             verdict = verdict.join(verdict, how="cross")
     else:
         # One more row than is judged shows whether there are others.
-        head = rows.select(apart([*texts, *numbers])).head(FIRST_ROWS + 1)
+        head = rows.select(with_unique_aliases([*texts, *numbers])).head(FIRST_ROWS + 1)
         check = partial(_check_head, texts, numbers, frame.collect_schema())
         if plan.has_cheap_head:  # read it apart, within the step
             head, check = pl.LazyFrame({"ok": [True]}), partial(_collect_and_check, head, check)
@@ -112,7 +114,7 @@ def _check_head(
 
 def _warn_of_undecided(head: pl.DataFrame, texts: Sequence[Column], schema: pl.Schema) -> None:
     """Judge the first rows of a longer source; the later ones could show digits to be numbers."""
-    if columns := _require_numbers_parsed(texts, head.select(apart(texts)), schema):
+    if columns := _require_numbers_parsed(texts, head.select(with_unique_aliases(texts)), schema):
         named = ", ".join(repr(column.label) for column in columns)
         problem = (
             f"the first {FIRST_ROWS:,} rows cannot tell whether {named} holds numbers or codes,"
@@ -170,4 +172,4 @@ def _native_verdict(texts: Sequence[Column], rows: pl.LazyFrame) -> pl.LazyFrame
     named = pl.format("{} holds '{}'", pl.col("column").replace_strict(labels), "odd")
     hint = f"read the file with `null_values=`, or convert them; {_WAYS_ON}"
     message = pl.format(hinted(f"{_LEFT_OUT}: {{}}", hint), named.str.join(", "))
-    return misread.select(ok=never(pl.len() > 0, message))
+    return misread.select(ok=raise_if(pl.len() > 0, message))

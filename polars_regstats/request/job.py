@@ -12,8 +12,8 @@ from polars_regstats.errors import hinted
 from polars_regstats.request import hints
 from polars_regstats.request.columns import (
     Column,
-    apart,
     present,
+    with_unique_aliases,
 )
 from polars_regstats.request.options import (
     Frame,
@@ -125,7 +125,7 @@ class Job:
         if bundles:
             frame = frame.with_columns(e.name.prefix(f"\0{key}:") for key, e in bundles.items())
         keys = [key.expr.alias(name) for key, name in zip(inputs, self.key_names, strict=False)]
-        return frame, keys + apart(inputs[len(keys) :])
+        return frame, keys + with_unique_aliases(inputs[len(keys) :])
 
     def with_features(self) -> Job:
         """The same job, for a statistic that has nothing to say without a feature."""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, ratio
-from polars_regstats.numeric.linalg import norms, triangle
+from polars_regstats.numeric.linalg import norms, qr_r
 from polars_regstats.numeric.tolerances import ACCURACY, EPSILON, MOST_INFLATION
 from polars_regstats.scan.prepared import Prepared
 
@@ -23,14 +23,14 @@ _MOST_COLUMNS, _MOST_GROWTH = 32, 1e3
 
 
 @dataclass(frozen=True)
-class Residuals:
+class CollinearColumns:
     """Some `columns` of a block of one group, and the `recipe` that gives their residuals."""
 
     columns: Array
     recipe: Array  # (columns, all): 1 for the column itself, and -β
 
     @classmethod
-    def of(cls, prepared: Prepared) -> Residuals | None:
+    def of(cls, prepared: Prepared) -> CollinearColumns | None:
         """Find them in a sample; None if there are none, or the block is too small to repay it."""
         (groups, rows), width = prepared.block.shape, 1 + len(prepared.block.numbers.columns)
         step = rows // (_ROWS_A_COLUMN * width)
@@ -40,7 +40,7 @@ class Residuals:
         scale = norms(sample, axis=1)
         if not np.isfinite(scale).all():
             return None
-        r = triangle(ratio(sample.T, scale))
+        r = qr_r(ratio(sample.T, scale))
         is_dependent = (r.diagonal() ** 2 < 10 / MOST_INFLATION) & (scale > 0)
         if not is_dependent.any():
             return None

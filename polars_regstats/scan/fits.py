@@ -15,19 +15,19 @@ from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.linalg import (
     cholesky,
     clear_overflow,
-    condensed,
     factor_of_gram,
     householder,
+    r_factor,
 )
 from polars_regstats.numeric.tolerances import LARGEST_VALUE
 from polars_regstats.request.columns import Column
 from polars_regstats.request.folds import warn_of_order
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block
-from polars_regstats.scan.collinear import Residuals
+from polars_regstats.scan.collinear import CollinearColumns
 from polars_regstats.scan.indicators import Coding, beside_indicators, split_by_cell
 from polars_regstats.scan.levels import Levels
-from polars_regstats.scan.passes import Accumulator, Reduction, Results, Source
+from polars_regstats.scan.passes import Reduction, Results, Source, StreamingPass
 from polars_regstats.scan.prepared import Prepared, Products
 from polars_regstats.scan.row_loss import RowLoss
 from polars_regstats.solve.cells import Cells
@@ -38,17 +38,17 @@ from polars_regstats.state.factor import Factor
 _NUMBERS = Coding()
 
 
-def factor(job: Job, tally: RowLoss | None = None) -> Accumulator[Factor]:
+def factor(job: Job, tally: RowLoss | None = None) -> StreamingPass[Factor]:
     """The factor of each group. A caller with more parts to read keeps a `tally` of lost rows."""
     return Fitting(job, tally=tally).reading(lambda keys, _, state: (keys, state))
 
 
-def model(job: Job) -> Accumulator[Model]:
+def model(job: Job) -> StreamingPass[Model]:
     """The model of each group."""
     return Fitting(job).reading(lambda keys, spec, state: (keys, Model(spec, state.mean_filled())))
 
 
-def folds(job: Job) -> Accumulator[Folds]:
+def folds(job: Job) -> StreamingPass[Folds]:
     """The models with and without each fold of each group."""
 
     def split(keys: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Folds]:
@@ -95,7 +95,7 @@ class Fitting:
         self,
         then: Callable[[pl.DataFrame, Spec, Factor], tuple[pl.DataFrame, Source]],
         reduction: Reduction[Factor] | None = None,
-    ) -> Accumulator[Source]:
+    ) -> StreamingPass[Source]:
         """The pass, which ends with what `then` makes of the keys, the terms and the factor."""
         job, levels = self._job, self._levels
 
@@ -114,7 +114,7 @@ class Fitting:
             spec = Spec(job.columns, target, formulas, named, levels.gaps, classes, left_out)
             return then(keys, spec, state.widened(self._width))
 
-        reading = Accumulator(job, [reduction or self.reduction()], combine, self._review)
+        reading = StreamingPass(job, [reduction or self.reduction()], combine, self._review)
         binary = reading.binary
         return reading
 
@@ -174,12 +174,12 @@ def as_factor(
 def _of_few_rows(prepared: Prepared) -> Array:
     rows = prepared.matrix.mT
     prepared.infinite |= clear_overflow(rows)[:, 1:]
-    return rows if prepared.block.will_merge else condensed(rows)
+    return rows if prepared.block.will_merge else r_factor(rows)
 
 
 def _of_many_rows(prepared: Prepared) -> Array | None:
     """None if the block must first be checked for NaN and inf."""
-    if residuals := Residuals.of(prepared):
+    if residuals := CollinearColumns.of(prepared):
         found = Products.of_tiles(copy(prepared), change=residuals.substitute)
         if found is not None and not found.unsafe.any():
             gram = found.gram

@@ -8,7 +8,7 @@ from collections.abc import Container, Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from polars_regstats.errors import ColumnTypeError, DataError, hinted, never, warn
+from polars_regstats.errors import ColumnTypeError, DataError, hinted, raise_if, warn
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request import hints, limits, text
 from polars_regstats.request.columns import Column, by_name
@@ -179,7 +179,7 @@ class TwoClasses:
         column, names = self._column, self._seen.sort().cast(pl.String).to_list()
         value = by_name(column).cast(pl.String)
         problem = f"target {column.label!r} has a class beside the fitted ones, {names}"
-        known = never(~value.is_in(names), pl.lit(hinted(problem, "filter out its rows")))
+        known = raise_if(~value.is_in(names), pl.lit(hinted(problem, "filter out its rows")))
         second = pl.when(known).then(value.is_in(names[1:])).alias(column.label)
         return Column(column.label, pl.Boolean(), second)
 

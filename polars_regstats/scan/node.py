@@ -3,7 +3,7 @@
     rows -> add a run's token -> fold each batch (streamable) -> solve
 
 A stateless fold would emit a state for each batch, and large ones pile up. So each run of the plan
-draws a number, its *token*, under which its folds find a `Reading` of their own. Each fold passes
+draws a number, its *token*, under which its folds find a `Pass` of their own. Each fold passes
 that reading on as its output, and nothing else keeps it alive, so Polars frees it along with a run
 that fails. No step collects a query: inside a streamable one, that would deadlock.
 """
@@ -19,17 +19,17 @@ from weakref import WeakValueDictionary
 
 import polars as pl
 
-from polars_regstats.scan.passes import Reading, Source
+from polars_regstats.scan.passes import Pass, Source
 
 _TOKEN, _READING = "token", "reading"
 _tokens = itertools.count()
-_running: WeakValueDictionary[int, Reading[Any]] = WeakValueDictionary()
+_running: WeakValueDictionary[int, Pass[Any]] = WeakValueDictionary()
 _starting = threading.Lock()
 
 
 def scanned(
-    start: Callable[[], Reading[Source]],
-    solve: Callable[[Reading[Source]], pl.DataFrame],
+    start: Callable[[], Pass[Source]],
+    solve: Callable[[Pass[Source]], pl.DataFrame],
     schema: pl.Schema,
 ) -> pl.LazyFrame:
     """Continue the job's plan with a reading, and give what `solve` makes of it."""
@@ -88,7 +88,7 @@ def _token_frame(_: pl.DataFrame) -> pl.DataFrame:
 
 
 def _fold(
-    start: Callable[[], Reading[Any]], keys: list[pl.Series], batch: pl.DataFrame
+    start: Callable[[], Pass[Any]], keys: list[pl.Series], batch: pl.DataFrame
 ) -> pl.DataFrame:
     """Fold a batch in, and pass its reading on; the null `keys` only keep their place."""
     reading = None
@@ -101,8 +101,8 @@ def _fold(
 
 
 def _finish(
-    start: Callable[[], Reading[Source]],
-    solve: Callable[[Reading[Source]], pl.DataFrame],
+    start: Callable[[], Pass[Source]],
+    solve: Callable[[Pass[Source]], pl.DataFrame],
     folded: pl.DataFrame,
 ) -> pl.DataFrame:
     # Exactly one reading must arrive, or none where there are no rows.

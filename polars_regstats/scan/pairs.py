@@ -17,7 +17,7 @@ from polars_regstats.numeric.tolerances import MOST_CANCELLED
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block, even_cuts
-from polars_regstats.scan.passes import Accumulator, Reduction, Results, Source
+from polars_regstats.scan.passes import Reduction, Results, Source, StreamingPass
 from polars_regstats.scan.prepared import Prepared, Products
 from polars_regstats.state.pair_sums import Correlations, Pairs, PairSums, Tile, sides
 
@@ -30,24 +30,24 @@ _TILE = 1500
 _LEAST_TO_SPLIT, _MOST_INCOMPLETE = 2**13, 0.4
 
 
-def pairs(job: Job) -> Accumulator[Pairs]:
+def pairs(job: Job) -> StreamingPass[Pairs]:
     """The sums of each pair."""
     return _summed(job, lambda found: found)
 
 
-def pearson(job: Job) -> Accumulator[Correlations]:
+def pearson(job: Job) -> StreamingPass[Correlations]:
     """Pearson's r of each pair."""
     return _summed(job, lambda found: found.pearson(job.min_samples))
 
 
-def _summed(job: Job, then: Callable[[Pairs], Source]) -> Accumulator[Source]:
+def _summed(job: Job, then: Callable[[Pairs], Source]) -> StreamingPass[Source]:
     job = job.with_listwise_targets() if job.targets else job
     tiles, reductions = pair_reductions(job, job.columns)
 
     def combine(results: Results) -> tuple[pl.DataFrame, Source]:
         return results[0][0], then(Pairs(tiles, [state for _, state in results], not job.targets))
 
-    return Accumulator(job, reductions, combine)
+    return StreamingPass(job, reductions, combine)
 
 
 def pair_reductions(

@@ -32,7 +32,7 @@ from polars_regstats.scan.blocks import (
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.levels import Levels, TwoClasses
 from polars_regstats.scan.table import State, Table
-from polars_regstats.scan.workers import Threads, Workers, quietly
+from polars_regstats.scan.workers import Threads, Workers, ignoring_float_errors
 from polars_regstats.state.factor import Factor
 
 Source = TypeVar("Source")
@@ -53,7 +53,7 @@ Other = TypeVar("Other")
 Results = list[tuple[pl.DataFrame, Any]]  # the keys and the state of each reduction
 
 
-class Reading(ABC, Generic[Source]):
+class Pass(ABC, Generic[Source]):
     """One pass over a job's rows, in any order, which leaves what a statistic is computed from."""
 
     def __init__(self, job: Job) -> None:
@@ -107,7 +107,7 @@ class Reading(ABC, Generic[Source]):
 
 
 def read_groups(
-    reading: Reading[Source],
+    reading: Pass[Source],
     groups: pl.DataFrame,
     count: int,
     way_out: str = _CACHE,
@@ -167,7 +167,7 @@ class Reduction(Generic[State]):
     first_look: Callable[[dict[Column, pl.Series]], None] | None = None  # at many rows, by input
 
 
-class Accumulator(Reading[Source]):
+class StreamingPass(Pass[Source]):
     """Feeds any number of reductions; `combine` makes their results into a statistic's source.
 
     Before that, `review` is shown the first one's state for all the groups.
@@ -207,7 +207,7 @@ class Accumulator(Reading[Source]):
             self._kept, self._room = [], math.inf if is_held else _MOST_KEPT
 
     def read_again(
-        self, again: Accumulator[Other], groups: pl.DataFrame, rows: Array
+        self, again: StreamingPass[Other], groups: pl.DataFrame, rows: Array
     ) -> tuple[pl.DataFrame, Other]:
         """Give another reading the same rows, which are so many in each of some sorted groups."""
         again.binary.update(self.binary)
@@ -238,13 +238,13 @@ class Accumulator(Reading[Source]):
         with self._turn:
             self._feeder.submit(self._feed, batch).result()
 
-    @quietly
+    @ignoring_float_errors
     def finish(self) -> tuple[pl.DataFrame, Source]:
         """Take the rows that are still waiting, and combine the states."""
         [found] = self._combined(None)
         return found
 
-    @quietly
+    @ignoring_float_errors
     def solved(self, solve: Callable[[pl.DataFrame, Source], pl.DataFrame]) -> pl.DataFrame:
         """Many groups go a few at a time, since solving takes several copies of their states."""
         parts = list(starmap(solve, self._combined(_SOLVED_AT_ONCE if self._is_plain else None)))

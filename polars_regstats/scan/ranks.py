@@ -17,7 +17,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block, Numbers
 from polars_regstats.scan.index import Index
 from polars_regstats.scan.pairs import pair_sums_of
-from polars_regstats.scan.passes import Reading
+from polars_regstats.scan.passes import Pass
 from polars_regstats.scan.rank_tests import kendall_tau, spearman_exact
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers
@@ -67,7 +67,7 @@ def _ranks(orders: Sequence[Order], rows: Array) -> Array:
     return np.asarray(ranks)
 
 
-class Ranks(Reading[Correlations]):
+class Ranks(Pass[Correlations]):
     """Keeps the rows, as ranks must; `method` then correlates them."""
 
     def __init__(self, job: Job, method: Callable[[Ranked], Correlations]) -> None:

@@ -16,7 +16,7 @@ import polars as pl
 Outcome = TypeVar("Outcome")
 
 # NaN and inf are how the states say "undefined", so they are no cause for a warning.
-quietly = np.errstate(all="ignore")
+ignoring_float_errors = np.errstate(all="ignore")
 
 
 class Threads(ThreadPoolExecutor):
@@ -84,19 +84,21 @@ class Workers:
             self._pool = Threads(_thread_count(), "regstats", _blas.limit_this_thread)
             first, self._first = self._first, None
             self.submit(*first)
-        self._running.append((self._pool.submit(_blas.single_threaded()(quietly(task))), consume))
+        self._running.append(
+            (self._pool.submit(_blas.single_threaded()(ignoring_float_errors(task))), consume)
+        )
         self._drain(_thread_count())
 
     def _finish(self) -> None:
         first, self._first = self._first, None
         if first:
-            quietly(first[1])(quietly(first[0])())
+            ignoring_float_errors(first[1])(ignoring_float_errors(first[0])())
         self._drain(0)
 
     def _drain(self, keep: int) -> None:
         while self._running and (len(self._running) > keep or self._running[0][0].done()):
             future, consume = self._running.popleft()
-            quietly(consume)(future.result())
+            ignoring_float_errors(consume)(future.result())
 
 
 class _BlasThreads:

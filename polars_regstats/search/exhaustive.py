@@ -40,7 +40,7 @@ class _Best:
         self._code[:, self._sizes] = (known.masks @ self._bits).T
         for size, (mask, wanted) in enumerate(zip(known.masks, known.wanted, strict=True), kept):
             fit, searched = model.design.fit(mask[:, model.owner]), wanted & model.explainable
-            terms = _charged(model, fit, mask).sum(axis=1, keepdims=True)
+            terms = _terms_charged(model, fit, mask).sum(axis=1, keepdims=True)
             residual = search.penalty.residual(fit.sse[:, None], terms)
             self.residual[searched, size] = residual[searched, 0]
 
@@ -86,7 +86,7 @@ def exhaustive(search: Search, steps: int) -> Path:
     return path
 
 
-def _charged(model: Model, fit: LeastSquares, members: Array) -> Array:
+def _terms_charged(model: Model, fit: LeastSquares, members: Array) -> Array:
     """The terms that each member adds, or 1 if none: a copy must not come free."""
     return np.asarray(np.maximum(model.per_feature(fit.kept), members))
 
@@ -96,12 +96,12 @@ def _expand(search: Search, nodes: _Nodes, best: _Best) -> _Nodes:
     model, penalty, keep = search.model, search.penalty.take(nodes.group), search.keep
     count = len(keep)
     dependence = Dependence.of(model.design.take(nodes.group), nodes.members[:, model.owner])
-    sse, charged = dependence.fit.sse, _charged(model, dependence.fit, nodes.members)
+    sse, charged = dependence.fit.sse, _terms_charged(model, dependence.fit, nodes.members)
     terms = charged.sum(axis=1)
     residual = penalty.residual(sse[:, None], terms[:, None])[:, 0]
     is_padded = (nodes.members & ~keep & (model.per_feature(dependence.fit.kept) == 0)).any(axis=1)
     best.offer(nodes.group, nodes.members, np.where(is_padded, np.inf, residual))
-    loss = np.where(nodes.free, dependence.losses(model.owner, count)[0], -np.inf)
+    loss = np.where(nodes.free, dependence.drop_one(model.owner, count)[0], -np.inf)
     order = np.argsort(-loss, axis=1, kind="stable")
     loss = np.take_along_axis(loss, order, axis=1)
     size, free = nodes.members.sum(axis=1), nodes.free.sum(axis=1)
@@ -135,10 +135,10 @@ def _nth(running_sums: Array, counts: Array) -> Array:
 
 
 def _overlap(dependence: Dependence, free: Array, owner: Array) -> Array:
-    """Bound the largest eigenvalue of the free duals' cosines; inf where the bound fails."""
+    """Bound the largest eigenvalue of the free estimates' correlations; inf where that fails."""
     if dependence.aliased.size or len(np.unique(owner)) < len(owner):
         return np.full(len(free), np.inf)
-    unit = dependence.duals * np.where(free, dependence.inflation**-0.5, 0)[..., None]
+    unit = dependence.r_inverse * np.where(free, dependence.inflation**-0.5, 0)[..., None]
     cosines = unit @ unit.mT
     squared = cosines @ cosines
     return np.asarray(np.abs(squared @ squared).sum(axis=2).max(axis=1) ** 0.25)

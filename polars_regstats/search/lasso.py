@@ -9,7 +9,7 @@ import numpy as np
 from polars_regstats.errors import needing
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.search.path import Search
-from polars_regstats.search.stepwise import Growth
+from polars_regstats.search.stepwise import NestedModels
 
 with needing("sklearn", "the lasso needs scikit-learn"):
     from sklearn.linear_model import lars_path
@@ -21,7 +21,7 @@ _TARGET_SCALE = 1e3
 _TIE_BREAK = 1e-8
 
 
-class Lasso(Growth):
+class Lasso(NestedModels):
     """A feature enters with its first term. The kept features bear no penalty.
 
     The classes of a target each have a path, at one common penalty.
@@ -30,22 +30,22 @@ class Lasso(Growth):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._kept = self.basis.residuals
-        self._entry = np.zeros(self.spent.shape)  # the penalty at which each feature enters
+        self._entry = np.zeros(self.exhausted.shape)  # the penalty at which each feature enters
         self._knots = np.zeros(len(self.model))  # how far each path is known; inf for all of it
 
     def next_features(self) -> Array:
         """The next feature on the path that adds a term."""
         while True:
-            entry = np.where(self.spent, 0, self._entry)
+            entry = np.where(self.exhausted, 0, self._entry)
             lacks = ~entry.any(axis=1)
-            self.spent[lacks & np.isinf(self._knots)] = True
-            if len(short := np.flatnonzero(lacks & ~self.spent.all(axis=1))):
+            self.exhausted[lacks & np.isinf(self._knots)] = True
+            if len(short := np.flatnonzero(lacks & ~self.exhausted.all(axis=1))):
                 for group in short.tolist():
                     self._follow(group, max(_FIRST_KNOTS, 4 * int(self._knots[group])))
                 continue
             best: Array = entry.argmax(axis=1)
             self.trial(np.unique(best))
-            if (lacks | ~self.spent[np.arange(len(best)), best]).all():
+            if (lacks | ~self.exhausted[np.arange(len(best)), best]).all():
                 return best
 
     def _follow(self, group: int, knots: int) -> None:

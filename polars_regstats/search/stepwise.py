@@ -15,20 +15,20 @@ from polars_regstats.numeric.tolerances import (
     TIE,
 )
 from polars_regstats.search.path import Path, Search, least
-from polars_regstats.solve.aliasing import Sweep
+from polars_regstats.solve.aliasing import GramSchmidt
 from polars_regstats.solve.dependence import Dependence, by_width
 
 
-class Growth(ABC):
+class NestedModels(ABC):
     """A nested path for each group; a subclass says which feature comes next."""
 
     def __init__(self, search: Search) -> None:
         model, design = search.model, search.model.design
         self.search, self.model = search, model
-        self.basis = Sweep.start(design.matrix[..., :0], design.noise[:, :0], design.df_total)
+        self.basis = GramSchmidt.start(design.matrix[..., :0], design.noise[:, :0], design.df_total)
         self.members = np.zeros((len(model), len(model.labels)), bool)
         self.widths = model.per_feature(design.offered())
-        self.spent = (self.widths == 0) | ~model.explainable[:, None]  # they can add no term
+        self.exhausted = (self.widths == 0) | ~model.explainable[:, None]  # they can add no term
         self.residuals = design.targets.mT  # (groups, targets, rows)
         self.sse = np.ones(len(model))
         for feature in np.flatnonzero(search.keep):
@@ -46,10 +46,10 @@ class Growth(ABC):
 
     def path(self, steps: int) -> Path:
         """The path up to so many more features; a longer one goes on from there."""
-        while len(self._steps) <= steps and not self.spent.all():
+        while len(self._steps) <= steps and not self.exhausted.all():
             best = self.next_features()
-            grows = ~self.spent[np.arange(len(best)), best]
-            self.spent[~grows] = True
+            grows = ~self.exhausted[np.arange(len(best)), best]
+            self.exhausted[~grows] = True
             if grows.any():
                 self._enter(best, grows)
                 self._steps.append(self._step(grows))
@@ -61,8 +61,8 @@ class Growth(ABC):
         model, terms = self.model, np.flatnonzero(np.isin(self.model.owner, features))
         columns = self._columns(terms[:, None].repeat(len(model), axis=1), self.residuals)
         owner = np.searchsorted(features, model.owner[terms])
-        sse, added = additions(columns.beyond(self.basis), owner, len(features))
-        self.spent[:, features] |= added == 0
+        sse, added = add_one(columns.project_out(self.basis), owner, len(features))
+        self.exhausted[:, features] |= added == 0
         return sse, self.rank[:, None] + added
 
     def _enter(self, features: Array, groups: Array) -> None:
@@ -71,21 +71,21 @@ class Growth(ABC):
         entering = self._columns(
             np.where((terms < stops) & groups, terms, -1), self.residuals[:, :0]
         )
-        self.basis = self.basis.then(entering.beyond(self.basis).orthonormal()[1])
-        self.members[groups, features[groups]] = self.spent[groups, features[groups]] = True
-        self.spent[self.basis.df_resid == 0] = True
+        self.basis = self.basis.then(entering.project_out(self.basis).orthonormal()[1])
+        self.members[groups, features[groups]] = self.exhausted[groups, features[groups]] = True
+        self.exhausted[self.basis.df_resid == 0] = True
 
-        left = self._columns(terms[:0], self.residuals).beyond(self.basis)
+        left = self._columns(terms[:0], self.residuals).project_out(self.basis)
         self.residuals = np.moveaxis(left.residuals, 2, 0)
         self.sse = np.where(groups, left.sse, self.sse)
 
-    def _columns(self, terms: Array, targets: Array) -> Sweep:
+    def _columns(self, terms: Array, targets: Array) -> GramSchmidt:
         """Some `terms` (count, groups) of the design, of which -1 is blank; then the `targets`."""
         design, groups, real = self.model.design, np.arange(len(self.model))[:, None], terms.T >= 0
         columns = np.concatenate([design.matrix[groups, :, terms.T] * real[..., None], targets], 1)
         noise = np.c_[design.noise[groups, terms.T], np.zeros(targets.shape[:2])]
         inherited = np.zeros((noise.shape[1], 0, len(noise)))
-        return Sweep(np.moveaxis(columns, 0, 2), noise.T, inherited, design.df_total)
+        return GramSchmidt(np.moveaxis(columns, 0, 2), noise.T, inherited, design.df_total)
 
     def _step(self, wanted: Array) -> Path:
         """The path's row for the current models."""
@@ -96,25 +96,25 @@ class Growth(ABC):
         return Path(self.members.copy(), sse, self.rank, wanted).map(lambda field: field[None])
 
 
-def additions(sweep: Sweep, owner: Array, count: int) -> tuple[Array, Array]:
+def add_one(qr: GramSchmidt, owner: Array, count: int) -> tuple[Array, Array]:
     """For each feature: the SSE after it enters, and the terms it adds.
 
-    The sweep's columns are the terms, then the targets. The results are (models, features).
+    The columns are the terms, then the targets. The results are (models, features).
     """
-    models, targets = len(sweep.df_resid), np.arange(len(owner), len(sweep.residuals))
-    left = sweep.skip(len(owner)).sse[:, None].repeat(count, axis=1)
+    models, targets = len(qr.df_resid), np.arange(len(owner), len(qr.residuals))
+    left = qr.skip(len(owner)).sse[:, None].repeat(count, axis=1)
     added = np.zeros((models, count), int)
     for features, terms in by_width(owner, count):
         columns = np.c_[terms, np.tile(targets, (len(terms), 1))].T
-        for chunk in chunks(models * len(features), len(columns) * sweep.residuals.shape[1]):
+        for chunk in chunks(models * len(features), len(columns) * qr.residuals.shape[1]):
             model, place = np.divmod(np.arange(models * len(features))[chunk], len(features))
-            kept, after = sweep.arranged(columns[:, place], model).enter_all(terms.shape[1])
+            kept, after = qr.arranged(columns[:, place], model).enter_all(terms.shape[1])
             cells = model, features[place]
             left[cells], added[cells] = after.sse, kept.sum(axis=1)
     return left, added
 
 
-class Forward(Growth):
+class Forward(NestedModels):
     """Add the feature that the criterion favours.
 
     Let Q span the model, e be its residual, and X the terms of a candidate. With S = XᵀX - XᵀQQᵀX
@@ -157,9 +157,9 @@ class Forward(Growth):
             penalty.residual(self.sse[:, None] * bound, rank)
             for bound in ((share - 10 * ACCURACY).clip(0), share + 10 * ACCURACY)
         )
-        sure &= ~self.spent
+        sure &= ~self.exhausted
         to_beat = worst_case.min(axis=1, keepdims=True, initial=np.inf, where=sure)
-        close = (best_case <= to_beat + TIE) & ~self.spent
+        close = (best_case <= to_beat + TIE) & ~self.exhausted
         # After an exact fit all tie, and none can beat the first that is sure to add a term.
         close &= (self.sse[:, None] > TIE**2) | ((close & sure).cumsum(axis=1) - sure < 1)
         if not (close & ~sure).any() and close.sum(axis=1).max() <= 1:
@@ -167,7 +167,7 @@ class Forward(Growth):
         features = np.flatnonzero(close.any(axis=0))
         residual = penalty.residual(*self.trial(features))
         return np.asarray(
-            features[least(np.where(self.spent[:, features], np.inf, residual)).argmax(axis=1)]
+            features[least(np.where(self.exhausted[:, features], np.inf, residual)).argmax(axis=1)]
         )
 
     def _forecast(self) -> tuple[Array, Array]:
@@ -176,11 +176,11 @@ class Forward(Growth):
         self._subtracted = len(self.basis.residuals)
         unit = ratio(self.residuals, np.sqrt(self.sse)[:, None, None])
         products = (np.concatenate([new, unit], axis=1) @ self.model.design.matrix).mT
-        share, sure = np.ones(self.spent.shape), np.zeros(self.spent.shape, bool)
+        share, sure = np.ones(self.exhausted.shape), np.zeros(self.exhausted.shape, bool)
         for features, terms, gram in self._blocks:
             along, b = np.split(products[:, terms], [new.shape[1]], axis=3)
             gram -= along @ along.mT
-            live = ~self.spent[:, features]
+            live = ~self.exhausted[:, features]
             inverse, b = np.linalg.inv(gram[live]), b[live]
             cells = np.nonzero(live)[0], features[np.nonzero(live)[1]]
             sure[cells] = np.abs(inverse.diagonal(0, 1, 2)).max(axis=1) < MOST_INFLATION
@@ -197,7 +197,7 @@ def backward(search: Search, steps: int) -> Path:
     start = np.ones((len(model), len(model.labels)), bool)
     crowded = model.design.offered().sum(axis=1) > model.design.df_total
     if crowded.any():
-        start[crowded] = Growth.path(Forward(search), len(model.labels)).masks[-1, crowded]
+        start[crowded] = NestedModels.path(Forward(search), len(model.labels)).masks[-1, crowded]
     return search.fitted(_shrink(search, start)[: steps + 1])
 
 
@@ -208,7 +208,7 @@ def _shrink(search: Search, start: Array) -> Array:
     masks = start[None].repeat(sizes.max(initial=0) + 1, axis=0)
     for size in range(len(masks) - 1, 0, -1):
         dependence = Dependence.of(model.design, masks[size][:, model.owner])
-        fit, (rise, fall) = dependence.fit, dependence.losses(model.owner, count)
+        fit, (rise, fall) = dependence.fit, dependence.drop_one(model.owner, count)
         # A feature that adds no term is still charged one, or it would be the last to go.
         terms = fit.rank[:, None] - np.maximum(fall, 1)
         after = search.penalty.residual(fit.sse[:, None] + rise, terms)

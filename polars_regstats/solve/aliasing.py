@@ -42,7 +42,7 @@ def is_new(residual: Array, allowance: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class GramSchmidt:
     """Columns, less what the terms entered so far explain: modified Gram-Schmidt on many models.
 
     The models are the last axis of every field, which keeps NumPy's inner loops long.
@@ -54,7 +54,7 @@ class Sweep:
     df_resid: Array  # (models,): so many more terms can enter
 
     @classmethod
-    def start(cls, matrices: Array, noise: Array, df_resid: Array) -> Sweep:
+    def start(cls, matrices: Array, noise: Array, df_resid: Array) -> GramSchmidt:
         """Begin with unit columns (models, rows, columns), none entered."""
         inherited = np.zeros((matrices.shape[2], 0, len(matrices)))
         return cls(np.ascontiguousarray(matrices.T), noise.T, inherited, df_resid)
@@ -65,7 +65,7 @@ class Sweep:
         squares = np.einsum("crm,crm->m", self.residuals, self.residuals)
         return np.asarray(squares * (self.df_resid > 0))
 
-    def enter(self) -> tuple[Array, Sweep]:
+    def enter(self) -> tuple[Array, GramSchmidt]:
         """Enter the first column where it is new; return where that is, and the other columns."""
         head, rest = self.residuals[0], self.skip()
         squares = np.einsum("rm,rm->m", head, head)
@@ -76,21 +76,21 @@ class Sweep:
         residuals += rest.residuals
         inherited = slopes[:, None] * -np.concatenate([self.inherited[0], self.noise[:1]])
         inherited[:, :-1] += rest.inherited
-        return kept, Sweep(residuals, rest.noise, inherited, self.df_resid - kept)
+        return kept, GramSchmidt(residuals, rest.noise, inherited, self.df_resid - kept)
 
-    def enter_all(self, count: int) -> tuple[Array, Sweep]:
+    def enter_all(self, count: int) -> tuple[Array, GramSchmidt]:
         """Enter the first `count` columns in turn; return which were kept, (models, count)."""
         if count > _PANEL:
             kept, basis = self.head(count).orthonormal()
-            return kept, self.skip(count).beyond(basis)
-        kept, sweep = np.zeros((len(self.df_resid), count), bool), self
+            return kept, self.skip(count).project_out(basis)
+        kept, qr = np.zeros((len(self.df_resid), count), bool), self
         for column in range(count):
-            if not sweep.df_resid.any():
-                return kept, sweep.skip(count - column)
-            kept[:, column], sweep = sweep.enter()
-        return kept, sweep
+            if not qr.df_resid.any():
+                return kept, qr.skip(count - column)
+            kept[:, column], qr = qr.enter()
+        return kept, qr
 
-    def orthonormal(self) -> tuple[Array, Sweep]:
+    def orthonormal(self) -> tuple[Array, GramSchmidt]:
         """Enter every column; return which were kept, and the unit direction that each added.
 
         Many columns go by halves, so that matrix products do most of the work.
@@ -98,19 +98,19 @@ class Sweep:
         count, entered, models = self.inherited.shape
         if count > _PANEL and self.df_resid.any():
             kept, basis = self.head(count // 2).orthonormal()
-            later, more = self.skip(count // 2).beyond(basis).orthonormal()
+            later, more = self.skip(count // 2).project_out(basis).orthonormal()
             return np.c_[kept, later], basis.then(more)
-        kept, sweep = np.zeros((models, count), bool), self
+        kept, qr = np.zeros((models, count), bool), self
         directions = np.zeros_like(self.residuals)
         inherited = np.zeros((count, entered + count, models))
         for column in range(count if self.df_resid.any() else 0):
-            head, own = sweep.residuals[0], np.concatenate([sweep.inherited[0], sweep.noise[:1]])
-            kept[:, column], sweep = sweep.enter()
+            head, own = qr.residuals[0], np.concatenate([qr.inherited[0], qr.noise[:1]])
+            kept[:, column], qr = qr.enter()
             scale = ratio(kept[:, column], np.linalg.norm(head, axis=0))
             directions[column], inherited[column, : len(own)] = head * scale, own * scale
-        return kept, Sweep(directions, self.noise, inherited, sweep.df_resid)
+        return kept, GramSchmidt(directions, self.noise, inherited, qr.df_resid)
 
-    def beyond(self, basis: Sweep) -> Sweep:
+    def project_out(self, basis: GramSchmidt) -> GramSchmidt:
         """What some `orthonormal` directions leave of these columns."""
         directions, residuals = _by_model(basis.residuals), _by_model(self.residuals)
         slopes = residuals @ directions.mT
@@ -120,38 +120,38 @@ class Sweep:
         inherited = -(slopes + again) @ _by_model(basis.inherited)
         inherited[..., : self.inherited.shape[1]] += _by_model(self.inherited)
         fields = np.moveaxis(residuals, 0, 2), self.noise, np.moveaxis(inherited, 0, 2)
-        return Sweep(*fields, basis.df_resid)
+        return GramSchmidt(*fields, basis.df_resid)
 
-    def then(self, later: Sweep) -> Sweep:
+    def then(self, later: GramSchmidt) -> GramSchmidt:
         """These `orthonormal` directions, and some that were entered after them."""
         inherited = padded(self.inherited, len(self.inherited), later.inherited.shape[1])
-        return Sweep(
+        return GramSchmidt(
             np.concatenate([self.residuals, later.residuals]),
             np.concatenate([self.noise, later.noise]),
             np.concatenate([inherited, later.inherited]),
             later.df_resid,
         )
 
-    def head(self, count: int) -> Sweep:
+    def head(self, count: int) -> GramSchmidt:
         """Just the first columns."""
-        return Sweep(
+        return GramSchmidt(
             self.residuals[:count], self.noise[:count], self.inherited[:count], self.df_resid
         )
 
-    def skip(self, count: int = 1) -> Sweep:
+    def skip(self, count: int = 1) -> GramSchmidt:
         """Leave the first columns out."""
-        return Sweep(
+        return GramSchmidt(
             self.residuals[count:], self.noise[count:], self.inherited[count:], self.df_resid
         )
 
-    def beside(self, other: Sweep) -> Sweep:
+    def beside(self, other: GramSchmidt) -> GramSchmidt:
         """These models and then others, which have entered at least as many terms."""
         inherited = padded(self.inherited, *other.inherited.shape[:2])
         mine = (self.residuals, self.noise, inherited, self.df_resid)
         both = zip(mine, vars(other).values(), strict=True)
-        return Sweep(*(np.concatenate(pair, axis=-1) for pair in both))
+        return GramSchmidt(*(np.concatenate(pair, axis=-1) for pair in both))
 
-    def arranged(self, columns: Array, models: Array) -> Sweep:
+    def arranged(self, columns: Array, models: Array) -> GramSchmidt:
         """New models, each with some `columns` (count, new models) of an old one; -1 is blank."""
 
         def pick(field: Array) -> Array:
@@ -159,7 +159,7 @@ class Sweep:
             return np.ascontiguousarray(picked * (columns >= 0)[:, None])
 
         noise = self.noise[columns, models]
-        return Sweep(pick(self.residuals), noise, pick(self.inherited), self.df_resid[models])
+        return GramSchmidt(pick(self.residuals), noise, pick(self.inherited), self.df_resid[models])
 
 
 def _by_model(field: Array) -> Array:

@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_regstats.numeric.anchor import difference
 from polars_regstats.numeric.arrays import Array, chunks, padded
-from polars_regstats.numeric.linalg import condensed
+from polars_regstats.numeric.linalg import r_factor
 from polars_regstats.request import limits
 from polars_regstats.request.columns import present
 from polars_regstats.state.factor import Factor
@@ -63,7 +63,7 @@ class Cells:
             starts, stops = (
                 (bounds[groups + end] - chunk.start).clip(0, len(some)) for end in (0, 1)
             )
-            part = self.factor.take(chunk).spans(starts, stops)
+            part = self.factor.take(chunk).merge_ranges(starts, stops)
             if total is None:
                 total = part
             else:
@@ -97,7 +97,9 @@ class Cells:
         stacked = self._stacked(self.group, cell + 1, stops - starts - 1)
         if stacked is not None:
             return stacked
-        return self.factor.spans(starts, cell).merge(self.factor.spans(cell + 1, stops))
+        return self.factor.merge_ranges(starts, cell).merge(
+            self.factor.merge_ranges(cell + 1, stops)
+        )
 
     def _stacked(self, group: Array, first: Array, count: Array) -> Factor | None:
         """Merge `count` cells of each `group` from `first`, going round; None unless wide."""
@@ -114,7 +116,7 @@ class Cells:
                 for field in vars(parts[-1]).values():
                     field[~is_real[some]] = 0
             tall = Factor.stacked(parts)
-            return replace(tall, chol=condensed(tall.chol))
+            return replace(tall, chol=r_factor(tall.chol))
 
         return Factor.concat(list(map(stack, chunks(len(group), factor.height * factor.width))))
 

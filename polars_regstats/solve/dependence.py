@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, padded, ratio
-from polars_regstats.numeric.linalg import triangle
+from polars_regstats.numeric.linalg import qr_r
 from polars_regstats.numeric.tolerances import ACCURACY
 from polars_regstats.progress import progress_bar
-from polars_regstats.solve.aliasing import Sweep, allowance, is_new
+from polars_regstats.solve.aliasing import GramSchmidt, allowance, is_new
 from polars_regstats.solve.design import Design, LeastSquares
 from polars_regstats.solve.model import Model
 
@@ -21,7 +21,7 @@ class Dependence:
     """A fit, with each aliased term that varies written in the terms kept."""
 
     fit: LeastSquares
-    duals: Array  # (models, terms, slots)
+    r_inverse: Array  # (models, terms, slots)
     aliased: Array  # (models, extras): a term, or -1 where a model has fewer
     coordinates: Array  # (models, slots, extras)
     allowance: Array  # (models, extras): the noise in those coordinates
@@ -38,25 +38,25 @@ class Dependence:
         real = np.take_along_axis(left_out, aliased, axis=1)
         if extras:
             fit = design.decompose(fit.kept, aliased)
-        duals, coordinates = fit.duals(), fit.coordinates * real[:, None, :]
+        r_inverse, coordinates = fit.r_inverse(), fit.coordinates * real[:, None, :]
         own = np.take_along_axis(design.noise, aliased, axis=1)
-        allowed = allowance(own, design.noise[:, :-1, None] * (duals @ coordinates), axis=1)
-        return cls(fit, duals, np.where(real, aliased, -1), coordinates, allowed)
+        allowed = allowance(own, design.noise[:, :-1, None] * (r_inverse @ coordinates), axis=1)
+        return cls(fit, r_inverse, np.where(real, aliased, -1), coordinates, allowed)
 
     @property
     def inflation(self) -> Array:
         """The variance inflation of each kept term, among the kept."""
-        return np.asarray(np.vecdot(self.duals, self.duals))
+        return np.asarray(np.vecdot(self.r_inverse, self.r_inverse))
 
     def null_space(self) -> Array:
         """The combinations of terms that vanish, (models, terms, extras), cleared of noise."""
-        recipe = self.duals @ self.coordinates
+        recipe = self.r_inverse @ self.coordinates
         alone = ratio(np.abs(recipe), np.sqrt(self.inflation)[..., None])
         recipe *= is_new(alone, self.allowance[:, None, :])
         terms = np.arange(recipe.shape[1])
         return np.asarray(recipe - (terms[:, None] == self.aliased[:, None, :]))
 
-    def losses(self, owner: Array, features: int) -> tuple[Array, Array]:
+    def drop_one(self, owner: Array, features: int) -> tuple[Array, Array]:
         """How far SSE rises and the rank falls when each feature is dropped, (models, features).
 
         The model loses the directions that the feature alone spans, less whatever of them the
@@ -66,24 +66,24 @@ class Dependence:
         rise, fall = np.zeros((models, features)), np.zeros((models, features), int)
         vectors = np.concatenate([self.coordinates, self.fit.effects], axis=2)
         for some, terms in by_width(owner, features):
-            duals = self.duals[:, terms]
+            r_inverse = self.r_inverse[:, terms]
             if terms.shape[1] == 1:
-                basis = ratio(duals, np.sqrt(self.inflation[:, terms, None]))
+                basis = ratio(r_inverse, np.sqrt(self.inflation[:, terms, None]))
             else:
                 # Householder would invent a direction for a term that is not kept: give each
                 # of those one of its own, in which nothing else has a part.
                 spare = np.eye(terms.shape[1]) * ~self.fit.kept[:, terms, None]
-                basis = np.linalg.qr(np.concatenate([duals, spare], axis=3).mT).Q.mT
-                basis = basis[..., : duals.shape[3]]
+                basis = np.linalg.qr(np.concatenate([r_inverse, spare], axis=3).mT).Q.mT
+                basis = basis[..., : r_inverse.shape[3]]
             lost = basis @ vectors[:, None]
             fall[:, some] = self.fit.kept[:, terms].sum(axis=2)
             if extras:
                 lost[..., :extras] *= (owner[self.aliased][:, None] != some[:, None])[:, :, None]
                 noise = padded(self.allowance, models, vectors.shape[2]).repeat(len(some), axis=0)
                 df_resid = np.full(len(noise), extras + 1)
-                sweep = Sweep.start(lost.reshape(len(noise), *lost.shape[2:]), noise, df_resid)
-                taken_over, sweep = sweep.enter_all(extras)
-                rise[:, some] = sweep.sse.reshape(models, len(some))
+                qr = GramSchmidt.start(lost.reshape(len(noise), *lost.shape[2:]), noise, df_resid)
+                taken_over, qr = qr.enter_all(extras)
+                rise[:, some] = qr.sse.reshape(models, len(some))
                 fall[:, some] -= taken_over.sum(axis=1).reshape(models, len(some))
             else:
                 rise[:, some] = np.square(lost).sum(axis=(2, 3))
@@ -104,7 +104,7 @@ def inflation(model: Model, dependence: Dependence) -> Array:
     It is det(C) for the feature's block of the correlations, times that for their inverse's.
     """
     kept = dependence.fit.kept
-    logs = sum(_log_volumes(model, v, kept) for v in (model.design.matrix.mT, dependence.duals))
+    logs = sum(_log_volumes(model, v, kept) for v in (model.design.matrix.mT, dependence.r_inverse))
     return np.where(_determined(model, dependence), np.inf, np.exp(logs).clip(1))
 
 
@@ -113,7 +113,7 @@ def _determined(model: Model, dependence: Dependence) -> Array:
     return np.asarray(model.per_feature(np.count_nonzero(dependence.null_space(), axis=2)) > 0)
 
 
-def deflated(model: Model, members: Array, order: Array, most: float) -> Array:
+def drop_inflated(model: Model, members: Array, order: Array, most: float) -> Array:
     """Drop the member of the highest VIF until none is over `most`; of equals, the latest."""
     design, groups, place = model.design, np.arange(len(model)), np.argsort(order, axis=1)
 
@@ -137,14 +137,16 @@ def deflated(model: Model, members: Array, order: Array, most: float) -> Array:
             if (drop(np.where(_determined(model, dependence), np.inf, 1)) < 0).all():
                 break
             bar.update()
-        # Without a feature, the others' duals lose their parts along its own: no new fit is needed.
-        duals, kept = dependence.duals, dependence.fit.kept
+        # Dropping a feature projects its rows of R⁻¹ out of the others', so no refit is needed.
+        r_inverse, kept = dependence.r_inverse, dependence.fit.kept
         own = _log_volumes(model, design.matrix.mT, kept)
-        while (worst := drop(np.exp(own + _log_volumes(model, duals, kept)))).max(initial=-1) >= 0:
+        while (worst := drop(np.exp(own + _log_volumes(model, r_inverse, kept)))).max(
+            initial=-1
+        ) >= 0:
             while (leaving := kept & (model.owner == worst[:, None])).any():
                 term = leaving.argmax(axis=1)
-                dual = duals[groups, term, :, None] * leaving[groups, term, None, None]
-                duals -= (duals @ dual) * ratio(dual.mT, dual.mT @ dual)
+                dual = r_inverse[groups, term, :, None] * leaving[groups, term, None, None]
+                r_inverse -= (r_inverse @ dual) * ratio(dual.mT, dual.mT @ dual)
                 kept[groups, term] &= ~leaving[groups, term]
             bar.update()
     return members
@@ -159,6 +161,6 @@ def _log_volumes(model: Model, vectors: Array, kept: Array) -> Array:
         else:
             own = kept[:, terms, None]
             blocks = np.concatenate([vectors[:, terms] * own, np.eye(terms.shape[1]) * ~own], -1)
-            diagonal = triangle(blocks.mT).diagonal(0, -2, -1)
+            diagonal = qr_r(blocks.mT).diagonal(0, -2, -1)
         out[:, features] = 2 * np.log(np.abs(diagonal)).sum(axis=-1)
     return out

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded
-from polars_regstats.numeric.linalg import condensed, triangle
+from polars_regstats.numeric.linalg import qr_r, r_factor
 from polars_regstats.numeric.tolerances import CLEARLY_NEW, MOST_EXACT_SSE
-from polars_regstats.solve.aliasing import Sweep, allowance, is_new
+from polars_regstats.solve.aliasing import GramSchmidt, allowance, is_new
 
 
 @dataclass
@@ -40,7 +40,7 @@ class LeastSquares(Batched):
         """The coefficient of each term, (targets, models, terms); 0 if it is not kept."""
         return np.moveaxis(self.by_term(np.linalg.solve(self.chol, self.effects)), 2, 0)
 
-    def duals(self) -> Array:
+    def r_inverse(self) -> Array:
         """The rows of R⁻¹: for each term, the direction that it alone spans; 0 if not kept."""
         return self.by_term(np.linalg.inv(self.chol))
 
@@ -77,10 +77,10 @@ class Design(Batched):
         """The terms in `mask` that vary."""
         return np.asarray((self.noise[:, :-1] > 0) & mask)
 
-    def sweep(self) -> Sweep:
+    def gram_schmidt(self) -> GramSchmidt:
         """Start an elimination."""
         noise = padded(self.noise, len(self), self.matrix.shape[2])
-        return Sweep.start(self.matrix, noise, self.df_total)
+        return GramSchmidt.start(self.matrix, noise, self.df_total)
 
     def arranged(self, order: Array) -> Design:
         """Give each model the terms in its row of `order`."""
@@ -116,15 +116,15 @@ class Design(Batched):
             order = fit.order[some]
             offered = np.take_along_axis(kept[some], order, axis=1)
             noise = np.take_along_axis(self.noise[some], order, axis=1)
-            # A column whose pivot is large is kept, so just the stretch of the others is swept.
+            # A column whose pivot is large is kept, so only the others need Gram-Schmidt.
             df_total, places = self.df_total[some], np.flatnonzero(small[some].any(axis=0))
             start = int(places.min(initial=df_total.min()))
             stop = slots if (fit.rank[some] > df_total).any() else places[-1] + 1
             r = fit.chol[some, :stop, :stop] * offered[:, None, :stop]
             slopes = np.linalg.solve(r[:, :start, :start], r[:, :start, start:])
-            sweep = Sweep.start(r[:, start:, start:], noise[:, start:stop], df_total - start)
-            sweep = replace(sweep, inherited=-(slopes * noise[:, :start, None]).T)
-            kept[some[:, None], order[:, start:stop]] = sweep.enter_all(stop - start)[0]
+            qr = GramSchmidt.start(r[:, start:, start:], noise[:, start:stop], df_total - start)
+            qr = replace(qr, inherited=-(slopes * noise[:, :start, None]).T)
+            kept[some[:, None], order[:, start:stop]] = qr.enter_all(stop - start)[0]
         return self.decompose(kept)
 
     def decompose(self, kept: Array, others: Array | None = None) -> LeastSquares:
@@ -141,7 +141,7 @@ class Design(Batched):
         # Skip the QR if R is already triangular.
         needs_qr = np.tril(matrix != 0, -1).any(axis=(1, 2))
         if needs_qr.any():
-            factor = condensed if matrix.shape[1] > matrix.shape[2] else triangle
+            factor = r_factor if matrix.shape[1] > matrix.shape[2] else qr_r
             r[needs_qr] = factor(matrix if needs_qr.all() else matrix[needs_qr])
         r = padded(r, len(r), max(r.shape[1], slots))
         # An empty slot reflects nothing, so its row is still part of the residual.

@@ -11,7 +11,7 @@ from polars_regstats.formulas import merged_cov_divisor
 from polars_regstats.numeric.anchor import Anchor, difference, moved
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded, ratio
 from polars_regstats.numeric.keyed import paired, renumbered, unpaired
-from polars_regstats.numeric.linalg import clear_overflow, condensed, householder, norms
+from polars_regstats.numeric.linalg import clear_overflow, householder, norms, r_factor
 from polars_regstats.numeric.tolerances import TIE
 
 
@@ -115,7 +115,7 @@ class Factor(Batched):
     def merge(self, other: Factor) -> Factor:
         """Combine the factors of two sets of rows, by factoring one above the other."""
         both = Factor.stacked([self, other])
-        return replace(both, chol=condensed(both.chol))
+        return replace(both, chol=r_factor(both.chol))
 
     @classmethod
     def stacked(cls, parts: Sequence[Factor]) -> Factor:
@@ -144,7 +144,7 @@ class Factor(Batched):
         overflowed = clear_overflow(r)[:, 1 : 1 + total.infinite.shape[1]]
         return replace(total, chol=r, infinite=total.infinite | overflowed)
 
-    def spans(self, starts: Array, stops: Array) -> Factor:
+    def merge_ranges(self, starts: Array, stops: Array) -> Factor:
         """Merge the groups in each range, however long, in a few merges a range.
 
         A segment tree, bottom up: merge neighbours in pairs, answer the inner range one level up,
@@ -155,7 +155,7 @@ class Factor(Batched):
         inner_starts = (starts + 1) // 2
         distinct, inverse = renumbered(paired(inner_starts, np.maximum(stops // 2, inner_starts)))
         evens, odds = self.take(slice(0, len(self) - 1, 2)), self.take(slice(1, None, 2))
-        out = evens.merge(odds).spans(*unpaired(distinct)).take(inverse)
+        out = evens.merge(odds).merge_ranges(*unpaired(distinct)).take(inverse)
         for odd, ends in ((starts % 2 == 1, starts), (stops % 2 == 1, stops - 1)):
             ranges = np.flatnonzero(odd & (starts < stops))
             for chunk in chunks(len(ranges), self.width**2):

@@ -94,7 +94,7 @@ def estimates(model: Model, fit: LeastSquares) -> tuple[Array, Array]:
     x_norm, y_norm = model.norm[:, :-1, None], model.norm[:, -1, None, None]
     # The estimates and the loadings are alike linear in the terms, so they go side by side.
     no_loading = np.zeros_like(x_norm)
-    slopes = ratio(np.c_[fit.slopes()[0, ..., None] * y_norm, no_loading, fit.duals()], x_norm)
+    slopes = ratio(np.c_[fit.slopes()[0, ..., None] * y_norm, no_loading, fit.r_inverse()], x_norm)
     intercept = -model.mean[:, None, :-1] @ slopes
     intercept[:, 0, :2] += np.c_[model.mean[:, -1], model.factor.weight**-0.5]
     both = np.concatenate([intercept, slopes], axis=1)
@@ -113,7 +113,7 @@ def _zero_filling(model: Model, fit: LeastSquares) -> Array:
     terms = np.searchsorted(model.owner, numbers)
     gaps = np.broadcast_to(terms + 1, (len(model), len(terms)))
     others = model.design.decompose(fit.kept, gaps)
-    recipe = ratio(others.duals() @ others.coordinates, model.norm[:, :-1, None])
+    recipe = ratio(others.r_inverse() @ others.coordinates, model.norm[:, :-1, None])
     itself = np.arange(len(model.owner))[:, None] == terms + 1
     recipe = np.where(fit.kept[:, None, terms + 1], itself, recipe * model.norm[:, None, terms + 1])
     constant = model.mean[:, None, terms + 1] - model.mean[:, None, :-1] @ recipe

@@ -27,18 +27,26 @@ from polars_regstats.request.options import (
     check_type,
 )
 from polars_regstats.scan import fits, pairs
-from polars_regstats.scan.passes import Reading, Source
+from polars_regstats.scan.passes import Pass, Source
 from polars_regstats.scan.ranks import Ranked, Ranks
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import Correlations, Pairs
 from polars_regstats.stats import p_values
-from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, as_solved, falling, tidy
+from polars_regstats.stats.report import (
+    COUNT,
+    FLOAT,
+    TEXT,
+    Statistic,
+    argsort_descending,
+    as_solved,
+    tidy,
+)
 
 
 def matrix(
-    job: Job, label: str, read: Callable[[Job], Reading[Source]], cells: Callable[[Source], Array]
+    job: Job, label: str, read: Callable[[Job], Pass[Source]], cells: Callable[[Source], Array]
 ) -> Statistic[Source]:
     """Lay cells (groups, columns, across) out as a labelled matrix for each group."""
     check_type("label", label, str)
@@ -56,7 +64,7 @@ def matrix(
     return Statistic(read, solve, solved, labels=[label, *(column.label for column in job.across)])
 
 
-def reader(job: Job, method: Correlation) -> Callable[[Job], Reading[Correlations]]:
+def reader(job: Job, method: Correlation) -> Callable[[Job], Pass[Correlations]]:
     """The pass for one kind of correlation."""
     check_choice("method", method, Correlation)
     if method == "pearson":
@@ -106,7 +114,7 @@ def pair_list(
     def solve(found: Correlations) -> pl.DataFrame:
         cells = _strong_enough(found.r, (min_abs_r or -1) - TIE, top_k)
         group = cells[0]
-        order = falling(group, np.nan_to_num(np.abs(found.r[cells]), copy=False, nan=-1))
+        order = argsort_descending(group, np.nan_to_num(np.abs(found.r[cells]), copy=False, nan=-1))
         if top_k is not None:
             order = order[np.arange(len(order)) - np.searchsorted(group, group) < top_k]
         cell = tuple(index[order] for index in cells)
@@ -187,7 +195,7 @@ def _partial(model: Model) -> Array:
     null_space = dependence.null_space()
     tied = null_space.any(axis=2)
     free = dependence.fit.kept & ~tied
-    r = np.where(free[:, :, None] & free[:, None, :], -cosines(dependence.duals), np.nan)
+    r = np.where(free[:, :, None] & free[:, None, :], -cosines(dependence.r_inverse), np.nan)
     if tied.any():
         together = cosines(null_space)
         r = np.where(np.abs(together) > 1 - 1e-12, -np.sign(together), r)

@@ -10,18 +10,18 @@ import polars as pl
 
 from polars_regstats.formulas import adjusted_r_squared
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks, padded
-from polars_regstats.numeric.linalg import triangle
+from polars_regstats.numeric.linalg import qr_r
 from polars_regstats.progress import progress_bar
 from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_count
 from polars_regstats.scan import fits
-from polars_regstats.search.stepwise import additions
-from polars_regstats.solve.aliasing import Sweep
+from polars_regstats.search.stepwise import add_one
+from polars_regstats.solve.aliasing import GramSchmidt
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import Design
 from polars_regstats.solve.model import Model, sum_by_owner
-from polars_regstats.stats.report import FLOAT, TEXT, Statistic, by_falling, tidy
+from polars_regstats.stats.report import FLOAT, TEXT, Statistic, sorted_descending, tidy
 
 MOST_EXACT = 20
 # Each random order is taken in every rotation, forwards and backwards. These bound their number.
@@ -37,9 +37,9 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
     def solve(model: Model) -> pl.DataFrame:
         features = [f for f in range(len(model.labels)) if f not in model.spec.left_out]
         design, owner, count = model.design, np.searchsorted(features, model.owner), len(features)
-        alone = 1 - additions(design.sweep(), owner, count)[0]
+        alone = 1 - add_one(design.gram_schmidt(), owner, count)[0]
         dependence = Dependence.of(design)
-        unique = dependence.losses(owner, count)[0]
+        unique = dependence.drop_one(owner, count)[0]
         if count <= MOST_EXACT:
             (shapley, adjusted), error = _exact(design, owner, count), np.zeros(count)
         else:
@@ -52,7 +52,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
             for name, values in zip(floats, shares, strict=True)
         }
         frame = tidy(unique.shape, {"feature": [job.columns[f].label for f in features]} | columns)
-        return by_falling(frame, pl.coalesce("adj_shapley", "shapley"))
+        return sorted_descending(frame, pl.coalesce("adj_shapley", "shapley"))
 
     return Statistic(fits.model, solve, {"feature": TEXT} | dict.fromkeys(floats, FLOAT))
 
@@ -67,8 +67,8 @@ def _exact(design: Design, owner: Array, count: int) -> Array:
     out = np.zeros((2, len(design), count))
     for chunk in chunks(len(design), 2**count):
         some = design.take(chunk)
-        sweep = some.arranged(np.broadcast_to(terms, (len(some), len(terms)))).sweep()
-        left = _every_subset(sweep, widths[order].tolist())
+        qr = some.arranged(np.broadcast_to(terms, (len(some), len(terms)))).gram_schmidt()
+        left = _every_subset(qr, widths[order].tolist())
         left[1] = 1 - adjusted_r_squared(1 - left[0], some.df_total, left[1])
         for bit, feature in enumerate(order):
             halves = left.reshape(2, 2 ** (count - bit - 1), 2, 2**bit, len(some))
@@ -77,39 +77,39 @@ def _exact(design: Design, owner: Array, count: int) -> Array:
     return out
 
 
-def _every_subset(sweep: Sweep, widths: list[int]) -> Array:
+def _every_subset(qr: GramSchmidt, widths: list[int]) -> Array:
     """The SSE and the residual degrees of freedom of each subset of the features to come.
 
     The shape is (2, subsets, models), and bit i of a subset's number stands for feature i.
     """
     if not widths:
-        return np.stack([sweep.sse, sweep.df_resid])[:, None]
+        return np.stack([qr.sse, qr.df_resid])[:, None]
     terms = sum(widths)
-    columns, rows = sweep.residuals.shape[:2]
+    columns, rows = qr.residuals.shape[:2]
     if columns * rows > 8 * min(columns, 2 * terms + 1) * (terms + 1):
-        sweep = _condensed(sweep, terms)
-    branches = sweep.skip(widths[0]), sweep.enter_all(widths[0])[1]
-    if sweep.residuals.size > BLOCK_VALUES // 16:
+        qr = _compressed(qr, terms)
+    branches = qr.skip(widths[0]), qr.enter_all(widths[0])[1]
+    if qr.residuals.size > BLOCK_VALUES // 16:
         fits = np.stack([_every_subset(branch, widths[1:]) for branch in branches], axis=2)
     else:
         fits = _every_subset(branches[0].beside(branches[1]), widths[1:])
-    return fits.reshape(2, 2 ** len(widths), len(sweep.df_resid))
+    return fits.reshape(2, 2 ** len(widths), len(qr.df_resid))
 
 
-def _condensed(sweep: Sweep, terms: int) -> Sweep:
+def _compressed(qr: GramSchmidt, terms: int) -> GramSchmidt:
     """The same fits on `terms` + 1 rows, and with no more targets than that.
 
     In the R of a QR decomposition, only the first rows meet the terms. The targets' part of those
     matters only through YYᵀ, and their other rows only through one sum of squares.
     """
-    r = triangle(sweep.residuals.T)
+    r = qr_r(qr.residuals.T)
     r = padded(r, len(r), max(terms + 1, r.shape[1]))
     rest, r = np.linalg.norm(r[:, terms:, terms:], axis=(1, 2)), r[:, : terms + 1]
     r[:, terms] = 0
     if r.shape[2] > 2 * terms + 1:
-        r = np.concatenate([r[..., :terms], triangle(r[..., terms:].mT).mT], axis=2)
+        r = np.concatenate([r[..., :terms], qr_r(r[..., terms:].mT).mT], axis=2)
     r[:, terms, -1] = rest
-    return replace(sweep.head(r.shape[2]), residuals=np.ascontiguousarray(r.T))
+    return replace(qr.head(r.shape[2]), residuals=np.ascontiguousarray(r.T))
 
 
 def _sampled(design: Design, owner: Array, count: int, seed: int) -> tuple[Array, Array]:

@@ -16,12 +16,12 @@ from polars_regstats.request.options import check_above, check_share
 from polars_regstats.scan import fits
 from polars_regstats.scan.fits import model
 from polars_regstats.scan.pairs import pair_reductions
-from polars_regstats.scan.passes import Accumulator, Results
-from polars_regstats.solve.dependence import Dependence, deflated, inflation
+from polars_regstats.scan.passes import Results, StreamingPass
+from polars_regstats.solve.dependence import Dependence, drop_inflated, inflation
 from polars_regstats.solve.model import Model
 from polars_regstats.state.pair_sums import Pairs
 from polars_regstats.stats.report import BOOLEAN, COUNT, FLOAT, TEXT, Statistic, tidy
-from polars_regstats.stats.screen import Alone, alone, screen
+from polars_regstats.stats.screen import UnivariateFits, screen, univariate_fits
 
 
 def vif() -> Statistic[Model]:
@@ -48,16 +48,16 @@ class Redundancy(NamedTuple):
 
     groups: int
     numbers: Pairs
-    alone: Alone | None
+    univariate: UnivariateFits | None
     model: Model | None
 
 
-def redundancy(job: Job, *, joint: bool) -> Accumulator[Redundancy]:
+def redundancy(job: Job, *, joint: bool) -> StreamingPass[Redundancy]:
     """The pairs of the numbers; with a target, each feature alone; if `joint`, their model."""
     features = replace(job, targets=())
     numbers = [column for column in job.columns if not column.has_levels]
     tiles, among = pair_reductions(features, numbers) if numbers else ([], [])
-    first = alone(job) if job.targets else None
+    first = univariate_fits(job) if job.targets else None
     listwise = replace(features, nulls="listwise" if job.nulls == "pairwise" else job.nulls)
     last = model(listwise) if joint or not (first or among) else None
     before, after = (list(part.reductions) if part else [] for part in (first, last))
@@ -72,7 +72,7 @@ def redundancy(job: Job, *, joint: bool) -> Accumulator[Redundancy]:
         return keys, Redundancy(groups, Pairs(tiles, sums, symmetric=True), screened, fitted)
 
     inputs = replace(first.job, nulls=job.nulls) if first else job
-    return Accumulator(inputs, [*before, *among, *after], combine)
+    return StreamingPass(inputs, [*before, *among, *after], combine)
 
 
 def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redundancy]:
@@ -86,12 +86,12 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
     def solve(source: Redundancy) -> pl.DataFrame:
         shape = source.groups, len(labels)
         order = np.broadcast_to(np.arange(len(labels)), shape)
-        if source.alone:
+        if source.univariate:
             # On a few rows, chance alone would put a feature first, and others would go for it.
             is_sparse = (2 * pl.col("n") < pl.col("n").max().over("group")).fill_null(True)
             ranked = (
                 screen(job)
-                .solve(source.alone)
+                .solve(source.univariate)
                 .sort("group", is_sparse, maintain_order=True)["feature"]
             )
             order = ranked.cast(pl.Enum(labels)).to_physical().to_numpy().reshape(shape).astype(int)
@@ -100,10 +100,12 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
             matrix = source.numbers.pearson(job.min_samples).r
             varies = source.numbers.read(lambda sums: sums.x_norm != 0).diagonal(0, 1, 2)
             among = np.argsort(np.argsort(order, axis=1)[:, numbers], axis=1)
-            kept[:, numbers], nearest, r[:, numbers] = _thinned(matrix, varies, among, max_abs_r)
+            kept[:, numbers], nearest, r[:, numbers] = _drop_correlated(
+                matrix, varies, among, max_abs_r
+            )
             twin[:, numbers] = numbers[nearest]
         if source.model is not None and max_vif is not None:
-            kept = deflated(source.model, kept, order, max_vif)
+            kept = drop_inflated(source.model, kept, order, max_vif)
             kept = np.where(kept & ~source.model.usable[:, None], np.nan, kept)
         columns = {"kept": kept, "twin": np.where(np.isnan(r), np.nan, twin), "r": r}
         in_order = {name: np.take_along_axis(values, order, 1) for name, values in columns.items()}
@@ -114,7 +116,9 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
     return Statistic(partial(redundancy, joint=max_vif is not None), solve, solved)
 
 
-def _thinned(matrix: Array, varies: Array, order: Array, most: float) -> tuple[Array, Array, Array]:
+def _drop_correlated(
+    matrix: Array, varies: Array, order: Array, most: float
+) -> tuple[Array, Array, Array]:
     """Which numbers are kept; and for each duplicate, the nearest kept before it and their r."""
     groups, kept = np.arange(len(matrix)), np.zeros(varies.shape, bool)
     nearest, r = np.zeros(varies.shape, int), np.full(varies.shape, np.nan)

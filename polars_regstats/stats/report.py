@@ -17,8 +17,8 @@ from polars_regstats.numeric.tolerances import TIE
 from polars_regstats.request import hints
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import Frame
-from polars_regstats.scan.passes import Reading, Source
-from polars_regstats.scan.workers import quietly
+from polars_regstats.scan.passes import Pass, Source
+from polars_regstats.scan.workers import ignoring_float_errors
 
 FLOAT, COUNT, TEXT, NAMES = pl.Float64(), pl.Int64(), pl.String(), pl.List(pl.String)
 BOOLEAN = pl.Boolean()
@@ -38,7 +38,7 @@ FIT_FRAME: dict[str, pl.DataType] = {
 class Statistic(Generic[Source]):
     """A question in three steps: `read` the rows, `solve` their state, apply the `formulas`."""
 
-    read: Callable[[Job], Reading[Source]]
+    read: Callable[[Job], Pass[Source]]
     solve: Callable[[Source], pl.DataFrame]  # gives each row's `group` number, and `solved`
     solved: Mapping[str, pl.DataType]
     formulas: Mapping[str, pl.Expr] | None = None  # the result's columns; by default, `solved`
@@ -69,11 +69,11 @@ class Statistic(Generic[Source]):
                 raise pl.exceptions.DuplicateError(hinted(problem, hint))
         return dict(zip(job.key_names + inner, labels, strict=True))
 
-    def answer(self, reading: Reading[Source]) -> pl.DataFrame:
+    def answer(self, reading: Pass[Source]) -> pl.DataFrame:
         """The solution, from a reading that has taken all its rows."""
         return self.solution(*reading.finish()) if self.at_once else reading.solved(self.solution)
 
-    @quietly
+    @ignoring_float_errors
     def solution(self, keys: pl.DataFrame, source: Source) -> pl.DataFrame:
         """Solve, and give each row the keys of its group."""
         solved = self.solve(source).to_dict()
@@ -125,7 +125,7 @@ def as_lists(values: pl.Series, lengths: Array) -> pl.Series:
     return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))
 
 
-def falling(group: Array, values: Array) -> Array:
+def argsort_descending(group: Array, values: Array) -> Array:
     """The order by group and then by falling value; NaN goes last, and ties keep their order."""
     values = np.nan_to_num(values, nan=-np.inf)
     order = np.lexsort((-values, group))
@@ -137,6 +137,8 @@ def falling(group: Array, values: Array) -> Array:
     return order
 
 
-def by_falling(frame: pl.DataFrame, value: pl.Expr) -> pl.DataFrame:
+def sorted_descending(frame: pl.DataFrame, value: pl.Expr) -> pl.DataFrame:
     """Sort each `group` of a frame by a falling value."""
-    return frame[falling(frame["group"].to_numpy(), frame.select(value).to_series().to_numpy())]
+    return frame[
+        argsort_descending(frame["group"].to_numpy(), frame.select(value).to_series().to_numpy())
+    ]

@@ -20,16 +20,16 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.fits import factor_of
 from polars_regstats.scan.levels import is_id, require_few, require_few_classes, require_not_numbers
 from polars_regstats.scan.pairs import pair_reductions
-from polars_regstats.scan.passes import Accumulator, Reduction, Results
+from polars_regstats.scan.passes import Reduction, Results, StreamingPass
 from polars_regstats.solve.cells import Cells, Classes
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import Pairs, PairSums
 from polars_regstats.stats import class_screen, p_values
 from polars_regstats.stats.p_values import count_ones, fisher_exact
-from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, by_falling, tidy
+from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, sorted_descending, tidy
 
 
-class Alone(NamedTuple):
+class UnivariateFits(NamedTuple):
     """What `screen` reads."""
 
     numbers: Pairs
@@ -38,7 +38,7 @@ class Alone(NamedTuple):
     classes: Classes | None = None  # the others are then for each class, against a constant
 
 
-def alone(job: Job) -> Accumulator[Alone]:
+def univariate_fits(job: Job) -> StreamingPass[UnivariateFits]:
     """Sum each number against the target, and factor the target by each feature that has levels.
 
     A target of classes splits each group instead, and a constant takes its place.
@@ -60,7 +60,7 @@ def alone(job: Job) -> Accumulator[Alone]:
     whole = Reduction(job.targets, job.cell_keys, factor_of, lambda f: f, lambda: 4)
     wholes = [replace(whole, check=check_classes)] if keeps or job.classes else []
 
-    def combine(results: Results) -> tuple[pl.DataFrame, Alone]:
+    def combine(results: Results) -> tuple[pl.DataFrame, UnivariateFits]:
         keys, total = results[0][0], results.pop(0)[1] if wholes else None
         by_level: list[Cells | None] = []
         for column, (cells, state) in zip(coded, results[len(panels) :], strict=True):
@@ -70,12 +70,12 @@ def alone(job: Job) -> Accumulator[Alone]:
             by_level.append(None if state is None else Cells.of(cells, state, keeps_missing=keeps))
         sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
         if total is None or not job.classes:
-            return keys, Alone(sums, by_level, total)
+            return keys, UnivariateFits(sums, by_level, total)
         check_classes(keys, least=0)
         classes = Classes(Cells.of(keys, total, keeps_missing=True))
-        return classes.cells.keys, Alone(sums, by_level, total if keeps else None, classes)
+        return classes.cells.keys, UnivariateFits(sums, by_level, total if keeps else None, classes)
 
-    return Accumulator(
+    return StreamingPass(
         job, [*wholes, *panels, *(_reduction_by_level(job, c) for c in coded)], combine
     )
 
@@ -96,14 +96,14 @@ def _reduction_by_level(job: Job, feature: Column) -> Reduction[Factor]:
     return Reduction(job.targets, keys, factor_of, lambda f: f, lambda: 4, gives_up=too_many)
 
 
-def screen(job: Job) -> Statistic[Alone]:
+def screen(job: Job) -> Statistic[UnivariateFits]:
     """Rank the features, from the numbers' pairs and the cells of each feature that has levels."""
     df_target = pl.col("df_target") if job.targets[0].has_levels else 1
     of = Formulas(True, job.min_samples, df_target=df_target)
     floats = ("r", "r2", "adj_r2", "p_value", "q_value")
     coded = np.array([column.has_levels for column in job.columns])
 
-    def solve(source: Alone) -> pl.DataFrame:
+    def solve(source: UnivariateFits) -> pl.DataFrame:
         pairs, cells, target, classes = source
         count = int((~coded).sum())
         if classes:
@@ -137,10 +137,10 @@ def screen(job: Job) -> Statistic[Alone]:
         frame = frame.with_columns(**of.named("r2", "adj_r2"), p_value=p_value)
         q_value = _benjamini_hochberg(frame["p_value"].to_numpy().reshape(columns["n"].shape))
         frame = frame.with_columns(q_value=pl.Series(q_value.ravel(), nan_to_null=True))
-        return by_falling(frame, pl.col("adj_r2"))
+        return sorted_descending(frame, pl.col("adj_r2"))
 
     solved = {"feature": TEXT, "n": COUNT} | dict.fromkeys(floats, FLOAT)
-    return Statistic(alone, solve, solved)
+    return Statistic(univariate_fits, solve, solved)
 
 
 def _p_value(of: Formulas, *, has_classes: bool) -> pl.Expr:

@@ -73,7 +73,10 @@ DERIVED = {
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_residuals_in_place_of_collinear_columns_change_no_fit(kind, weights, spy):
     frame = (linear(3000, 4) * 900).select(pl.all().round(), w=1 + ROW % 3)
-    frame, restored = frame.with_columns(**DERIVED[kind]), spy(collinear.Residuals, "restored")
+    frame, restored = (
+        frame.with_columns(**DERIVED[kind]),
+        spy(collinear.CollinearColumns, "restored"),
+    )
     features = ["x0", "x1", "x2", "x3"]
     found = frame.regstats.summary("y", features, weights=weights, nulls="listwise")
     truth = exact.fit(frame, "y", features, weights)
@@ -114,7 +117,7 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch, spy
     ids=["plain", "rising", "unsigned", "far apart", "Date", "null later", "Categorical"],
 )
 def test_keys_looked_up_in_a_table_group_as_polars_does(key, monkeypatch, spy):
-    monkeypatch.setattr(passes.Accumulator, "_batch_rows", lambda _: (5000, 5000))
+    monkeypatch.setattr(passes.StreamingPass, "_batch_rows", lambda _: (5000, 5000))
     frame = linear(20_000, 1).with_columns(a=key, b=pl.col("x0") > 1)
     expected = (
         frame.group_by("a", "b").agg(r2=pl.corr("x0", "y") ** 2).sort("a", "b", nulls_last=True)

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from samples import in_chunks, linear
 
-from polars_regstats.stats.report import falling
+from polars_regstats.stats.report import argsort_descending
 
 COPIES = ["e", "d", "c", "b", "a"]
 
@@ -41,6 +41,6 @@ def test_the_first_of_tied_models_is_chosen(ask, copies, method):
 def test_a_tie_holds_wherever_the_values_lie():
     values = np.random.default_rng(0).random(50_000).repeat(2)
     values[1::2] += 3e-16
-    order = falling(np.zeros(len(values), int), values)
+    order = argsort_descending(np.zeros(len(values), int), values)
     assert (order[::2] == 2 * np.argsort(-values[::2])).all()
     assert (order[1::2] == order[::2] + 1).all()
