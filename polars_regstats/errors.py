@@ -55,7 +55,10 @@ def warn(message: str, category: type[Warning]) -> None:
 
 
 def raise_if(condition: pl.Expr, message: pl.Expr) -> pl.Expr:
-    """True, or else an error with this message: a failing cast is all that a native plan has."""
+    """An expression that is true, but fails with the message where the condition holds.
+
+    A plan without Python can raise an error only by a cast that fails.
+    """
     return pl.when(condition).then(message).cast(pl.Int8).is_null()
 
 

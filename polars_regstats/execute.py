@@ -49,8 +49,10 @@ def run(job: Job, statistic: Statistic[Source]) -> pl.DataFrame | pl.LazyFrame:
         result = statistic.close(job, plan.select(list(schema)))
         return result.collect() if is_eager else result
     if is_eager:
-        return statistic.close(job, statistic.answer(statistic.read(job).own_rows()))
-    plan = node.scanned(partial(statistic.read, job), statistic.answer, statistic.schema(job))
+        finished_pass = statistic.new_pass(job).read_frame()
+        solution = statistic.answer(finished_pass)
+        return statistic.close(job, solution)
+    plan = node.scanned(partial(statistic.new_pass, job), statistic.answer, statistic.schema(job))
     return statistic.close(job, plan)
 
 
@@ -97,7 +99,7 @@ def _read_again(
     job: Job, statistic: Statistic[Source], doubtful: pl.DataFrame
 ) -> tuple[pl.DataFrame, Source]:
     """The groups must have as many rows as before, and the same `total` of the first variable."""
-    reading, hint = statistic.read(replace(job, warns_of_row_loss=False)), "pass kernel='blas'"
+    reading, hint = statistic.new_pass(replace(job, warns_of_row_loss=False)), "pass kernel='blas'"
     place = reading.job.places[len(job.keys)]
     values = as_number(job.variables[0].computed(place)).cast(pl.Float64)
     totals, sizes = [], []

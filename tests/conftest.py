@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
 from reference import DATA
+from samples import mixed
 
 from polars_regstats.scan import blocks, passes
 
@@ -51,6 +52,12 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("reference") and not DATA.is_dir():
         pytest.skip("the reference data (../shared/data) is absent")
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    mixed().write_parquet(tmp_path / "rows.parquet")
+    return pl.scan_parquet(tmp_path / "rows.parquet")
 
 
 @dataclass

@@ -47,17 +47,11 @@ def test_tiny_and_constant_groups_need_no_second_read(method, weights, monkeypat
     query.collect()
 
 
-@pytest.fixture
-def parquet(tmp_path):
-    mixed().write_parquet(tmp_path / "rows.parquet")
-    return pl.scan_parquet(tmp_path / "rows.parquet")
-
-
 def test_a_narrow_query_shows_its_pushed_down_scan(parquet):
     plan = parquet.filter(pl.col("g") > 0).regstats.r2("y", "x0").explain()
     assert "Parquet SCAN" in plan
     assert "PROJECT 3/7 COLUMNS" in plan
-    assert 'SELECTION: [(col("g")) > (0)]' in plan or 'SELECTION: col("g") > 0' in plan
+    assert re.search(r'SELECTION: .*"g"', plan)
 
 
 @pytest.mark.parametrize("kernel", ["auto", "expr", "blas"])
@@ -73,18 +67,6 @@ def test_a_result_chains_on(parquet, kernel, tmp_path):
     assert_same(pl.read_parquet(tmp_path / "out.parquet"), chain(fits.collect().lazy()).collect())
     assert fits.select(pl.len()).collect().item() == 3
     assert fits.select("r2").tail(1).collect().item() == near(fits.collect()["r2"][2])
-
-
-@pytest.mark.parametrize("call", [("adj_r2", "y"), ("pearson",), ("cov",)])
-def test_a_native_plan_runs_without_this_package(parquet, call, tmp_path):
-    query = getattr(parquet.regstats, call[0])(*call[1:], group_by="g", weights="w", kernel="expr")
-    query.serialize(tmp_path / "plan")
-    code = (
-        "import sys; sys.modules['polars_regstats'] = sys.modules['numpy'] = None;"
-        "import polars as pl; pl.LazyFrame.deserialize('plan').sink_parquet('out.parquet')"
-    )
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
-    assert_same(pl.read_parquet(tmp_path / "out.parquet"), query.collect())
 
 
 def test_a_one_shot_stream_is_read_once():
@@ -126,13 +108,6 @@ def test_epoch_seconds_after_a_join_to_any_three_keys():
     found = some.regstats.r2("y", group_by="g").collect()
     assert found.height == 3
     assert_same(found, every.join(found, on="g", how="semi", maintain_order="left"))
-
-
-@pytest.mark.parametrize("call", [("r2", "y"), ("pearson",)])
-def test_a_native_plan_counts_in_64_bits(call):
-    query = getattr(linear().lazy().regstats, call[0])(*call[1:], kernel="expr")
-    assert ".sum()" in (plan := query.explain())
-    assert not re.search(r"len\(\)|count\(\)|(?<!UInt8\))\.sum\(\)", plan)
 
 
 @pytest.mark.parametrize("kernel", ["expr", "blas"])

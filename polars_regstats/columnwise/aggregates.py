@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -27,11 +26,8 @@ from polars_regstats.numeric.arrays import Array, ratio
 from polars_regstats.numeric.linalg import norms
 from polars_regstats.request.columns import (
     Column,
-    kept_outputs,
-    literal,
     ordinal,
     present,
-    require_one,
 )
 from polars_regstats.request.options import IntoColumn, IntoColumns, check_count
 from polars_regstats.scan.blocks import Block, blocks_of
@@ -69,11 +65,7 @@ def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
     items = flattened([other])
 
     def plan(y: Column, arguments: list[Argument]) -> pl.Expr:
-        [(given, outputs, origins)], taken = arguments, set(y.expr.meta.root_names())
-        fields = pl.struct(literal(given)).struct
-        found = [column.computed(fields[place]) for place, column in enumerate(outputs)]
-        x = require_one("other", list(compress(found, kept_outputs(given, origins, taken))))
-        y, x = ordinal(y).as_target(), ordinal(x)
+        y, x = ordinal(y).as_target(), ordinal(arguments[0].only_column(beside=y))
         x.require_number("feature")
         if y.is_binary:
             flags = y.expr.map_batches(partial(_as_number, y), pl.Int8)
@@ -93,7 +85,7 @@ def _as_number(target: Column, names: pl.Series) -> pl.Series:
 def _compute(name: str, min_samples: int, groups: Groups) -> pl.Series:
     if len(groups.features) > 1 or groups.coding.coded or name == "r2_score":
         return pl.concat(_of_model(name, model) for model, _ in groups.models(min_samples))
-    # One number needs no factor, which takes a call to LAPACK for each group.
+    # One numeric feature needs no matrix decomposition, which would be a call for each group.
     summarise = partial(pair_sums_of, targets=1, pairwise=False)
     fit = summarised(summarise, groups.numbers, groups.runs, 1).fit_frame(min_samples)
     formula = getattr(Formulas(True, min_samples), name)

@@ -112,6 +112,13 @@ class Argument(NamedTuple):
         """The names of the columns that it reads."""
         return {*literal(self.given).meta.root_names(), *self.origins}
 
+    def only_column(self, *, beside: Column) -> Column:
+        """Its one output, once a selector has left out what the column `beside` it reads."""
+        fields = pl.struct(literal(self.given)).struct
+        found = [column.computed(fields[place]) for place, column in enumerate(self.outputs)]
+        wanted = kept_outputs(self.given, self.origins, set(beside.expr.meta.root_names()))
+        return require_one("other", list(compress(found, wanted)))
+
 
 def with_types(given: list[IntoColumn], plan: Callable[[list[Argument]], pl.Expr]) -> pl.Expr:
     """Build an expression once the arguments' types are known, which is as Polars plans the query.

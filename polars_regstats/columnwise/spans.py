@@ -42,7 +42,7 @@ class Spans(NamedTuple):
 
     starts: Array
     stops: Array
-    order: Array | None = None  # None if they are
+    order: Array | None = None  # None if the rows are sorted already
     of_row: Array | None = None  # each row's window, or -1; None if each has its own
 
     def chunks(self, most: int) -> Iterator[slice]:
@@ -153,7 +153,7 @@ class Window:
             raise ArgumentError(hinted(problem, "None takes all the rows so far"))
 
     def _years(self) -> float:
-        """Roughly how long it is; past the range of a type, Polars' windows silently overflow."""
+        """Its rough length, which Polars offers no way to ask. Too long a window overflows."""
         if isinstance(self.size, timedelta):
             return self.size.days / 365
         parts = re.findall(r"(\d+)([a-z]+)", str(self.size))

@@ -51,7 +51,7 @@ class Merger:
         ids = self._index.ids(values) if keys else np.arange(1)
         size = part.factor.width**2
         for chunk in chunks(len(ids), size):
-            self._table.absorb(
+            self._table.merge_block(
                 ids[chunk], part.factor.take(chunk).select(columns), len(self._index)
             )
 

@@ -60,7 +60,7 @@ class Stored:
 
     def answer(self, job: Job, statistic: Statistic[Source]) -> pl.DataFrame:
         """Compute a statistic."""
-        return statistic.close(job, statistic.solution(*self._read(statistic.read(job))))
+        return statistic.close(job, statistic.solution(*self._read(statistic.new_pass(job))))
 
     def fit(self, job: Job) -> Fit:
         """A model for rows that have the stored columns, in their own types."""

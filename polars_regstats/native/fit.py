@@ -15,7 +15,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.solve.elimination import Values, eliminate
 
 
-def fit_frame(job: Job) -> NativePlan:
+def native_fit(job: Job) -> NativePlan:
     """The fit frame, null where it is not `trusted`; and the counts for a `RowLossWarning`."""
     _require_fitting(job)
     rows, last = Rows(job), len(job.columns)

@@ -101,7 +101,7 @@ def unit_of(anchor: Anchor) -> Array:
 
 
 def complete(anchor: Anchor, dtypes: Iterable[pl.DataType]) -> Anchor:
-    """Anchors (groups, columns, parts) with all four parts, as any other's may have."""
+    """Pad anchors (groups, columns, parts) to all four parts, so that any two can be merged."""
     whole = padded(anchor[..., :LIMBS], *anchor.shape[:2], LIMBS + 1)
     whole[..., LIMBS] = list(map(unit, dtypes))
     return whole

@@ -129,8 +129,11 @@ class AbsorbingTable(Table[Factor]):
         self._effects = effects
         effects.units = self._empty()
 
-    def absorb(self, ids: Array, part: Split, groups: int) -> None:  # type: ignore[override]
-        """Merge each unit's means with its earlier ones, and pool what lies between the two."""
+    def merge_block(self, ids: Array, part: Split, groups: int) -> None:  # type: ignore[override]
+        """Merge each unit's means with its earlier ones, and pool what lies between the two.
+
+        The inner products within a unit are W = W₁ + W₂ + n₁n₂/(n₁ + n₂)·δδᵀ.
+        """
         effects, within = self._effects, part.within
         count = len(effects.indexes[0])
         limits.KEYS.check(count * max(effects.units.width, part.means.width))
@@ -140,7 +143,8 @@ class AbsorbingTable(Table[Factor]):
         units = effects.units = units.map(lambda field: padded(field, count))
         if units.n[part.ids].any():
             both = Factor.stacked([units.take(part.ids), part.means])
-            means, between = _rotated(both.chol[:, 0], both.chol[:, 1])
+            earlier_means, new_means = both.chol[:, 0], both.chol[:, 1]
+            means, between = _rotated(earlier_means, new_means)
             merged = replace(both, chol=means[:, None])
             anchor = common_anchor(merged, part.group, len(within))
             between = replace(both, chol=between[:, None]).anchored(anchor[part.group])[:, 0]
@@ -154,10 +158,12 @@ class AbsorbingTable(Table[Factor]):
         else:
             merged = part.means
         units.put(part.ids, merged)
-        super().absorb(ids, within, groups)
+        super().merge_block(ids, within, groups)
 
     def _merging(self, ids: Array, block: Block) -> tuple[Callable[[], Any], Callable[[Any], None]]:
-        return partial(self._summarise, block), partial(self.absorb, ids, groups=len(self._seen))
+        return partial(self._summarise, block), partial(
+            self.merge_block, ids, groups=len(self._seen)
+        )
 
     def _empty(self) -> Factor:
         return factor_of(no_rows(self._columns)).take(slice(0))

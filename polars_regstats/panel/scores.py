@@ -42,7 +42,7 @@ class Clusters(NamedTuple):
 class Scores(NamedTuple):
     """What the second read finds."""
 
-    squares: Array  # (groups, estimates): Σ score² over the rows; NaN where it says nothing
+    squares: Array  # (groups, estimates): Σ score²; NaN if it rests on a row of leverage 1
     clusters: list[Clusters]  # for each key, and then for their combinations if there are two
     nested: Array  # (absorbed keys, groups): whether each of its values lies in one cluster
 
@@ -122,12 +122,12 @@ def _differs(fit: LeastSquares, check: Array) -> Array:
 class _Part:
     """What a block adds to the `_Total`."""
 
-    check: Array
-    squares: Array
-    blind: Array
+    check: Array  # Σue and Σe², which are 0 and SSE if these are the rows that were fitted
+    squares: Array  # Σ(ue)²
+    blind: Array  # Σu² over the rows with a leverage of 1, whose errors cannot be seen
     sums: list[tuple[Array, Array]]  # for each cluster key: ids, and their Σue and Σe²
     pairs: list[tuple[Array, Array]]  # the same for each row, by its pair of clusters
-    homes: list[tuple[Array, Array]]  # for each absorbed key and each cluster key
+    homes: list[tuple[Array, Array]]  # for each absorbed key and cluster key: see `_homes`
 
 
 class _Recipe:
@@ -254,19 +254,20 @@ class _Total(Table[Any]):
         groups = len(panel.model)
         self.check = np.zeros((groups, count + 1))
         self.squares, self.blind = np.zeros((2, groups, count))
-        self.sums = [KeySums(count + 1) for _ in range(keys)] + [KeySums(count + 1, 16)] * (
-            keys == 2
-        )
+        self.by_key = [KeySums(count + 1) for _ in range(keys)]
+        self.by_pair = KeySums(count + 1, blocks=16)  # for two-way clusters
+        self.sums = [*self.by_key, self.by_pair] if keys == 2 else self.by_key
         self.homes = [np.full(len(i), _UNSEEN) for i in panel.effects.indexes for _ in range(keys)]
 
-    def absorb(self, ids: Array, part: _Part, groups: int) -> None:
+    def merge_block(self, ids: Array, part: _Part, groups: int) -> None:
+        """Add a block's sums, and note the absorbed values that lie in more than one cluster."""
         self.check[ids] += part.check
         self.squares[ids] += part.squares
         self.blind[ids] += part.blind
-        for total, sums in zip(self.sums, part.sums, strict=False):
+        for total, sums in zip(self.by_key, part.sums, strict=True):
             total.add(*sums)
         for pairs in part.pairs:
-            self.sums[2].add(*pairs)
+            self.by_pair.add(*pairs)
         limits.SCORES.check(sum(total.size for total in self.sums))
         for homes, (values, home) in zip(self.homes, part.homes, strict=True):
             homes[values] = np.where(

@@ -102,7 +102,7 @@ def dots(points: pl.DataFrame) -> alt.Chart:
 
 def solved(job: Job, statistic: Statistic[Any], title: str) -> tuple[pl.DataFrame, alt.Title]:
     """A statistic of models, with each row's `group` and `group_place`; and a heading for it."""
-    keys, source = statistic.read(job).now()
+    keys, source = statistic.new_pass(job).now()
     model = source.whole if isinstance(source, Folds) else source
     names = pl.Series(group_names(job, keys), dtype=pl.String)
     if not model.explainable.any():

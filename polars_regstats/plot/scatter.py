@@ -42,7 +42,7 @@ def scatter(job: Job, max_points: int, seed: int) -> Chart:
     """Draw a panel for each feature, the strongest first."""
     limits.CHART_PANELS.check(len(job.columns))
     statistic, sample = screen(job), Sample(job.with_listwise_targets(), max_points, seed)
-    keys, source = statistic.read(job).now()
+    keys, source = statistic.new_pass(job).now()
     names, scores = group_names(job, keys), statistic.solve(source).sort("group")
     if sample.rows.is_empty():
         raise nothing_to_draw(job, scores["n"].fill_null(0).to_numpy())

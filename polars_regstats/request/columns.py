@@ -54,7 +54,7 @@ class Column:
 
     @property
     def is_number(self) -> bool:
-        """Whether it is a number without being asked for."""
+        """Whether it is a number or a Boolean, and so among the default columns."""
         return self.dtype.is_numeric() or isinstance(self.dtype, pl.Boolean)
 
     @property
@@ -115,9 +115,10 @@ def _mixes_rows(expr: pl.Expr, schema: pl.Schema) -> bool:
 
 
 def with_unique_aliases(columns: Iterable[Column]) -> list[pl.Expr]:
-    """The columns under names that no other plan has.
+    """The columns, each under a name that no other plan has.
 
-    Polars shares only the largest step that plans have in common, which must be their source.
+    Polars computes once only the largest step that two plans have in common. Unique names make
+    that step their source, and not two selections from it that happen to be alike.
     """
     plan = next(_plans)
     return [column.expr.alias(f"c{plan}_{position}") for position, column in enumerate(columns)]

@@ -32,6 +32,14 @@ def random_folds(count: int, seed: int, row: pl.Expr) -> pl.Expr:
     return (row + shift) % count
 
 
+def is_sorted(y: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Aggregate whether the rows are sorted by a column, but for a few; classes in any order."""
+    if not dtype.is_float():
+        return y.rle_id().max() < 2 * y.n_unique()
+    steps = (y.diff() > 0).sum(), (y.diff() < 0).sum()
+    return pl.min_horizontal(steps) <= 1 + pl.max_horizontal(steps) / 20
+
+
 def warn_of_order(count: int, target: pl.Series, keys: list[pl.Series]) -> None:
     """Warn where random folds would put each held-out row beside training rows just like it."""
     rows = pl.DataFrame({str(i): c.head(_ROWS_JUDGED) for i, c in enumerate([target, *keys])})
@@ -40,16 +48,14 @@ def warn_of_order(count: int, target: pl.Series, keys: list[pl.Series]) -> None:
         # Cohen's kappa: how much more often than by chance a class repeats.
         chance = (y.unique_counts() / pl.len()).pow(2).sum()
         rows, alike = rows.drop_nulls("0"), ((y == y.shift()).mean() - chance) / (1 - chance)
-        is_sorted = y.rle_id().max() < 2 * y.n_unique()
     else:
         number = y.to_physical() if target.dtype.is_temporal() else y
         rows = rows.with_columns(number.cast(pl.Float64)).filter(y.is_finite())
-        steps = (y.diff() > 0).sum(), (y.diff() < 0).sum()
         alike = pl.corr(y, y.shift())
-        is_sorted = pl.min_horizontal(steps) <= 1 + pl.max_horizontal(steps) / 20
-    # Random folds suit a table that is merely sorted by its target. A stream's batches come in any
-    # order, so a few steps may go the other way.
-    found = rows.group_by(groups).agg(n=pl.len(), rho=alike, is_sorted=is_sorted)
+    # Random folds suit a table that is merely sorted by its target.
+    found = rows.group_by(groups).agg(
+        n=pl.len(), rho=alike, is_sorted=is_sorted(y, rows.schema["0"])
+    )
     found = found.filter(~pl.col("is_sorted"), pl.col("rho").is_finite())
     n, rho = found.select(pl.sum("n"), pl.col("rho").dot("n") / pl.sum("n").clip(1)).row(0)
     if rho > _ALIKE and rho * n**0.5 > _STANDARD_ERRORS:

@@ -15,6 +15,7 @@ from polars_regstats.request.columns import (
     present,
     with_unique_aliases,
 )
+from polars_regstats.request.folds import row_number
 from polars_regstats.request.options import (
     Frame,
     IntoColumns,
@@ -36,17 +37,18 @@ class Job:
     keys: tuple[Column, ...] = ()
     weights: Column | None = None
     folds: Column | None = None
-    absorbed: tuple[Column, ...] = ()  # all but the first are the first `columns` too
+    absorbed: tuple[Column, ...] = ()  # those after the first also lead `columns`, as levels
     clusters: tuple[Column, ...] = ()
-    time: Column | None = None  # the one of the `clusters`, if they have an order
+    time: Column | None = None  # for HAC errors; it is then the only one of the `clusters`
     classes: Column | None = None
+    row: Column | None = None  # each row's number, where their order matters: a stream has none
     nulls: ScreenNulls = "listwise"
     min_samples: int = 2
     intercept: bool = True
     warns_of_row_loss: bool = False
     kernel: Kernel = "auto"
     plan: Plan = NO_PLAN  # of the frame, before any check was added
-    only_numbers: bool = False  # it is no fit, and so has no levels
+    only_numbers: bool = False  # categorical columns are not accepted
     defaulted: bool = False  # the columns are the default ones
     random_folds: int = 0  # how many, unless the user named them
 
@@ -57,13 +59,13 @@ class Job:
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        """The keys, the variables, the keys of the rows, any weights, then the inner keys."""
+        """The keys, variables, keys of the rows, weights, inner keys and row numbers."""
         rest = *self.absorbed, *self.clusters, *filter(None, [self.weights]), *self.inner_keys
-        return (*self.keys, *self.variables, *rest)
+        return (*self.keys, *self.variables, *rest, *filter(None, [self.row]))
 
     @property
     def inner_keys(self) -> tuple[Column, ...]:
-        """What splits each group into cells."""
+        """The folds or the classes, which split each group further, into *cells*."""
         return tuple(filter(None, [self.folds, self.classes]))
 
     @property
@@ -73,7 +75,7 @@ class Job:
 
     @property
     def across(self) -> tuple[Column, ...]:
-        """What heads the columns of a matrix."""
+        """The columns across the top of a matrix: the targets or, with none, the `columns`."""
         return self.targets or self.columns
 
     @property
@@ -136,6 +138,10 @@ class Job:
     def with_any_classes(self) -> Job:
         """The same job, for a statistic that takes a target of any number of classes."""
         return replace(self, targets=tuple(replace(t, is_binary=False) for t in self.targets))
+
+    def with_row_numbers(self) -> Job:
+        """The same job, with the `row` among its inputs."""
+        return replace(self, row=Column("row", pl.UInt64(), row_number(self.targets[0].expr)))
 
     def with_listwise_targets(self) -> Job:
         """Restate listwise deletion as pairwise, by blanking the targets of incomplete rows."""

@@ -135,7 +135,10 @@ class Request:
         )
 
     def r2(self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool) -> Job:
-        """Resolve a fit whose R² alone is wanted, which most often takes any number of classes."""
+        """Resolve a fit whose R² alone is wanted.
+
+        Its target may have many classes, except without an intercept or under kernel="expr".
+        """
         job = self.fit(target, features, intercept=intercept)
         return job.with_any_classes() if intercept and self.kernel != "expr" else job
 
@@ -162,7 +165,7 @@ class Request:
         resolver = Resolver(self.frame.collect_schema())
         if isinstance(folds, Integral | float):
             check_count("folds", folds, 2)
-            job = self._fit(resolver, features, target).with_any_classes()
+            job = self._fit(resolver, features, target).with_any_classes().with_row_numbers()
             dealt = random_folds(int(folds), int(seed), row_number(job.targets[0].expr))
             return replace(job, folds=Column("folds", pl.UInt64(), dealt), random_folds=int(folds))
         fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]

@@ -58,7 +58,7 @@ class CollinearColumns:
         tile[:, self.columns] = self.recipe @ tile
 
     def steady(self, gram: Array) -> None:
-        """Add a rounding of each column to its residual, which may itself be mere rounding."""
+        """Keep the inner products positive definite, where a residual is nothing but rounding."""
         sizes = np.abs(self.recipe) @ np.sqrt(gram[0].diagonal())
         gram[0, self.columns, self.columns] += (EPSILON * sizes) ** 2
 

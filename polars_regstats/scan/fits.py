@@ -77,7 +77,7 @@ class Fitting:
         self.coding, self.watch = coding(job, self._levels), partial(self._loss.count, job)
 
     def reduction(self) -> Reduction[Factor]:
-        """That of a plain fit."""
+        """How an ordinary regression summarises each block: by `factor_of`."""
         job, summarise = self._job, partial(factor_of, coding=self.coding, watch=self.watch)
         reduction: Reduction[Factor] = Reduction(
             job.variables,
@@ -125,8 +125,10 @@ class Fitting:
     def _first_look(self, rows: dict[Column, pl.Series]) -> None:
         job = self._job
         self._levels.leave_out_ids(rows)
-        if job.random_folds:
-            warn_of_order(job.random_folds, rows[job.targets[0]], [rows[key] for key in job.keys])
+        if job.random_folds and job.row:
+            order = rows[job.row].arg_sort()
+            target, *keys = (rows[column].gather(order) for column in (*job.targets, *job.keys))
+            warn_of_order(job.random_folds, target, keys)
 
     def _review(self, state: Factor) -> None:
         self._levels.warn_of_ids(self._job.columns)
@@ -178,17 +180,25 @@ def _of_few_rows(prepared: Prepared) -> Array:
 
 
 def _of_many_rows(prepared: Prepared) -> Array | None:
-    """None if the block must first be checked for NaN and inf."""
-    if residuals := CollinearColumns.of(prepared):
-        found = Products.of_tiles(copy(prepared), change=residuals.substitute)
-        if found is not None and not found.unsafe.any():
-            gram = found.gram
-            residuals.steady(gram)
-            chol, hard = cholesky(gram)
-            return _by_householder(prepared, hard) if hard.any() else residuals.restored(chol)
+    """R by Cholesky's method on XᵀWX; None if the block must first be checked for NaN and inf."""
+    if (chol := _beside_collinear(prepared)) is not None:
+        return chol
     if (found := Products.of_tiles(prepared)) is None:
         return None
     return factor_of_gram(found.gram, found.unsafe, partial(_by_householder, prepared))
+
+
+def _beside_collinear(prepared: Prepared) -> Array | None:
+    """The same, with nearly dependent columns replaced for a while; None if there are none."""
+    if (collinear := CollinearColumns.of(prepared)) is None:
+        return None
+    found = Products.of_tiles(copy(prepared), change=collinear.substitute)
+    if found is None or found.unsafe.any():
+        return None
+    gram = found.gram
+    collinear.steady(gram)
+    chol, hard = cholesky(gram)
+    return _by_householder(prepared, hard) if hard.any() else collinear.restored(chol)
 
 
 def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:

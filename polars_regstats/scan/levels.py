@@ -61,7 +61,7 @@ class Levels:
                 self._leave_out(column, names)
 
     def _leave_out(self, column: Column, names: pl.Series) -> None:
-        require_not_numbers(column, names, codes=True)
+        require_not_numbers(column, names, allow_codes=True)
         self.left_out.add(column)
         self._indexes.pop(column, None)
 
@@ -104,7 +104,7 @@ class Levels:
         if column not in self._indexes:
             return []
         names, order = self._indexes[column].sorted()
-        require_not_numbers(column, names.to_series(), codes=column.is_optional)
+        require_not_numbers(column, names.to_series(), allow_codes=column.is_optional)
         seen = zip(names.to_series(), (self._indicators[column][i] for i in order), strict=True)
         return [Level(name, indicator) for name, indicator in seen if indicator is not None]
 
@@ -115,23 +115,26 @@ def is_id(levels: Array | int, rows: Array | int) -> Array:
 
 
 def require_few(
-    column: Column, names: pl.Series, limit: limits.Limit, *, codes: bool = False
+    column: Column, names: pl.Series, limit: limits.Limit, *, allow_codes: bool = False
 ) -> None:
     """Refuse too many distinct `names`, with the likelier cause first."""
     count = len(names) - names.null_count()
     if count > limit.most:
-        require_not_numbers(column, names, codes=codes)
+        require_not_numbers(column, names, allow_codes=allow_codes)
     limit.check(count, f"feature {column.label!r}")
 
 
-def require_not_numbers(column: Column, names: pl.Series, *, codes: bool = False) -> None:
-    """Refuse a String feature whose distinct values are mostly numbers; `codes` may pass."""
+def require_not_numbers(column: Column, names: pl.Series, *, allow_codes: bool = False) -> None:
+    """Refuse a String feature whose distinct values are mostly numbers.
+
+    `allow_codes` lets through those that look like codes on purpose, such as postcodes.
+    """
     if column.dtype != pl.String or column.is_effect:
         return
     names = names.head(FIRST_ROWS).alias("c")
     found = (
         text.census(names.to_frame().lazy())
-        .filter("misread" if codes else "mostly_numbers")
+        .filter("misread" if allow_codes else "mostly_numbers")
         .collect(engine="in-memory")
     )
     if found.is_empty():

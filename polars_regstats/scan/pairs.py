@@ -26,7 +26,7 @@ _PANEL = 24
 # With gaps, each pair has ten sums and more temporaries, so a huge matrix goes in tiles.
 _TILE = 1500
 
-# With fewer rows, or a larger share that are incomplete, it does not repay to take those apart.
+# Summing the complete rows apart from the others repays only with many rows, mostly complete.
 _LEAST_TO_SPLIT, _MOST_INCOMPLETE = 2**13, 0.4
 
 

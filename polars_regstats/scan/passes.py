@@ -59,17 +59,23 @@ class Pass(ABC, Generic[Source]):
     def __init__(self, job: Job) -> None:
         self.job = job
         self.binary = {target: TwoClasses(target) for target in job.targets if target.is_binary}
+        self._turn, self._feeder = threading.Lock(), Threads(1, "regstats-feed")
 
     @abstractmethod
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, as a Series for each of the job's inputs, on threads of its own."""
 
     def fold(self, batch: pl.DataFrame) -> None:
-        """Take a batch of the job's `rows`; Polars calls this from several threads."""
-        self._take_streamed(list(map(batch.to_series, self.job.places)))
+        """Take a batch of the job's `rows`. Polars calls this from several threads.
 
-    def _take_streamed(self, batch: list[pl.Series]) -> None:
-        self.read([batch])
+        Polars reads hundreds of megabytes ahead while its own threads run eager operations, such
+        as a join on the keys. So those threads only wait, in turn, for one of ours.
+        """
+        with self._turn:
+            self._feeder.submit(self._feed, list(map(batch.to_series, self.job.places))).result()
+
+    def _feed(self, series: list[pl.Series]) -> None:
+        self.read([series])
 
     @abstractmethod
     def finish(self) -> tuple[pl.DataFrame, Source]:
@@ -86,9 +92,9 @@ class Pass(ABC, Generic[Source]):
 
     def now(self) -> tuple[pl.DataFrame, Source]:
         """Read the job's own frame, and finish."""
-        return self.own_rows().finish()
+        return self.read_frame().finish()
 
-    def own_rows(self) -> Self:
+    def read_frame(self) -> Self:
         """Read the job's own frame."""
         if isinstance(self.job.frame, pl.DataFrame):
             self.read([self.job.evaluate(self.job.frame)])
@@ -156,15 +162,17 @@ class Reduction(Generic[State]):
 
     columns: Sequence[Column]
     keys: tuple[Column, ...]
-    summarise: Callable[[Block], Any]  # most often, its state
+    summarise: Callable[[Block], Any]  # a block, most often as a state like the group's
     of_factor: Callable[[Factor], State]  # the same, where a stored factor stands in for the rows
     size: Callable[[], int]  # of one group's state
     levels: Levels = field(default_factory=Levels)
     check: Callable[[pl.DataFrame], None] = lambda _: None  # may refuse the keys so far
-    gives_up: Callable[[pl.DataFrame], bool] = lambda _: False  # at these keys; its state is None
+    # Whether the keys so far are too many to go on with; the result's state is then None.
+    gives_up: Callable[[pl.DataFrame], bool] = lambda _: False
     table: Callable[..., Table[Any]] = Table
     row_keys: Callable[[dict[Column, pl.Series]], list[RowKey]] = lambda _: []
-    first_look: Callable[[dict[Column, pl.Series]], None] | None = None  # at many rows, by input
+    # Called once with the first rows of each input, before any are summarised.
+    first_look: Callable[[dict[Column, pl.Series]], None] | None = None
 
 
 class StreamingPass(Pass[Source]):
@@ -189,11 +197,11 @@ class StreamingPass(Pass[Source]):
         self._is_plain = len(reductions) == 1 and reductions[0].keys == job.keys
         self._given_up: set[tuple[Column, ...]] = set()
         self._waiting: list[pl.Series] = []
-        self._workers, self._feeder = Workers(), Threads(1, "regstats-feed")
+        self._workers = Workers()
         self._first_looks = [r.first_look for r in reductions if r.first_look]
         self._kept: list[list[pl.Series]] | None = None
         self._room = 0.0
-        self._turn, self._has_begun = threading.Lock(), False
+        self._has_begun = False
 
     @property
     def most_rows(self) -> int:
@@ -228,15 +236,6 @@ class StreamingPass(Pass[Source]):
             if self._waiting:
                 self._submit(self._waiting)
                 self._waiting = []
-
-    def _take_streamed(self, batch: list[pl.Series]) -> None:
-        """Take a batch of a stream, one at a time.
-
-        Polars reads hundreds of megabytes ahead while its own threads run eager operations, such
-        as a join on the keys. So those threads only wait for one of ours.
-        """
-        with self._turn:
-            self._feeder.submit(self._feed, batch).result()
 
     @ignoring_float_errors
     def finish(self) -> tuple[pl.DataFrame, Source]:
@@ -348,7 +347,7 @@ class StreamingPass(Pass[Source]):
                 table.accumulate(blocks, len(index), self._workers)
             else:
                 task = partial(_as_one_group, reduction.summarise, convert, len(series[0]))
-                self._workers.submit(task, partial(table.absorb, np.arange(1), groups=1))
+                self._workers.submit(task, partial(table.merge_block, np.arange(1), groups=1))
 
 
 def _as_one_group(

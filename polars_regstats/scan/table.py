@@ -41,12 +41,12 @@ class Table(Generic[State]):
         """Summarise blocks on the workers, and merge each into the groups that it names."""
         for ids, block in blocks:
             self._grow(groups)
-            # A worker can do the merge too, unless an earlier one has yet to change these groups.
+            # Let the worker merge the block too, unless an earlier task still holds these groups.
             if self._seen[ids].any() and not self._pending[ids].any():
                 task, consume = self._merging(ids, block)
             else:
                 task = partial(self._summarise, block)
-                consume = partial(self.absorb, ids, groups=groups)
+                consume = partial(self.merge_block, ids, groups=groups)
             self._pending[ids] += 1
             workers.submit(task, partial(self._take_back, ids, consume))
 
@@ -68,7 +68,7 @@ class Table(Generic[State]):
         self._pending[ids] -= 1
         consume(result)
 
-    def absorb(self, ids: Array, part: State, groups: int) -> None:
+    def merge_block(self, ids: Array, part: State, groups: int) -> None:
         """Merge a part into the groups `ids`, of `groups` in all so far."""
         if self._state is None:
             self._state = part.take(slice(0))

@@ -59,6 +59,7 @@ class Penalty:
         from scipy.special import gammaln
 
         n, p, size = self.n, self.features, np.arange(sse.shape[1])
+        # Chen and Chen's extended BIC adds 2·log C(p, size), for the subsets of that size.
         log_subsets = gammaln(p + 1) - gammaln(size + 1) - gammaln(np.maximum(p - size, 0) + 1)
         penalty = self._on_terms(k) + 2 * log_subsets * self._scarce / self.df_target
         # Where the candidates can use up the rows, a long search drives SSE to 0 on noise alone.
@@ -74,7 +75,7 @@ class Penalty:
 
     @property
     def _scarce(self) -> Array:
-        """Where "auto" pays for the search. Elsewhere BIC admits under one noise feature."""
+        """Where "auto" is the extended BIC. Elsewhere BIC admits under one noise feature."""
         plentiful = (self.n >= 10 * self.terms) & (self.features <= 2 * np.sqrt(self.n))
         return np.asarray(~plentiful & (self.criterion == "auto"))
 

@@ -25,7 +25,7 @@ class Path(Batched):
     masks: Array  # (sizes, groups, features)
     sse: Array  # as a share of SST
     rank: Array
-    wanted: Array  # no smaller model spans all the features
+    wanted: Array  # whether to report it: false once a smaller model has the full rank
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ class GramSchmidt:
 
     @property
     def sse(self) -> Array:
-        """What is left of the columns; nothing, once the terms have used up the rows."""
+        """The columns' residual sum of squares; 0 once no degree of freedom is left."""
         squares = np.einsum("crm,crm->m", self.residuals, self.residuals)
         return np.asarray(squares * (self.df_resid > 0))
 
@@ -111,7 +111,7 @@ class GramSchmidt:
         return kept, GramSchmidt(directions, self.noise, inherited, qr.df_resid)
 
     def project_out(self, basis: GramSchmidt) -> GramSchmidt:
-        """What some `orthonormal` directions leave of these columns."""
+        """These columns less their projections on some `orthonormal` directions: X - QQᵀX."""
         directions, residuals = _by_model(basis.residuals), _by_model(self.residuals)
         slopes = residuals @ directions.mT
         residuals = residuals - slopes @ directions
@@ -145,7 +145,7 @@ class GramSchmidt:
         )
 
     def beside(self, other: GramSchmidt) -> GramSchmidt:
-        """These models and then others, which have entered at least as many terms."""
+        """Line up these models and some others, which must have entered at least as many terms."""
         inherited = padded(self.inherited, *other.inherited.shape[:2])
         mine = (self.residuals, self.noise, inherited, self.df_resid)
         both = zip(mine, vars(other).values(), strict=True)

@@ -154,8 +154,8 @@ def drop_inflated(model: Model, members: Array, order: Array, most: float) -> Ar
 
 def _log_volumes(model: Model, vectors: Array, kept: Array) -> Array:
     """For each feature, the log determinant of the inner products of its kept terms' vectors."""
-    out, squares = np.zeros((len(model), len(model.labels))), np.vecdot(vectors, vectors)
-    for features, terms in by_width(model.owner, len(model.labels)):
+    out, squares = np.zeros((len(model), model.features)), np.vecdot(vectors, vectors)
+    for features, terms in by_width(model.owner, model.features):
         if terms.shape[1] == 1:
             diagonal = np.sqrt(np.where(kept[:, terms], squares[:, terms], 1))
         else:

@@ -60,7 +60,7 @@ class Design(Batched):
     """
 
     matrix: Array  # (models, rows, terms + targets)
-    noise: Array  # (models, terms + 1); 0 just where a term or the target is
+    noise: Array  # (models, terms + 1): see `aliasing`; 0 exactly for a column of zeros
     df_total: Array  # n, less 1 for an intercept
 
     @property

@@ -25,6 +25,9 @@ def eliminate(
 ) -> tuple[Values, list[tuple[Any, Any]]]:
     """Regress the last variable on the others; give `rank`, `ssr`, `sse` and `trusted`.
 
+    This is Gaussian elimination: as feature k enters, sᵢⱼ becomes sᵢⱼ - sₖᵢ·sₖⱼ/sₖₖ for the later
+    variables. What is left of the last one's variance is the SSE.
+
     Also give each slope, and whether its feature entered. The slopes are as accurate as the
     pivots, which are trusted up to a relative `pivot_error`.
 
@@ -37,15 +40,17 @@ def eliminate(
     now: Values = {f"s{i}_{j}": value for (i, j), value in covariance.items()}
     # An error in the covariances grows in a residual variance as (Σ|βᵢ|·sdᵢ)²; bound that sum.
     now |= {f"growth{i}": deviations[i] for i in range(last)}
+    # 0, 0.0 and True, each in the shape and the kind of the inputs.
     now |= {"rank": 0 * df_total, "ssr": 0.0 * df_total, "trusted": df_total == df_total}
     now, entered = stage(now), []
     for k in range(last):
         pivot, enters = now[f"s{k}_{k}"], varies[k] & (now["rank"] < df_total)
+        # The pivot is a squared residual. Trust it at twice the residual that might be aliased.
         clear = (pivot > 4 * CLEARLY_NEW**2 * covariance[k, k]) & (
             error * now[f"growth{k}"] ** 2 < pivot_error * pivot
         )
         entered.append(enters)
-        inverse = enters / (pivot * enters + ~enters)
+        inverse = enters / (pivot * enters + ~enters)  # 1/pivot if it enters, and else 0
         later = range(k + 1, last + 1)
         now |= stage({f"slope{k}_{j}": now[f"s{k}_{j}"] * inverse for j in later})
         step = {

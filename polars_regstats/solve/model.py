@@ -71,7 +71,23 @@ class Absorbed(NamedTuple):
     norm: Array  # of each of the factor's columns after the ones, about its group's mean
 
 
-class Model:
+class Candidates:
+    """A design whose terms belong to some features, among which a search may choose."""
+
+    def __init__(self, design: Design, owner: Array, features: int, explainable: Array) -> None:
+        self.design, self.features = design, features
+        self.owner = owner  # the feature of each term, in rising order
+        self.explainable = explainable  # the groups that have an R²
+
+    def __len__(self) -> int:
+        return len(self.design)
+
+    def per_feature(self, by_term: Array) -> Array:
+        """Sum the last axis over the terms of each feature."""
+        return sum_by_owner(by_term, self.owner, self.features)
+
+
+class Model(Candidates):
     """The design of each group of a factor, and the way back to the data's units.
 
     Arrays have a column for each term and then one for the target, which is 0 if there is none.
@@ -128,10 +144,9 @@ class Model:
         relative = np.where(live, noise(rounding, uncentred / norm, anchored / norm), 0)
         relative = np.c_[relative[:, :terms], relative[:, terms:].max(axis=1)]
         intercepts = absorbed.levels[0] if absorbed else spec.formulas.intercept
-        self.design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
-
-    def __len__(self) -> int:
-        return len(self.factor)
+        design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
+        explainable = self.usable & (self.target_norm > 0)
+        super().__init__(design, self.owner, len(spec.features), explainable)
 
     @property
     def labels(self) -> list[str]:
@@ -142,15 +157,6 @@ class Model:
     def usable(self) -> Array:
         """Which groups have enough rows, all finite."""
         return np.asarray(self.finite & (self.factor.n >= self.formulas.min_samples))
-
-    @property
-    def explainable(self) -> Array:
-        """Which groups have an R²."""
-        return np.asarray(self.usable & (self.target_norm > 0))
-
-    def per_feature(self, by_term: Array) -> Array:
-        """Sum the last axis over the terms of each feature."""
-        return sum_by_owner(by_term, self.owner, len(self.spec.features))
 
     def totals(self) -> dict[str, Array]:
         """The columns of the fit frame that no choice of features changes."""

@@ -30,7 +30,7 @@ class Factor(Batched):
     log_weight: Array
     infinite: Array  # (groups, variables)
     anchor: Anchor  # (groups, variables, parts)
-    chol: Array  # R
+    chol: Array  # R, which need not be triangular
     gap_column: Array  # (groups, variables): the indicator of a variable's gaps, or 0
 
     @property

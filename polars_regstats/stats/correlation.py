@@ -48,7 +48,10 @@ from polars_regstats.stats.report import (
 def matrix(
     job: Job, label: str, read: Callable[[Job], Pass[Source]], cells: Callable[[Source], Array]
 ) -> Statistic[Source]:
-    """Lay cells (groups, columns, across) out as a labelled matrix for each group."""
+    """Lay `cells` out as a labelled matrix for each group.
+
+    They are (groups, columns, targets) or, with no targets, (groups, columns, columns).
+    """
     check_type("label", label, str)
 
     def solve(source: Source) -> pl.DataFrame:
@@ -57,6 +60,7 @@ def matrix(
         if not job.targets:
             # Mirrored, so that rounding cannot tell (a, b) from (b, a).
             values = np.where(np.tri(values.shape[1], dtype=bool), values, values.mT)
+        # A symmetric matrix's rows serve as its columns, and are contiguous.
         columns = np.moveaxis(values, 2 if job.targets else 1, 0)
         return tidy(values.shape[:2], labels | {f"m{j}": cell for j, cell in enumerate(columns)})
 

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.formulas import Formulas, f_statistic
-from polars_regstats.native.fit import fit_frame
+from polars_regstats.native.fit import native_fit
 from polars_regstats.panel.first_read import Panel, panel
 from polars_regstats.request.job import Job
 from polars_regstats.scan import fits
@@ -38,7 +38,7 @@ def score(job: Job, name: str) -> Statistic[Model]:
         return tidy((len(model),), model.fit_frame(model.design.fit()))
 
     formulas = Formulas(job.intercept, job.min_samples).named(name)
-    return Statistic(fits.model, solve, FIT_FRAME, formulas, native=fit_frame)
+    return Statistic(fits.model, solve, FIT_FRAME, formulas, native=native_fit)
 
 
 def summary(job: Job) -> Statistic[Any]:

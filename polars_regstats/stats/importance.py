@@ -16,7 +16,7 @@ from polars_regstats.request import limits
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_count
 from polars_regstats.scan import fits
-from polars_regstats.search.stepwise import add_one
+from polars_regstats.search.growing import add_one
 from polars_regstats.solve.aliasing import GramSchmidt
 from polars_regstats.solve.dependence import Dependence
 from polars_regstats.solve.design import Design
@@ -35,8 +35,9 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
     floats = ("r2_alone", "r2_unique", "shapley", "shapley_std_error", "adj_shapley")
 
     def solve(model: Model) -> pl.DataFrame:
-        features = [f for f in range(len(model.labels)) if f not in model.spec.left_out]
+        features = [f for f in range(model.features) if f not in model.spec.left_out]
         design, owner, count = model.design, np.searchsorted(features, model.owner), len(features)
+        # The design's target has SST = 1, so R² is 1 - SSE. `owner` is the feature of each term.
         alone = 1 - add_one(design.gram_schmidt(), owner, count)[0]
         dependence = Dependence.of(design)
         unique = dependence.drop_one(owner, count)[0]
@@ -60,7 +61,8 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
 def _exact(design: Design, owner: Array, count: int) -> Array:
     """Shapley values of R² and of adjusted R², (2, models, features), from every subset's fit."""
     widths = np.bincount(owner, minlength=count)
-    order = np.argsort(-widths, kind="stable")  # the wide ones while the subsets are few
+    # The first feature enters once and the last in half of all subsets, so the widest go first.
+    order = np.argsort(-widths, kind="stable")
     terms = np.argsort(np.argsort(order)[owner], kind="stable")
     sizes = np.bitwise_count(np.arange(2**count))
     weights = np.array([1 / (count * comb(count - 1, size)) for size in range(count)] + [0])[sizes]

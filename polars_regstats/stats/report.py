@@ -36,15 +36,15 @@ FIT_FRAME: dict[str, pl.DataType] = {
 
 @dataclass(frozen=True)
 class Statistic(Generic[Source]):
-    """A question in three steps: `read` the rows, `solve` their state, apply the `formulas`."""
+    """A question in three steps: pass over the rows, `solve` their state, apply the `formulas`."""
 
-    read: Callable[[Job], Pass[Source]]
+    new_pass: Callable[[Job], Pass[Source]]
     solve: Callable[[Source], pl.DataFrame]  # gives each row's `group` number, and `solved`
     solved: Mapping[str, pl.DataType]
     formulas: Mapping[str, pl.Expr] | None = None  # the result's columns; by default, `solved`
     labels: Sequence[str] | None = None  # what users see them called; by default, the same
     native: Callable[[Job], NativePlan] | None = None  # reads and solves by expressions alone
-    at_once: bool = False  # it reads the rows again, so it must not take a few groups at a time
+    at_once: bool = False  # solve all the groups together, as a second read of the rows needs
 
     def schema(self, job: Job) -> pl.Schema:
         """The keys and the solved columns, under their inner names."""

@@ -66,7 +66,7 @@ def univariate_fits(job: Job) -> StreamingPass[UnivariateFits]:
         for column, (cells, state) in zip(coded, results[len(panels) :], strict=True):
             if not job.defaulted:  # the defaults were judged by their first rows
                 names = cells.to_series(-1).unique(maintain_order=True)
-                require_not_numbers(column, names, codes=True)
+                require_not_numbers(column, names, allow_codes=True)
             by_level.append(None if state is None else Cells.of(cells, state, keeps_missing=keeps))
         sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
         if total is None or not job.classes:
@@ -89,7 +89,7 @@ def _reduction_by_level(job: Job, feature: Column) -> Reduction[Factor]:
             return False
         names = keys.to_series(-1).drop_nulls().unique(maintain_order=True)
         if not job.defaulted:
-            require_few(feature, names, limit, codes=True)
+            require_few(feature, names, limit, allow_codes=True)
         return len(names) > limit.most
 
     keys = (*job.cell_keys, feature)

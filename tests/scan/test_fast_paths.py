@@ -45,12 +45,12 @@ def test_many_groups_in_many_batches_change_no_fit(kind, small_batches, monkeypa
     assert_same(found.select(columns), expected.select(columns), 1e-8)
 
 
-def test_merges_on_the_threads_count_the_lost_rows(ask, small_batches):
+def test_merges_on_the_threads_count_the_lost_rows(ask, monkeypatch):
     frame = linear(200_000, 20).with_columns(
         x0=pl.when(ROW % 7 > 0).then("x0"), g=ROW.hash() % 1500
     )
     expected = frame.regstats.r2("y", group_by="g", nulls="listwise")
-    small_batches(15_000)
+    monkeypatch.setattr(passes.StreamingPass, "_batch_rows", lambda _: (15_000, 15_000))
     with pytest.warns(RowLossWarning, match="171,428 of 200,000"):
         assert_same(ask(in_chunks(frame, 9000), "r2", "y", group_by="g"), expected)
 
