@@ -11,7 +11,17 @@ from polars_regstats import RowLossWarning
 # Some machines set these, and they keep OpenBLAS from its best kernel.
 SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
 TARGETS = ["real_tables", "clean_tables", "groups", "selection", "expressions", "models"]
-SUITES = [*TARGETS, "interfaces", "shapes", "memory", "limits", "states", "imports", "accuracy"]
+SUITES = [
+    *TARGETS,
+    "interfaces",
+    "shapes",
+    "choices",
+    "memory",
+    "limits",
+    "states",
+    "imports",
+    "accuracy",
+]
 
 
 def main():
@@ -31,13 +41,14 @@ def main():
         clean = {name: value for name, value in os.environ.items() if name not in SLOWING}
         sys.exit(subprocess.call(sys.orig_argv, executable=sys.executable, env=clean))
 
-    from benchmarks import accuracy, cases, limits, memory, report, speed
+    from benchmarks import accuracy, cases, choices, limits, memory, report, speed
 
     scale = 20 if options.quick else 1
     suites = {
         name: lambda name=name: speed.run(getattr(cases, name)(scale), options.only)
         for name in [*TARGETS, "interfaces", "shapes"]
     } | {
+        "choices": lambda: choices.run(options.only),
         "memory": lambda: memory.memory(scale, options.only),
         "limits": lambda: limits.limits(options.only),
         "states": memory.states,

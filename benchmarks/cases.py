@@ -206,6 +206,10 @@ def groups(scale):
         yield *_shape(scale, 4_000_000, columns, count), cases
 
 
+def select_features(frame):
+    return frame.regstats.select_features("y")["adj_r2"].max()
+
+
 def selection(scale):
     """Choosing features."""
 
@@ -229,6 +233,15 @@ def selection(scale):
             Case("screen of 10 classes", classes, {"f_classif": peers.class_p_values}, 2),
         ]
         yield *_shape(scale, rows, columns, change=labelled), cases[: 4 if columns == 51 else 3]
+    for rows, peer, aim in ((100_000, peers.PERMUTATION, 5), (2_000_000, peers.BOOSTING, 10)):
+        yield *_shape(scale, rows, 51), [Case("select_features", select_features, peer, aim)]
+    if REFERENCE.is_dir():
+        ames = pl.read_csv(REFERENCE / "real" / "ames.csv", infer_schema_length=None)
+        yield (
+            "Ames",
+            lambda: Data(ames.rename({"SalePrice": "y"})),
+            [Case("select_features", select_features)],
+        )
     half = Case("subsets, forward", eager("subsets"), METHODS["subsets"][2], 200)
     yield *_shape(scale, 100_000, 21), [half, Case("importance", eager("importance"))]
     leaps = Case("subsets, exhaustive", exhaustive, {"R leaps": peers.leaps}, 0.1)

@@ -45,6 +45,7 @@ JOBS = {
         _ask("subsets", "y", X, criterion="cv", max_features=20),
     ),
     "5,001 terms, over": ((6000, 5002), _ask("r2", "y", X)),
+    "select_features, 100,000 x 2,000": ((100_000, 2001), _ask("select_features", "y", X)),
     "2,000 levels: subsets": ((50_000, 6, 0, 2000), _ask("subsets", "y", X)),
     "2,001 levels, over": ((50_000, 6, 0, 2001), _ask("r2", "y", X)),
     "groups times terms squared: r2": ((4_000_000, 21, 554_000), R2),

@@ -8,6 +8,7 @@ from functools import cache
 from itertools import combinations, combinations_with_replacement
 
 import duckdb
+import lightgbm
 import numpy as np
 import polars as pl
 import polars_ds as pds
@@ -21,6 +22,7 @@ from fastcan import FastCan
 from feature_engine.selection import DropCorrelatedFeatures
 from scipy import stats
 from sklearn.feature_selection import SequentialFeatureSelector, f_classif, f_regression
+from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LassoCV, LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
@@ -313,3 +315,16 @@ def standard_errors(absorb="", cluster=None, vcov="iid"):
 def sum_by_hand(frame, fitted):
     (_, constant), *slopes = fitted.coefficients().select("term", "estimate").rows()
     return frame.lazy().select(sum((pl.col(x) * b for x, b in slopes), pl.lit(constant))).collect()
+
+
+def boosting(array):
+    lightgbm.LGBMRegressor(verbose=-1).fit(array[:, :-1], array[:, -1])
+
+
+def permutations(array):
+    x, y = array[:, :-1], array[:, -1]
+    permutation_importance(lightgbm.LGBMRegressor(verbose=-1).fit(x, y), x[:20_000], y[:20_000])
+
+
+# These choose columns by another measure, so their answers are compared in `choices`.
+BOOSTING, PERMUTATION = {"a LightGBM fit": boosting}, {"LightGBM, permutations": permutations}

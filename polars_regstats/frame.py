@@ -887,6 +887,74 @@ class RegStats(Generic[Frame]):
         job, kept = request.search(target, features, keep, criterion, folds, seed)
         return self._run(job, subsets.subsets(job, method, criterion, max_features, kept))
 
+    def select_features(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        keep: IntoColumns | None = None,
+        max_features: int | None = None,
+        weights: IntoColumn | None = None,
+        max_rows: int | None = 100_000,
+        seed: int = 0,
+    ) -> Frame:
+        """Which columns of a raw table are useful for the target: a verdict for each.
+
+        The candidates are all the other columns, whatever their type, and no row is lost to a
+        feature's gap. It finds lines, curves, levels, telling gaps and pairs that matter together.
+        The kept features come first, in the order that they entered; then the rest, by `r2_alone`.
+
+        | column | meaning |
+        |---|---|
+        | `feature`, `kept` | its name, and whether to use it |
+        | `verdict` | `useful` or `too good`, which are kept; or else `redundant`, `no signal`, |
+        | | `constant`, `identifier` or `unsupported` |
+        | `shape` | `line`, `curve`, `levels`, `gaps` or `interaction`; null without a signal |
+        | `r2_alone` | its adjusted R² alone, in its best shape |
+        | `r2_gain`, `adj_r2` | the adjusted R² that it added, and that of the model so far |
+        | `duplicate_of` | for a redundant feature, the kept one that stands in for it best |
+        | `interacts_with` | the features with which it entered as a pair |
+        | `n` | the rows searched |
+
+        A feature that alone explains 99% is `too good`: check it for a leak. The others are judged
+        without it, and it is not in `adj_r2`.
+
+        Parameters
+        ----------
+        target
+            A number, a Boolean or classes. Whole numbers that could be counts or labels are
+            searched as both, and a feature that either search keeps is kept.
+        keep
+            Features to keep, whatever their verdict. The others are judged beside them.
+        max_features
+            The most to keep. Later ones are still called `useful`, but are not `kept`.
+        max_rows
+            A longer table is read once, and searched on a sample of this size, which keeps the
+            rows' order and does not starve a rare class. `None` searches all the rows.
+        seed
+            Fixes that sample.
+
+        Examples
+        --------
+        >>> x = pl.int_range(200)
+        >>> table = pl.select(id=x, size=x % 21, coin=x % 2, cost=(x % 21 - 9) ** 2 + x % 53)
+        >>> table.regstats.select_features("cost").select("feature", "kept", "verdict", "shape")
+        shape: (3, 4)
+        ┌─────────┬───────┬────────────┬───────┐
+        │ feature ┆ kept  ┆ verdict    ┆ shape │
+        │ ---     ┆ ---   ┆ ---        ┆ ---   │
+        │ str     ┆ bool  ┆ enum       ┆ str   │
+        ╞═════════╪═══════╪════════════╪═══════╡
+        │ size    ┆ true  ┆ useful     ┆ curve │
+        │ coin    ┆ false ┆ no signal  ┆ null  │
+        │ id      ┆ false ┆ identifier ┆ null  │
+        └─────────┴───────┴────────────┴───────┘
+        """
+        from polars_regstats.selection.verdicts import select_features
+
+        job, kept = Request(self._frame, weights=weights).selection(target, features, keep)
+        return self._run(*select_features(job, kept, max_features, max_rows, seed))
+
     def moments(
         self,
         columns: IntoColumns | None = None,

@@ -1,7 +1,8 @@
-"""`subsets` as a scikit-learn feature selector; this needs the `sklearn` extra."""
+"""`select_features` and `subsets` as scikit-learn selectors; these need the `sklearn` extra."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -21,14 +22,120 @@ with needing("sklearn", "the selector needs scikit-learn"):
     from sklearn.feature_selection import SelectorMixin
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-__all__ = ["SubsetSelector"]
+__all__ = ["FeatureSelector", "SubsetSelector"]
 
 _CANDIDATES = (
     cs.numeric() | cs.boolean() | cs.temporal() | cs.string(include_categorical=True) | cs.enum()
 )
 
 
-class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Takes a Polars, pandas or NumPy table; a subclass chooses among its columns."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Search the columns of `X` for those that explain `y`.
+
+        Examples
+        --------
+        >>> from polars_regstats.sklearn import SubsetSelector
+        >>> SubsetSelector().fit(df["price", "ads"].to_numpy(), df["sales"]).get_support()
+        array([ True,  True])
+        """
+        table, target = self._table(X, y), _series(y).alias("y")
+        if len(target) != table.height:
+            raise ValueError(f"`X` has {table.height:,} rows, but `y` has {len(target):,}")
+        kept = self._choose(table, target)
+        self.support_ = pl.Series(table.columns).is_in(kept.implode()).to_numpy()
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The chosen columns.
+
+        Examples
+        --------
+        >>> from polars_regstats.sklearn import SubsetSelector
+        >>> features = df.drop("sales")
+        >>> SubsetSelector(max_features=2).fit(features, df["sales"]).transform(features).schema
+        Schema([('price', Float64), ('ads', Int64)])
+        """
+        if not _is_frame(X):
+            return super().transform(X)
+        places = self.get_support(indices=True).tolist()
+        validate_data(self, X, skip_check_array=True, reset=False)
+        if not isinstance(X, pl.DataFrame):
+            return X.iloc[:, places]
+        # scikit-learn would take a Polars frame to pandas by way of one array.
+        own = getattr(self, "_sklearn_output_config", {})
+        wants_pandas = own.get("transform", get_config()["transform_output"]) == "pandas"
+        return X[:, places].to_pandas() if wants_pandas else X[:, places]
+
+    @abstractmethod
+    def _choose(self, table: pl.DataFrame, target: pl.Series) -> pl.Series:
+        """The names of the columns to keep."""
+
+    def _table(self, X: Any, y: Any) -> pl.DataFrame:
+        """A frame keeps its types; anything else must be numbers."""
+        validate_data(self, X, y, skip_check_array=True)
+        if isinstance(X, pl.DataFrame):
+            return X
+        array = X if _is_frame(X) else validate_data(self, X, ensure_all_finite="allow-nan")
+        names = list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(array.shape[1]))))
+        if _is_frame(X):
+            return pl.DataFrame({name: _series(X.iloc[:, i]) for i, name in enumerate(names)})
+        return pl.DataFrame(array, names, orient="row")
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.input_tags.allow_nan = True
+        return tags
+
+
+class FeatureSelector(_Selector):
+    """Keep the columns that `RegStats.select_features` keeps, from a Polars, pandas or NumPy table.
+
+    Every column is a candidate, unless `weights` names it. The columns of an array are named `x0`,
+    `x1` and so on. A frame comes out as a frame, with its types. The options are those of
+    `select_features`.
+
+    Attributes
+    ----------
+    verdicts_
+        The result of `select_features`.
+    support_
+        Whether each column was kept.
+
+    Examples
+    --------
+    >>> from polars_regstats.sklearn import FeatureSelector
+    >>> x = pl.int_range(200)
+    >>> table = pl.select(size=x % 21, coin=x % 2, cost=(x % 21 - 9) ** 2 + x % 53)
+    >>> FeatureSelector().fit_transform(table.drop("cost"), table["cost"]).columns
+    ['size']
+    """
+
+    def __init__(
+        self,
+        *,
+        keep: str | Sequence[str] | None = None,
+        max_features: int | None = None,
+        weights: str | None = None,
+        max_rows: int | None = 100_000,
+        seed: int = 0,
+    ) -> None:
+        self.keep, self.max_features, self.weights = keep, max_features, weights
+        self.max_rows, self.seed = max_rows, seed
+
+    def _choose(self, table: pl.DataFrame, target: pl.Series) -> pl.Series:
+        rows, name = _joined(table, target)
+        self.verdicts_ = RegStats(rows).select_features(name, **self.get_params())
+        return self.verdicts_.filter("kept")["feature"]
+
+
+class SubsetSelector(_Selector):
     """Keep the features that `RegStats.subsets` chooses, from a Polars, pandas or NumPy table.
 
     Every number, time and categorical column is a candidate, unless `folds` or `weights` names it.
@@ -75,59 +182,14 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self.keep, self.folds, self.seed, self.weights = keep, folds, seed, weights
         self.nulls, self.min_samples, self.classes = nulls, min_samples, classes
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Search the columns of `X` for those that explain `y`.
-
-        Examples
-        --------
-        >>> from polars_regstats.sklearn import SubsetSelector
-        >>> SubsetSelector().fit(df["price", "ads"].to_numpy(), df["sales"]).get_support()
-        array([ True,  True])
-        """
-        table, target = self._table(X, y), _series(y).alias("y")
-        if len(target) != table.height:
-            raise ValueError(f"`X` has {table.height:,} rows, but `y` has {len(target):,}")
+    def _choose(self, table: pl.DataFrame, target: pl.Series) -> pl.Series:
         paths = [self._search(table, reading) for reading in self._readings(target)]
         self.path_ = max(paths, key=lambda path: path.filter("chosen")["size"].item())
         # Should two searches choose too many, those that entered first have the places.
         chosen = pl.concat(map(_in_order_of_entry, paths)).sort("size", maintain_order=True)[
             "added"
         ]
-        kept = chosen.unique(maintain_order=True)[: self.max_features]
-        self.support_ = pl.Series(table.columns).is_in(kept.implode()).to_numpy()
-        return self
-
-    def transform(self, X: Any) -> Any:
-        """The chosen columns.
-
-        Examples
-        --------
-        >>> from polars_regstats.sklearn import SubsetSelector
-        >>> features = df.drop("sales")
-        >>> SubsetSelector(max_features=2).fit(features, df["sales"]).transform(features).schema
-        Schema([('price', Float64), ('ads', Int64)])
-        """
-        if not _is_frame(X):
-            return super().transform(X)
-        places = self.get_support(indices=True).tolist()
-        validate_data(self, X, skip_check_array=True, reset=False)
-        if not isinstance(X, pl.DataFrame):
-            return X.iloc[:, places]
-        # scikit-learn would take a Polars frame to pandas by way of one array.
-        own = getattr(self, "_sklearn_output_config", {})
-        wants_pandas = own.get("transform", get_config()["transform_output"]) == "pandas"
-        return X[:, places].to_pandas() if wants_pandas else X[:, places]
-
-    def _table(self, X: Any, y: Any) -> pl.DataFrame:
-        """A frame keeps its types; anything else must be numbers."""
-        validate_data(self, X, y, skip_check_array=True)
-        if isinstance(X, pl.DataFrame):
-            return X
-        array = X if _is_frame(X) else validate_data(self, X, ensure_all_finite="allow-nan")
-        names = list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(array.shape[1]))))
-        if _is_frame(X):
-            return pl.DataFrame({name: _series(X.iloc[:, i]) for i, name in enumerate(names)})
-        return pl.DataFrame(array, names, orient="row")
+        return chosen.unique(maintain_order=True)[: self.max_features]
 
     def _readings(self, target: pl.Series) -> list[pl.Series]:
         """The target as classes, as a number, or as both."""
@@ -136,26 +198,22 @@ class SubsetSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         return [as_classes(target)] if self.classes else [as_classes(target), target]
 
     def _search(self, table: pl.DataFrame, target: pl.Series) -> pl.DataFrame:
-        name = "y"
-        while name in table.columns:
-            name += "_"
         options = self.get_params()
         del options["classes"]
-        rows = table.with_columns(target.alias(name))
+        rows, name = _joined(table, target)
         path = RegStats(rows).subsets(name, _CANDIDATES, **options)
         if not path["chosen"].any():
             problem = f"no model fits the {path['n'][0]:,} sample(s) that are complete"
             raise DataError(hinted(problem, "`y` must vary, and all values be finite"))
         return path
 
-    def _get_support_mask(self) -> Array:
-        check_is_fitted(self)
-        return self.support_
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.input_tags.allow_nan = True
-        return tags
+def _joined(table: pl.DataFrame, target: pl.Series) -> tuple[pl.DataFrame, str]:
+    """The table with its target, and the name that this has there."""
+    name = "y"
+    while name in table.columns:
+        name += "_"
+    return table.with_columns(target.alias(name)), name
 
 
 def _in_order_of_entry(path: pl.DataFrame) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from samples import mixed, slow
 from polars_regstats import ExprRegStats, Fit, Moments, RegStats
 from polars_regstats.plot import Plot
 from polars_regstats.request import limits
-from polars_regstats.sklearn import SubsetSelector
+from polars_regstats.sklearn import FeatureSelector, SubsetSelector
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", re.DOTALL)
@@ -27,8 +27,8 @@ PAGES = [
 ]
 PUBLIC = {
     f"{owner.__name__}.{name}".rstrip("."): getattr(owner, name) if name else owner
-    for owner in (RegStats, ExprRegStats, Moments, Fit, Plot, SubsetSelector)
-    for name in ["", *vars(owner)]
+    for owner in (RegStats, ExprRegStats, Moments, Fit, Plot, FeatureSelector, SubsetSelector)
+    for name in ["", *vars(owner), *["fit", "transform"] * (owner is SubsetSelector)]
     if not name.startswith(("_", "set_")) and (name or owner is not Plot)
 }
 

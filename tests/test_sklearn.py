@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from polars_regstats import DataError
-from polars_regstats.sklearn import SubsetSelector
+from polars_regstats.sklearn import FeatureSelector, SubsetSelector
 
 every_form = pytest.mark.parametrize("form", ["clone", "to_pandas", "to_numpy"])
 
@@ -131,3 +131,18 @@ def test_it_runs_in_a_parallel_grid_search(form):
     search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise")
     search.fit(getattr(frame.drop("y"), form)(), frame["y"].to_numpy())
     assert search.best_params_ == {"subsetselector__max_features": 5}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_feature_selector_passes_scikit_learns_checks():
+    assert sum(result["status"] == "passed" for result in check_estimator(FeatureSelector())) > 40
+
+
+@pytest.mark.parametrize("form", ["clone", "to_pandas"])
+def test_the_feature_selector_keeps_what_select_features_keeps(form):
+    frame = mixed(600).with_columns(y=pl.col("y") + pl.col("x0") ** 2, id=pl.row_index())
+    selector = FeatureSelector(weights="w").fit(getattr(frame.drop("y"), form)(), frame["y"])
+    verdicts = frame.regstats.select_features("y", weights="w")
+    assert selector.verdicts_["feature", "verdict"].equals(verdicts["feature", "verdict"])
+    assert set(selector.get_feature_names_out()) == set(verdicts.filter("kept")["feature"])
+    assert {"x0", "kind"} <= set(selector.transform(getattr(frame.drop("y"), form)()).columns)

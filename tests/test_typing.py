@@ -48,6 +48,7 @@ LAYERS = [
     "panel",
     "native",
     "stats",
+    "selection",
     "execute",
     "columnwise",
     "plot",

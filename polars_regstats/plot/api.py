@@ -6,7 +6,7 @@ import polars as pl
 
 from polars_regstats.plot.common import Chart
 from polars_regstats.plot.heatmap import heatmap
-from polars_regstats.plot.models import importance_bars, path
+from polars_regstats.plot.models import importance_bars, kept_bars, path
 from polars_regstats.plot.scatter import scatter
 from polars_regstats.request.options import (
     Correlation,
@@ -18,6 +18,7 @@ from polars_regstats.request.options import (
     Nulls,
 )
 from polars_regstats.request.request import Request
+from polars_regstats.selection.verdicts import select_features
 from polars_regstats.stats.subsets import subsets
 
 
@@ -117,6 +118,26 @@ class Plot:
             target, features
         )
         return importance_bars(job, seed)
+
+    def select_features(
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *,
+        keep: IntoColumns | None = None,
+        max_features: int | None = None,
+        weights: IntoColumn | None = None,
+        max_rows: int | None = 100_000,
+        seed: int = 0,
+    ) -> Chart:
+        """The features that `RegStats.select_features` keeps: what each adds, and explains alone.
+
+        Examples
+        --------
+        >>> df.regstats.plot.select_features("sales", keep="price").save(folder / "kept.html")
+        """
+        job, kept = Request(self._frame, weights=weights).selection(target, features, keep)
+        return kept_bars(*select_features(job, kept, max_features, max_rows, seed))
 
     def subsets(
         self,

@@ -1,4 +1,4 @@
-"""The charts of fitted models: each feature's importance, and the path of a search."""
+"""The charts of fitted models: importance, the features that are kept, and a search's path."""
 
 from __future__ import annotations
 
@@ -7,9 +7,21 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from polars_regstats.plot.common import BLUE, LABEL, RED, Chart, by_group, in_order, inline, solved
+from polars_regstats.errors import DataError, hinted
+from polars_regstats.plot.common import (
+    BLUE,
+    LABEL,
+    RED,
+    Chart,
+    by_group,
+    figures,
+    in_order,
+    inline,
+    solved,
+)
 from polars_regstats.request.job import Job
 from polars_regstats.scan.workers import ignoring_float_errors
+from polars_regstats.selection.sample import Sample
 from polars_regstats.stats.importance import importance
 from polars_regstats.stats.report import Statistic
 
@@ -27,14 +39,44 @@ def importance_bars(job: Job, seed: int) -> Chart:
         share = "shapley", "Shapley share of R²"  # a saturated fit has no adjusted R²
     measures = [share, ("r2_unique", "R² added last"), ("r2_alone", "R² alone")]
 
+    return _bars(shares, measures, heading, in_groups=bool(job.keys))
+
+
+def kept_bars(job: Job, statistic: Statistic[Sample]) -> Chart:
+    """Draw the features that `select_features` keeps, each named with its shape."""
+    verdicts = statistic.answer(statistic.new_pass(job).read_frame())
+    kept, label = verdicts.filter("kept").with_row_index("place"), job.targets[0].label
+    if kept.is_empty():
+        problem = f"there is nothing to draw: no feature is kept for {label!r}"
+        raise DataError(hinted(problem, "`select_features` gives the verdict on each"))
+    note = pl.when(verdict="useful").then("shape").otherwise(pl.col("verdict").cast(pl.String))
+    note = note.replace("too good", "too good: a leak?")
+    kept = kept.with_columns(
+        pl.col("r2_alone").clip(0), feature=pl.format("{} ({})", "feature", note)
+    )
+    summary = f"{kept.height} of {verdicts.height} columns kept, on {kept['n'][0]:,} rows"
+    if kept["adj_r2"].count():
+        summary += f"; together, adjusted R² = {kept['adj_r2'].drop_nulls()[-1]:.3f}"
+    measures = [("r2_gain", "adjusted R² added to those above"), ("r2_alone", "adjusted R² alone")]
+    return _bars(kept, measures, figures([f"Useful columns for {label}"], summary))
+
+
+def _bars(
+    rows: pl.DataFrame,
+    measures: list[tuple[str, str]],
+    heading: alt.Title,
+    *,
+    in_groups: bool = False,
+) -> Chart:
+    """A panel for each measure and its title, with a bar for each `feature`."""
     # Each has its own scale: R² alone is often many times the share.
     panels: list[Any] = []
     for field, title in measures:
         is_first = not panels
         y = alt.Y("feature:N", title=None, sort=in_order()).axis(
-            labels=is_first, ticks=is_first, grid=True
+            labels=is_first, ticks=is_first, grid=True, labelLimit=320
         )
-        bars = alt.Chart(inline(shares), width=280 if is_first else 130, height=alt.Step(15))
+        bars = alt.Chart(inline(rows), width=280 if is_first else 130, height=alt.Step(15))
         # Vega would splice names into the code of a mark's description, or of its stack.
         bars = bars.mark_bar(aria=False, color=BLUE if is_first else "#9ab").encode(
             x=alt.X(f"{field}:Q", title=title, stack=None).axis(labelSeparation=6, orient="top"),
@@ -42,7 +84,7 @@ def importance_bars(job: Job, seed: int) -> Chart:
             tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
         )
         row = alt.Row("group:N", title=None, sort=in_order("group_place")).header(labels=is_first)
-        panels.append(bars.encode(row=row) if job.keys else bars)
+        panels.append(bars.encode(row=row) if in_groups else bars)
     return alt.hconcat(*panels, title=heading)
 
 

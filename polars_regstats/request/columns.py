@@ -63,6 +63,11 @@ class Column:
         return self.is_effect or (isinstance(self.dtype, _LEVELS) and not self.is_binary)
 
     @property
+    def is_feature(self) -> bool:
+        """Whether its type can be a feature's: a number, a time or levels."""
+        return self.is_number or self.dtype.is_temporal() or self.has_levels
+
+    @property
     def rounding(self) -> float:
         """The relative error that storing its values may have caused; 0 for the exact types."""
         return _ROUNDING.get(type(self.dtype), 0.0)
@@ -75,7 +80,7 @@ class Column:
         peek: Callable[[Column], pl.Series | None] = lambda _: None,
     ) -> None:
         """Refuse a type that cannot serve as a number, or as levels where those are allowed."""
-        if self.is_number or self.dtype.is_temporal() or (or_levels and self.has_levels):
+        if self.is_feature and (or_levels or not self.has_levels):
             return
         expected = "a number or levels" if or_levels else "a number"
         problem = f"{role} {self.label!r} is {self.dtype}, but {expected} is needed"

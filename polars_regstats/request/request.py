@@ -48,6 +48,7 @@ class Request:
     min_samples: int = 2
     kernel: Kernel = "auto"
     takes_levels: bool = False  # among the default features
+    takes_any_type: bool = False  # as a feature, and by default
 
     def matrix(
         self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
@@ -190,6 +191,26 @@ class Request:
         elif not isinstance(folds, int) or folds != 5:
             problem = f"`folds` is given, but criterion={criterion!r} uses none"
             raise ValueError(hinted(problem, "pass criterion='cv'"))
+        return self._with_kept(resolve, features, keep)
+
+    def selection(
+        self, target: IntoColumn, features: IntoColumns | None, keep: IntoColumns | None
+    ) -> tuple[Job, set[str]]:
+        """Resolve `select_features`, which judges columns of any type; otherwise as `search`."""
+        request = replace(self, nulls="level", takes_any_type=True)
+
+        def resolve(wanted: IntoColumns | None) -> Job:
+            resolver = Resolver(self.frame.collect_schema())
+            return request._with_features(resolver, wanted, [target]).with_any_classes()
+
+        return self._with_kept(resolve, features, keep)
+
+    def _with_kept(
+        self,
+        resolve: Callable[[IntoColumns | None], Job],
+        features: IntoColumns | None,
+        keep: IntoColumns | None,
+    ) -> tuple[Job, set[str]]:
         job, wanted = resolve(features), [] if keep is None else listed("keep", keep)
         labels = {column.label for column in job.columns}
         kept = {item for item in wanted if isinstance(item, str) and item in labels}
@@ -224,7 +245,8 @@ class Request:
         targets = tuple(resolver.claim_one("target", target).as_target() for target in wanted)
         job = self._job(resolver, "features", features, targets)
         for feature in job.columns:
-            feature.require_number("feature", or_levels=True)
+            if not self.takes_any_type:
+                feature.require_number("feature", or_levels=True)
             for target in job.targets:
                 if feature.label == target.label:
                     _require_lag(feature, target)
@@ -251,7 +273,9 @@ class Request:
             columns = tuple(
                 replace(c, is_optional=c.has_levels)
                 for c in resolver.unclaimed()
-                if c.is_number or (self.takes_levels and c.has_levels and c.label)
+                if c.is_number
+                or self.takes_any_type
+                or (self.takes_levels and c.has_levels and c.label)
             )
         else:
             wanted = listed(argument, wanted)

@@ -93,9 +93,14 @@ def _numbers_and_words(value: pl.Expr, number: pl.Expr, unit: pl.Expr) -> tuple[
     return number.sum() - names, (~number & ~value.str.contains(_NO_VALUE)).sum() + names
 
 
+def may_hold_numbers(values: pl.Series) -> bool:
+    """A quick look: whether any value has a digit, or is a Boolean."""
+    return bool(values.alias("c").str.contains(rf"\d|{_BOOLEAN}").any())
+
+
 def mostly_numbers(values: pl.Series) -> bool:
     """Whether more of the distinct values are numbers than words."""
-    if not values.alias("c").str.contains(rf"\d|{_BOOLEAN}").any():
+    if not may_hold_numbers(values):
         return False
     distinct = values.alias("value").drop_nulls().unique().to_frame()
     return bool(distinct.select(are_mostly_numbers(_VALUE)).item())

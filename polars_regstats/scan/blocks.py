@@ -52,7 +52,7 @@ class Numbers:
         return cls(
             columns=[list(map(buffer, column)) for column in limbs],
             nulls={position: rows for position, rows in enumerate(gaps) if rows is not None},
-            weights=None if weights is None else _weights(weights),
+            weights=None if weights is None else as_weights(weights),
             anchor_parts=anchor.parts(dtypes),
             units=np.array(list(map(anchor.unit, dtypes))),
             keys=[key.ids for key in keys],
@@ -76,7 +76,7 @@ def _nulls(series: pl.Series) -> Array:
     return np.unpackbits(~valid, bitorder="little")[skipped:][: len(array)].view(bool)
 
 
-def _weights(series: pl.Series) -> Array:
+def as_weights(series: pl.Series) -> Array:
     """Weights as Float64, none negative."""
     values = unnamed(series)
     physical = values.to_physical() if values.dtype.is_temporal() else values

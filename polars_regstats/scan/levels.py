@@ -19,7 +19,7 @@ from polars_regstats.solve.model import Level
 
 _FEW_LEVELS = 20
 
-_MOST_NUMBERED_CLASSES, _LEAST_ROWS_A_CLASS = 50, 5
+MOST_NUMBERED_CLASSES, _LEAST_ROWS_A_CLASS = 50, 5
 _MANY_CLASSES = "`r2`, `screen`, `subsets` and `importance` take any number of classes"
 
 
@@ -129,7 +129,7 @@ def require_not_numbers(column: Column, names: pl.Series, *, allow_codes: bool =
 
     `allow_codes` lets through those that look like codes on purpose, such as postcodes.
     """
-    if column.dtype != pl.String or column.is_effect:
+    if column.dtype != pl.String or column.is_effect or not text.may_hold_numbers(names):
         return
     names = names.head(FIRST_ROWS).alias("c")
     found = (
@@ -192,7 +192,7 @@ def could_be_labels(target: pl.Series) -> bool:
     if not target.dtype.is_numeric():
         return False
     values = unnamed(target).unique().drop_nulls().cast(pl.Float64).drop_nans()
-    most = min(_MOST_NUMBERED_CLASSES, len(target) / _LEAST_ROWS_A_CLASS)
+    most = min(MOST_NUMBERED_CLASSES, len(target) / _LEAST_ROWS_A_CLASS)
     return 2 < len(values) <= most and bool((values % 1 == 0).all())
 
 

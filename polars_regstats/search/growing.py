@@ -23,6 +23,7 @@ class Forecast(NamedTuple):
     explained: Array  # (groups, features, targets): the share of the SSE that it would remove
     terms: Array  # how many it would add
     sure: Array  # whether it is far enough from the model for these to have all their digits
+    new_share: Array  # what the model leaves of its first term: 1 - R²
 
 
 class GrowingModel:
@@ -59,7 +60,12 @@ class GrowingModel:
         unit = ratio(self.residuals, np.sqrt(self.sse)[:, None, None])
         products = (np.concatenate([new, unit], axis=1) @ self.model.design.matrix).mT
         shape = self.exhausted.shape
-        found = Forecast(np.zeros((*shape, unit.shape[1])), np.zeros(shape), np.zeros(shape, bool))
+        found = Forecast(
+            np.zeros((*shape, unit.shape[1])),
+            np.zeros(shape),
+            np.zeros(shape, bool),
+            np.zeros(shape),
+        )
         for features, terms, s in self._blocks:
             along, b = np.split(products[:, terms], [new.shape[1]], axis=3)
             s -= along @ along.mT
@@ -69,6 +75,7 @@ class GrowingModel:
             inflation = np.abs(inverse.diagonal(0, 1, 2))
             found.explained[cells] = (b * (inverse @ b)).sum(axis=1)
             found.terms[cells] = np.rint(terms.shape[1] - self._ridge * inflation.sum(axis=1))
+            found.new_share[cells] = s[..., 0, 0][live]
             found.sure[cells] = inflation.max(axis=1) < MOST_INFLATION
         return found
 

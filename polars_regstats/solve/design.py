@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from polars_regstats.formulas import adjusted_r_squared
 from polars_regstats.numeric.arrays import Array, Batched, chunks, padded
 from polars_regstats.numeric.linalg import qr_r, r_factor
 from polars_regstats.numeric.tolerances import CLEARLY_NEW, MOST_EXACT_SSE
@@ -154,3 +155,30 @@ class Design(Batched):
         top[:, range(slots), range(slots)] += ~filled
         chol, coordinates, effects = np.split(top, [slots, first_target], axis=2)
         return LeastSquares(kept, order, chol, effects, coordinates, sse)
+
+
+def sequential_gains(design: Design, owner: Array, places: Array) -> tuple[Array, Array]:
+    """What each feature adds to R² and to adjusted R², when it enters at its place."""
+    order = np.argsort(places[:, owner], axis=1, kind="stable")
+    fit = design.arranged(order).fit()
+    gain, terms = (
+        sum_by_owner(np.take_along_axis(by_term, np.argsort(order), axis=1), owner, places.shape[1])
+        for by_term in (fit.by_term(np.square(fit.effects).sum(axis=2)), fit.kept)
+    )
+    r2, rank = (
+        np.take_along_axis(added, np.argsort(places, axis=1), axis=1).cumsum(axis=1)
+        for added in (gain, terms)
+    )
+    df_total = design.df_total[:, None]
+    adj_r2 = adjusted_r_squared(r2, df_total, df_total - rank)
+    return gain, np.take_along_axis(np.diff(adj_r2, axis=1, prepend=0), places, axis=1)
+
+
+def sum_by_owner(by_term: Array, owner: Array, features: int) -> Array:
+    """Sum the last axis over the terms of each feature; `owner` is each term's, and rises."""
+    ends = np.searchsorted(owner, np.arange(features + 1))
+    out = np.zeros((*by_term.shape[:-1], features), np.result_type(by_term, int))
+    filled = np.diff(ends) > 0
+    if filled.any():
+        out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
+    return out

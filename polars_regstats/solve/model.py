@@ -15,7 +15,7 @@ from polars_regstats.numeric.linalg import norms
 from polars_regstats.numeric.tolerances import ARITHMETIC_NOISE
 from polars_regstats.request.columns import Column
 from polars_regstats.solve.aliasing import noise
-from polars_regstats.solve.design import Design, LeastSquares
+from polars_regstats.solve.design import Design, LeastSquares, sum_by_owner
 from polars_regstats.state.factor import Factor
 
 
@@ -233,13 +233,3 @@ class Model(Candidates):
             listed[:, terms] = seen if keeps_all else seen & (seen.cumsum(axis=1) > 1)
             keeps_all = False
         return listed
-
-
-def sum_by_owner(by_term: Array, owner: Array, features: int) -> Array:
-    """Sum the last axis over the terms of each feature; `owner` is each term's, and rises."""
-    ends = np.searchsorted(owner, np.arange(features + 1))
-    out = np.zeros((*by_term.shape[:-1], features), np.result_type(by_term, int))
-    filled = np.diff(ends) > 0
-    if filled.any():
-        out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
-    return out

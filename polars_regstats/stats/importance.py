@@ -19,8 +19,8 @@ from polars_regstats.scan import fits
 from polars_regstats.search.growing import add_one
 from polars_regstats.solve.aliasing import GramSchmidt
 from polars_regstats.solve.dependence import Dependence
-from polars_regstats.solve.design import Design
-from polars_regstats.solve.model import Model, sum_by_owner
+from polars_regstats.solve.design import Design, sequential_gains, sum_by_owner
+from polars_regstats.solve.model import Model
 from polars_regstats.stats.report import FLOAT, TEXT, Statistic, sorted_descending, tidy
 
 MOST_EXACT = 20
@@ -131,25 +131,8 @@ def _sampled(design: Design, owner: Array, count: int, seed: int) -> tuple[Array
             gains = np.zeros((2, len(places) * len(some), count))
             for chunk in chunks(gains.shape[1], design.matrix.shape[2] ** 2):
                 order, group = np.divmod(np.arange(gains.shape[1])[chunk], len(some))
-                gains[:, chunk] = _gains(some.take(group), owner, places[order])
+                gains[:, chunk] = sequential_gains(some.take(group), owner, places[order])
                 bar.update(len(order))
             samples = gains.reshape(2, orders, 2 * count, len(some), count).mean(axis=2)
             mean[:, groups], error[groups] = samples.mean(axis=1), samples[0].std(axis=0, ddof=1)
     return mean, error / np.sqrt(orders)
-
-
-def _gains(design: Design, owner: Array, places: Array) -> tuple[Array, Array]:
-    """What each feature adds to R² and to adjusted R², when it enters at its place."""
-    order = np.argsort(places[:, owner], axis=1, kind="stable")
-    fit = design.arranged(order).fit()
-    gain, terms = (
-        sum_by_owner(np.take_along_axis(by_term, np.argsort(order), axis=1), owner, places.shape[1])
-        for by_term in (fit.by_term(np.square(fit.effects).sum(axis=2)), fit.kept)
-    )
-    r2, rank = (
-        np.take_along_axis(added, np.argsort(places, axis=1), axis=1).cumsum(axis=1)
-        for added in (gain, terms)
-    )
-    df_total = design.df_total[:, None]
-    adj_r2 = adjusted_r_squared(r2, df_total, df_total - rank)
-    return gain, np.take_along_axis(np.diff(adj_r2, axis=1, prepend=0), places, axis=1)

@@ -74,13 +74,20 @@ def subsets(
 def _most_to_add(job: Job, method: Method, max_features: int | None, kept: int) -> int:
     limit = {"backward": limits.SEARCH_FEATURES, "exhaustive": limits.EXHAUSTIVE_FEATURES}
     limit.get(method, limits.TERMS).check(len(job.columns))
-    if max_features is None:
-        return len(job.columns) - kept
-    check_count("max_features", max_features, 0)
-    if max_features < kept:
-        problem = f"`keep` has {kept} features, but max_features={max_features}"
-        raise ValueError(hinted(problem, "count the kept features in `max_features`"))
-    return min(len(job.columns), int(max_features)) - kept
+    check_max_features(max_features, kept)
+    return (
+        min(len(job.columns), len(job.columns) if max_features is None else int(max_features))
+        - kept
+    )
+
+
+def check_max_features(max_features: int | None, kept: int) -> None:
+    """Require room for the features that are kept in any case."""
+    if max_features is not None:
+        check_count("max_features", max_features, 0)
+        if max_features < kept:
+            problem = f"`keep` has {kept} features, but max_features={max_features}"
+            raise ValueError(hinted(problem, "count the kept features in `max_features`"))
 
 
 def _starter(method: Method) -> Callable[[Search], Paths]:

@@ -339,3 +339,15 @@ def test_a_name_or_a_level_that_is_html_stays_within_the_script():
         tags = (re.findall("</script|<!--", c.to_html(), re.IGNORECASE) for c in (chart, plain))
         assert next(tags) == next(tags)
     assert name in svg(chart).replace("\u2060", "")
+
+
+def test_the_chart_of_a_selection_names_the_kept_features_with_their_gains():
+    frame = mixed(600).with_columns(leak=2 * pl.col("y"), noise=pl.row_index().sin())
+    kept = frame.regstats.select_features("y").filter("kept")
+    chart = frame.lazy().regstats.plot.select_features("y").to_dict()
+    [rows] = chart["datasets"].values()
+    assert rows[0]["feature"] == "leak (too good: a leak?)"
+    assert [row["feature"].split(" (")[0] for row in rows] == kept["feature"].to_list()
+    assert [row["r2_gain"] for row in rows][1:] == pytest.approx(kept["r2_gain"][1:].to_list())
+    with pytest.raises(DataError, match="no feature is kept"):
+        frame.regstats.plot.select_features("y", "noise")
