@@ -1,6 +1,5 @@
 """What is timed. Each suite yields a shape, a way to make its table, and the cases on it."""
 
-from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -131,19 +130,35 @@ DECODING = {"decoding it": decode}
 DS = {"polars-ds": peers.PLUGINS["polars-ds"]}
 
 
+def by_default(method, source=None):
+    """With no columns named, so that the check on the text is timed too."""
+
+    def ask(rows):
+        result = getattr(rows.regstats, method)(*["y"] * (method != "pearson"))
+        return METHODS[method][1](result.lazy().collect() if source else result)
+
+    return (lambda path: ask(source(path))) if source else (lambda frame: ask(frame))
+
+
 def real_tables(scale):
-    """Integers, gaps and a derived column, as they are and repeated."""
-    cases = [
-        *(Case(method, eager(method), DS | peers.LSTSQ, 2) for method in ("r2", "summary")),
-        Case("pearson", eager("pearson"), peers.PAIRWISE, 2.5),
-        *(Case(work, ours, peers.BARE_CORR, 0.67) for work, ours in SCREENS.items()),
-        *(Case(f"{m}, Parquet", of_parquet(m), DECODING, 1 / 3) for m in ("r2", "pearson")),
-    ]
-    for name, rows in product(("flights", "weather"), (0, 4_000_000 // scale)):
+    """Text, chunks, integers, gaps and a derived column, as they are and repeated."""
+
+    def cases(aim):
+        return [
+            *(Case(m, by_default(m), DS | peers.LSTSQ, aim) for m in ("r2", "summary")),
+            Case("pearson", by_default("pearson"), peers.PAIRWISE, 2.5),
+            *(Case(work, ours, peers.BARE_CORR) for work, ours in SCREENS.items()),
+            *(
+                Case(f"{m}, Parquet", by_default(m, pl.scan_parquet), DECODING, 1 / 3)
+                for m in ("r2", "pearson")
+            ),
+        ]
+
+    for name, (rows, aim) in product(("flights", "weather"), ((0, 2), (4_000_000 // scale, 3))):
         shape = f"{name}, repeated to {rows:,}" if rows else name
-        yield shape, lambda name=name, rows=rows: Data(real(name, rows)), cases
+        yield shape, lambda name=name, rows=rows: Data(real(name, rows)), cases(aim)
     if REFERENCE.is_dir():
-        yield "Ames", lambda: Data(real("Ames")), [replace(case, target=None) for case in cases[:4]]
+        yield "Ames", lambda: Data(real("Ames")), cases(None)[:2]
 
 
 def clean_tables(scale):
@@ -159,16 +174,19 @@ def clean_tables(scale):
     parquet = [
         Case("pearson, Parquet", of_parquet("pearson"), peers.PEARSON_OF_PARQUET, 1.6),
         Case("r2, Parquet", of_parquet("r2"), peers.R2_OF_PARQUET, 3),
-        *(Case(f"{m}, Parquet", of_parquet(m), DECODING, 0.8) for m in ("r2", "pearson")),
+        *(Case(f"{m}, Parquet", of_parquet(m), DECODING, 1 / 1.3) for m in ("r2", "pearson")),
     ]
-    screens = [Case(work, ours, peers.BARE_CORR, 0.67) for work, ours in SCREENS.items()]
+
+    def screens(aim):
+        return [Case(work, ours, peers.BARE_CORR, aim) for work, ours in SCREENS.items()]
+
     bare = {"bare pl.corr": lambda frame, columns: peers.each_pair(frame, columns)}
     native = Case('pearson, kernel="expr"', eager("pearson", kernel="expr"), bare, 0.67)
     yield *shape(10_000_000, 5), [*dense(3), native]
-    yield *shape(4_000_000, 21), [*dense(3), *parquet, *screens]
+    yield *shape(4_000_000, 21), [*dense(3), *parquet, *screens(0.6)]
     yield *shape(1_000_000, 101), dense(2.5)
-    yield *shape(100_000, 1001), dense(1.2)[:1]
-    yield *shape(100_000, 5000), screens[:1]
+    yield *shape(30_000, 1000), dense(1)[:1]
+    yield *shape(20_000, 5000), screens(0.8)
     for rows, columns, target in ((1_000_000, 21, 2), (200_000, 101, 8)):
         gaps = shape(rows, columns, 0, partial(with_gaps, share=0.05), "5% nulls")
         yield *gaps, [Case("pearson", eager("pearson"), peers.PAIRWISE, target)]
@@ -183,23 +201,18 @@ def clean_tables(scale):
     scanned = {"our scan": lambda path: pl.scan_parquet(path).regstats.moments().r2("y")}
     in_parts = Case("from_parquet", lambda path: Moments.from_parquet(path).r2("y"), scanned, 0.67)
     yield *shape(2_000_000, 14, note=f"{1000 // scale} files", files=1000 // scale), [in_parts]
-    small = [
-        Case("r2", eager("r2"), peers.STATSMODELS, 0.5),
-        Case("r2, lazy", in_memory("r2"), peers.STATSMODELS, 0.1),
-    ]
+    small = [Case("r2", eager("r2"), DS, 1 / 1.5), Case("r2, lazy", in_memory("r2"), DS, 1 / 5)]
     yield *shape(1000, 5), small
+    for rows, aim in ((10_000, 1), (100_000, 2)):
+        yield *shape(rows, 10), [Case("r2", eager("r2"), DS, aim)]
 
 
 def groups(scale):
     """Fits by group."""
-    for columns, count, aims in (
-        (21, 10_000, (2.5, 2)),
-        (6, 100, (2.5, 2.5)),
-        (6, 10_000, (4, 4)),
-    ):
+    for columns, count in ((21, 10_000), (6, 100), (6, 10_000)):
         cases = [
-            Case("r2", eager("r2"), DS, aims[0]),
-            Case("r2, lazy", in_memory("r2"), DS, aims[1]),
+            Case("r2", eager("r2"), DS, 2.5),
+            Case("r2, lazy", in_memory("r2"), DS, 2.5),
             Case("r2, Parquet", of_parquet("r2"), {"polars-ds": peers.R2_OF_PARQUET["polars-ds"]}),
             Case("r2 in agg", in_agg, DS),
         ]
@@ -258,7 +271,7 @@ def expressions(scale):
         return ask
 
     bare = pl.corr("x0", "y")
-    for count, aim in ((0, 0.25), (10_000, 0.5)):
+    for count, aim in ((0, 0.6), (10_000, 0.5)):
         cases = [
             Case(
                 "pearson, expression",

@@ -1,5 +1,6 @@
 """Seeded tables, each in every form that a contestant may want."""
 
+import io
 import re
 import tempfile
 from functools import cached_property
@@ -27,15 +28,21 @@ def synthetic(rows, columns, groups=0, seed=0):
 
 
 def real(name, rows=0):
-    """The numbers of a real table, under the same names; repeated up to so many rows."""
+    """A real table as `read_parquet` gives it, with text and chunks; repeated to some `rows`."""
     if name == "Ames":
         frame = pl.read_csv(REFERENCE / "real" / "ames.csv", infer_schema_length=None)
     else:
         frame = getattr(new_york, name)()
     target = {"Ames": "SalePrice", "flights": "arr_delay", "weather": "visib"}[name]
-    frame = frame.select(cs.numeric() - cs.by_name("year", "wind_gust", require_all=False))
-    frame = frame.rename(lambda c: "y" if c == target else "x_" + re.sub(r"\W", "_", c))
-    return pl.concat([frame] * max(1, round(rows / frame.height))).rechunk()
+    frame = frame.drop("year", "wind_gust", strict=False).rename({target: "y"})
+    frame = frame.select(
+        (cs.numeric() - cs.by_name("y")).name.map(lambda name: "x_" + re.sub(r"\W", "_", name)),
+        cs.string().name.prefix("text_"),
+        "y",
+    )
+    file = io.BytesIO()
+    pl.concat([frame] * max(1, round(rows / frame.height))).rechunk().write_parquet(file)
+    return pl.read_parquet(file.getvalue())
 
 
 def with_gaps(frame, share, filler=None):

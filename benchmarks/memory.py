@@ -128,7 +128,11 @@ def states():
 
 
 def imports():
-    """Yield what importing the package adds to importing Polars."""
-    code = "import polars, timeit; print(timeit.timeit('import polars_regstats', number=1))"
-    seconds = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
-    yield {"work": "import polars_regstats, after Polars", "ms": 1000 * seconds}
+    """Yield what a fresh process waits for, after it has imported Polars and made a frame."""
+    setup = "import polars as pl; df = pl.DataFrame({'x': [1, 3, 8, 7], 'y': [1, 2, 4, 3]})"
+    calls = {"": "", " and a first r2": "r2('y')", " and a first summary": "summary('y')"}
+    for work, call in calls.items():
+        timed = "import polars_regstats" + f"; df.regstats.{call}" * bool(call)
+        code = f"import timeit; print(timeit.timeit({timed!r}, {setup!r}, number=1))"
+        runs = (float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+        yield {"work": f"the import{work}", "ms": 1000 * min(runs)}

@@ -23,6 +23,7 @@ PACKAGES = [
     "pyfixest",
     "fastcan",
     "feature-engine",
+    "lightgbm",
 ]
 
 

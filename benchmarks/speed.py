@@ -15,7 +15,7 @@ def _touch(numbers):
 
 
 def decode(path):
-    pl.scan_parquet(path).select(pl.all().sum()).collect()
+    pl.scan_parquet(path).select(pl.selectors.numeric().sum()).collect()
 
 
 def _load(path):

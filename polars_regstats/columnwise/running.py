@@ -6,7 +6,7 @@ sum onwards from it. Nothing is ever subtracted, so a spike leaves no trace once
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from polars_regstats.numeric import anchor
 from polars_regstats.numeric.arrays import Array, correlation
 from polars_regstats.numeric.tolerances import (
     ACCURACY,
+    ARITHMETIC_NOISE,
     CLEARLY_NEW,
     EPSILON,
     LARGEST_SQUARES,
@@ -29,6 +30,7 @@ from polars_regstats.solve.model import Spec
 from polars_regstats.state.factor import Factor
 
 Columns = dict[str, Array]
+_MANY_DOUBTFUL = 64  # windows, for which a look at the whole chunk is cheaper than refits
 
 
 class Chunk(NamedTuple):
@@ -41,9 +43,17 @@ class Chunk(NamedTuple):
 
 
 def from_sums(
-    numbers: Numbers, chunk: Chunk, spec: Spec, *, estimates: bool
+    numbers: Numbers,
+    chunk: Chunk,
+    spec: Spec,
+    aliased: Callable[[], dict[int, float]],
+    *,
+    estimates: bool,
 ) -> Iterator[tuple[Array | slice, Columns]]:
-    """Yield some of the windows, and their fits."""
+    """Yield some of the windows, and their fits.
+
+    `aliased` gives the residual norm, over the whole chunk, of each feature that is aliased there.
+    """
     rows, starts, stops, core = chunk
     firsts = _first_of_each_block(starts, stops)
     counts, pivots = np.diff(firsts, append=len(starts)), stops[firsts] - 1
@@ -67,7 +77,9 @@ def from_sums(
             (origin + pivot[:, 0]).repeat(count) - starts[windows],
         )
         sums, sound = _sums(prepared, ends, core)
-        fit = _solve(sums, spec, len(places), estimates)
+        fit = _solve(sums, spec, len(places), estimates, {})
+        if np.count_nonzero(~fit["trusted"]) > _MANY_DOUBTFUL and aliased():
+            fit = _solve(sums, spec, len(places), estimates, aliased())
         fit["trusted"] &= sound.repeat(count) | (fit["n"] < spec.formulas.min_samples)
         if estimates:
             *x, y = anchor.value(prepared.anchor).T.repeat(count, axis=1)
@@ -120,7 +132,13 @@ def _in_range(values: Array) -> bool:
     return bool(np.count_nonzero(tiny) == np.count_nonzero(values == 0))
 
 
-def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int, estimates: bool) -> Columns:
+def _solve(
+    sums: dict[tuple[int, int], Array],
+    spec: Spec,
+    width: int,
+    estimates: bool,
+    aliased: dict[int, float],
+) -> Columns:
     """The fit frame or, for `estimates`, the coefficients b0, b1, ... from the anchors."""
     n, last = sums[0, 0], len(spec.features)
     means = [sums[0, i + 1] / n for i in range(last + 1)]
@@ -134,7 +152,14 @@ def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int, estimates
     cancelled = sum(np.abs(raw[i] / (about_mean[i, i] + ~varies[i])) for i in range(last + 1))
     error = EPSILON * (4 + width**0.5) * cancelled
     pivot_error = ACCURACY if estimates else CLEARLY_NEW
-    fit, slopes = eliminate(about_mean, varies[:last], n - 1, error, pivot_error=pivot_error)
+    # A window's residual is at most the chunk's. Where even that is mere rounding, it is aliased.
+    enters = [
+        varies[i] & (aliased[i] ** 2 > ARITHMETIC_NOISE**2 * about_mean[i, i])
+        if i in aliased
+        else varies[i]
+        for i in range(last)
+    ]
+    fit, slopes = eliminate(about_mean, enters, n - 1, error, pivot_error=pivot_error)
 
     too_few, sound = (
         n < spec.formulas.min_samples,
@@ -143,8 +168,8 @@ def _solve(sums: dict[tuple[int, int], Array], spec: Spec, width: int, estimates
     if estimates:
         intercept = means[last] - sum(slope * means[i] for i, (slope, _) in enumerate(slopes))
         return {"n": n, "trusted": too_few | (fit["trusted"] & sound)} | {
-            f"b{i}": np.where(enters & ~too_few, value, np.nan)
-            for i, (value, enters) in enumerate([(intercept, True), *slopes])
+            f"b{i}": np.where(has_entered & ~too_few, value, np.nan)
+            for i, (value, has_entered) in enumerate([(intercept, True), *slopes])
         }
     settled = too_few | ~(varies[last] | (last == 1))
     fit["trusted"] = settled | ((fit["trusted"] | ~varies[last]) & sound)

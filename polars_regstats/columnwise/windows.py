@@ -8,7 +8,7 @@ cannot be trusted are refitted from factors.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -18,9 +18,10 @@ from polars_regstats.columnwise.running import Chunk, Columns, from_sums
 from polars_regstats.columnwise.spans import Spans, Window
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks
 from polars_regstats.numeric.keyed import Runs
+from polars_regstats.numeric.linalg import qr_r
 from polars_regstats.request.columns import Column, require_distinct
 from polars_regstats.request.options import IntoColumns
-from polars_regstats.scan.blocks import Numbers
+from polars_regstats.scan.blocks import Block, Numbers
 from polars_regstats.scan.fits import factor_of
 from polars_regstats.scan.table import summarised
 from polars_regstats.scan.workers import Workers
@@ -30,6 +31,8 @@ from polars_regstats.stats.coefficients import INTERCEPT, estimates
 
 # Elimination on sums makes p³/3 calls to NumPy; with more features, LAPACK on factors is faster.
 _MOST_FOR_SUMS = 64
+
+Parts = list[tuple[Array | slice, Columns]]  # some windows, and their fits
 
 
 def rolling(name: str, target: pl.Expr, features: Iterable[IntoColumns], window: Window) -> pl.Expr:
@@ -75,24 +78,26 @@ def _fit_windows(numbers: Numbers, spans: Spans, spec: Spec, name: str) -> list[
     length = len(spans.starts) + 1
     out = [np.full(length, np.nan) for _ in range(width - 1 if wants_estimates else 1)]
 
-    def fit(windows: slice, core: Factor | None) -> list[tuple[Array | slice, Columns]]:
-        chunk, parts = _chunk(spans, windows, core), list[tuple[Array | slice, Columns]]()
+    def fit(windows: slice, core: Factor | None) -> tuple[Parts, Array]:
+        chunk, parts = _chunk(spans, windows, core), Parts()
         doubtful = np.ones(len(chunk.starts), bool)
-        if len(spec.features) <= _MOST_FOR_SUMS:
-            parts += from_sums(numbers, chunk, spec, estimates=wants_estimates)
-            for some, part in parts:
-                doubtful[some] = ~part.pop("trusted")
-        return [
-            *parts,
-            *_from_factors(numbers, chunk, np.flatnonzero(doubtful), spec, wants_estimates),
-        ]
+        is_finite = ~_hold_infinity(numbers, chunk)
+        if len(spec.features) <= _MOST_FOR_SUMS and is_finite.any():
+            parts, doubtful = _from_sums(numbers, chunk, spec, wants_estimates)
+        parts += _from_factors(
+            numbers, chunk, np.flatnonzero(doubtful & is_finite), spec, wants_estimates
+        )
+        return parts, is_finite
 
-    def store(windows: slice, parts: list[tuple[Array | slice, Columns]]) -> None:
+    def store(windows: slice, fitted: tuple[Parts, Array]) -> None:
+        parts, is_finite = fitted
         for some, part in parts:
             if not wants_estimates:
                 part = {"b0": pl.DataFrame(part).select(formula).to_series().to_numpy()}
             for place, values in enumerate(out):
                 values[windows][some] = part[f"b{place}"]
+        for values in out:
+            values[windows][~is_finite] = np.nan
 
     formula = None if wants_estimates else getattr(spec.formulas, name)
     most = int(np.clip(16 * BLOCK_VALUES // width**2, 8, BLOCK_VALUES // 16))
@@ -101,6 +106,40 @@ def _fit_windows(numbers: Numbers, spans: Spans, spec: Spec, name: str) -> list[
         for windows, core in zip(cuts, _cores(numbers, spans, cuts, most), strict=True):
             workers.submit(partial(fit, windows, core), partial(store, windows))
     return out
+
+
+def _hold_infinity(numbers: Numbers, chunk: Chunk) -> Array:
+    """The windows that have an infinite value in a complete row, and so need no fit."""
+    in_core = chunk.core is not None and chunk.core.infinite.any()
+    block = Block(numbers, chunk.rows[None], is_checked=True)
+    if in_core or not block.infinite:
+        return np.full(len(chunk.starts), in_core)
+    so_far = np.r_[0, (np.any(list(block.infinite.values()), axis=0) & ~block.incomplete).cumsum()]
+    return np.asarray(so_far[chunk.stops] > so_far[chunk.starts])
+
+
+def _from_sums(numbers: Numbers, chunk: Chunk, spec: Spec, estimates: bool) -> tuple[Parts, Array]:
+    """The fits from running sums, and the windows in which those cannot be trusted."""
+    aliased = cache(partial(_aliased, numbers, chunk, spec))
+    parts = list(from_sums(numbers, chunk, spec, aliased, estimates=estimates))
+    doubtful = np.ones(len(chunk.starts), bool)
+    for some, part in parts:
+        doubtful[some] = ~part.pop("trusted")
+    return parts, doubtful
+
+
+def _aliased(numbers: Numbers, chunk: Chunk, spec: Spec) -> dict[int, float]:
+    """The residual norm of each feature that is aliased in all a chunk's rows together."""
+    ends = np.array([[0], [len(chunk.rows)]])
+    factor = _factor_ranges(numbers, chunk.rows, ends[0], ends[1])
+    model = Model(spec, factor if chunk.core is None else factor.merge(chunk.core))
+    [kept], [matrix], [norm] = model.design.fit().kept, model.design.matrix, model.norm
+    if model.design.df_total[0] < len(matrix.T):  # then some are left out for want of rows
+        return {}
+    return {
+        j: abs(qr_r(matrix[:, [*np.flatnonzero(kept[:j]), j]])[-1, -1]) * norm[j]
+        for j in np.flatnonzero(model.design.offered()[0] & ~kept).tolist()
+    }
 
 
 def _cores(numbers: Numbers, spans: Spans, cuts: list[slice], most: int) -> Iterator[Factor | None]:

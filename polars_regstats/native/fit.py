@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from itertools import combinations_with_replacement
 
 import polars as pl
@@ -37,21 +37,33 @@ def native_fit(job: Job) -> NativePlan:
 
 
 def _solved(rows: Rows, loss: list[str], frame: pl.LazyFrame) -> pl.LazyFrame:
-    """Eliminate on each group's covariances, with a bound on how far rounding has moved those."""
-    job, last = rows.job, len(rows.job.columns)
-    variables = range(last + 1)
+    job = rows.job
+    for stage in _stages(len(job.columns), job.intercept, bool(job.weights), job.min_samples):
+        frame = frame.with_columns(stage)
+    counts = *job.key_names, "rows", "total", "trusted", *loss, "n", "rank", "finite"
+    return rows.in_order(
+        frame.select(*counts, pl.when("trusted").then(pl.col("ssr", "sse", "norm")))
+    )
+
+
+@lru_cache(maxsize=16)
+def _stages(last: int, intercept: bool, weighted: bool, min_samples: int) -> list[list[pl.Expr]]:
+    """Eliminate on each group's covariances, with a bound on how far rounding has moved those.
+
+    Each stage is one `with_columns`. The target is variable number `last`.
+    """
+    variables, stages = range(last + 1), []
     cells = list(combinations_with_replacement(variables, 2))
 
     def stage(values: Values) -> Values:
-        nonlocal frame
-        frame = frame.with_columns(**values)
+        stages.append([value.alias(name) for name, value in values.items()])
         return {name: pl.col(name) for name in values}
 
     extents = [Extent(i) for i in variables]
     stage(
         {f"size{i}": extents[i].size for i in variables}
         | {
-            f"varies{i}": ~extents[i].constant if job.intercept else extents[i].size > 0
+            f"varies{i}": ~extents[i].constant if intercept else extents[i].size > 0
             for i in variables
         }
     )
@@ -59,7 +71,7 @@ def _solved(rows: Rows, loss: list[str], frame: pl.LazyFrame) -> pl.LazyFrame:
     moments = {}
     for i, j in cells:
         moment = pl.col(f"cov{i}_{j}")
-        if not job.intercept:
+        if not intercept:
             moment += pl.col(f"mean{i}") * pl.col(f"mean{j}")
         moments[f"cov{i}_{j}"] = pl.when(varies[i] & varies[j]).then(moment).otherwise(0.0)
     stage(moments)
@@ -71,7 +83,7 @@ def _solved(rows: Rows, loss: list[str], frame: pl.LazyFrame) -> pl.LazyFrame:
     for i in variables:
         variance = covariance[i, i]
         spread = (
-            pl.max_horizontal(extents[i].range, variance.sqrt()) if job.weights else variance.sqrt()
+            pl.max_horizontal(extents[i].range, variance.sqrt()) if weighted else variance.sqrt()
         )
         mean_error = (
             pl.when(in_range(variance)).then(sizes[i] * (spread / variance)).otherwise(float("inf"))
@@ -80,19 +92,16 @@ def _solved(rows: Rows, loss: list[str], frame: pl.LazyFrame) -> pl.LazyFrame:
     n = pl.col("n")
     error = EPSILON * (pl.sum_horizontal(mean_errors) + n.sqrt())
     finite = pl.all_horizontal(size.is_finite() for size in sizes)
-    if job.weights:
+    if weighted:
         finite &= pl.col("heaviest").fill_null(1).is_finite()
         error = pl.when("moderate").then(error).otherwise(float("inf"))
-    bounds = stage({"error": error, "df_total": n - int(job.intercept), "finite": finite})
+    bounds = stage({"error": error, "df_total": n - int(intercept), "finite": finite})
 
     fit, _ = eliminate(covariance, varies[:last], bounds["df_total"], bounds["error"], stage)
-    undefined = (n < job.min_samples) | ~pl.col("finite") | ~varies[last]
+    undefined = (n < min_samples) | ~pl.col("finite") | ~varies[last]
     fit["trusted"] = undefined | (fit["trusted"] & pl.col("error").is_finite()).fill_null(False)
     stage(fit | {"norm": (covariance[last, last] * n).sqrt()})
-    counts = *job.key_names, "rows", "total", "trusted", *loss, "n", "rank", "finite"
-    return rows.in_order(
-        frame.select(*counts, pl.when("trusted").then(pl.col("ssr", "sse", "norm")))
-    )
+    return stages
 
 
 def _require_fitting(job: Job) -> None:

@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, ratio
+from polars_regstats.numeric.linalg import products
+
+_FEW_KEYS = 12
 
 
 def renumbered(ids: Array) -> tuple[Array, Array]:
@@ -75,22 +78,14 @@ class Runs:
     @classmethod
     def of(cls, ids: Array) -> Runs:
         """Groups given by an id for each row."""
-        if (ids[1:] >= ids[:-1]).all():
-            lengths = np.bincount(ids)
-            found = np.flatnonzero(lengths)
-            return replace(cls.consecutive(lengths[found]), ids=found)
-        # Sorting ids and positions as one integer is stable, and far faster than `argsort`.
-        bits, groups = len(ids).bit_length(), int(ids.max(initial=0)) + 1
-        kind: Any = np.uint32 if groups << bits < 2**32 else np.uint64
-        packed: Array = ids.astype(kind)
-        packed <<= bits
-        packed |= np.arange(len(ids), dtype=kind)
-        packed.sort()
-        starts: Array = np.searchsorted(packed, np.arange(groups, dtype=kind) << bits)
-        lengths = np.diff(starts, append=len(ids))
+        lengths = np.bincount(ids)
         found = np.flatnonzero(lengths)
-        packed &= 2**bits - 1
-        return cls(found, starts[found], lengths[found], packed.astype(np.intp))
+        runs = replace(cls.consecutive(lengths[found]), ids=found)
+        if (ids[1:] >= ids[:-1]).all():
+            return runs
+        # NumPy sorts by radix only up to 16 bits, so give it one byte at a time.
+        shifts = range(0, (len(lengths) - 1).bit_length(), 8)
+        return replace(runs, order=np.lexsort([(ids >> bits).astype(np.uint8) for bits in shifts]))
 
     def repeated(self, count: int) -> Runs:
         """These groups, in so many copies of all the rows laid end to end."""
@@ -144,6 +139,21 @@ class Within:
     def demean_twice(self, column: Array) -> Array:
         """The same, where the means may be large: a second round removes the first's rounding."""
         return np.asarray(self.demean(column) + self.demean(column))
+
+    def demean_stack(self, stack: Array) -> Array:
+        """`demean_twice` each column of a stack (groups, columns, rows); give (keys, columns)."""
+        if len(stack) > 1 or self.count > _FEW_KEYS:
+            columns, nothing = stack.swapaxes(0, 1), np.zeros(self.count)
+            return np.column_stack([self.demean_twice(c) if c.any() else nothing for c in columns])
+        # For a few keys, products with their indicators are several times as fast.
+        indicators = (self.of_row == np.arange(self.count)[:, None]).astype(float)
+        indicators *= 1 if self.root is None else self.root
+        means = np.zeros((stack.shape[1], self.count))
+        for _ in range(2):
+            step = ratio(products(stack, indicators[None])[0], self.weight)
+            stack[0] -= step @ indicators
+            means += step
+        return means.T
 
 
 class KeySums:

@@ -42,7 +42,7 @@ def checked(
     """
     if isinstance(frame, pl.DataFrame):
         if defaults and texts:
-            _require_numbers_parsed(texts, frame.select(with_unique_aliases(texts)), frame.schema)
+            _require_numbers_parsed(texts, [_series(frame, c) for c in texts], frame.schema)
         _require_no_total(frame, texts, numbers)
         return frame
     if not (defaults and texts):
@@ -107,14 +107,14 @@ def _check_head(
     if head.height > FIRST_ROWS:
         _warn_of_undecided(head, moved[: len(texts)], schema)
     else:
-        _require_numbers_parsed(texts, head[:, : len(texts)], schema)
+        _require_numbers_parsed(texts, head.get_columns()[: len(texts)], schema)
         _require_no_total(head, moved[: len(texts)], moved[len(texts) :])
     return pl.DataFrame({"ok": [True]})
 
 
 def _warn_of_undecided(head: pl.DataFrame, texts: Sequence[Column], schema: pl.Schema) -> None:
     """Judge the first rows of a longer source; the later ones could show digits to be numbers."""
-    if columns := _require_numbers_parsed(texts, head.select(with_unique_aliases(texts)), schema):
+    if columns := _require_numbers_parsed(texts, head.get_columns()[: len(texts)], schema):
         named = ", ".join(repr(column.label) for column in columns)
         problem = (
             f"the first {FIRST_ROWS:,} rows cannot tell whether {named} holds numbers or codes,"
@@ -127,12 +127,16 @@ def _warn_of_undecided(head: pl.DataFrame, texts: Sequence[Column], schema: pl.S
 
 
 def _require_numbers_parsed(
-    texts: Sequence[Column], rows: pl.DataFrame, schema: pl.Schema
+    texts: Sequence[Column], values: Sequence[pl.Series], schema: pl.Schema
 ) -> list[Column]:
     """The first rows settle a column that has words; in any other, look for more in the rest.
 
     Give the columns that even all these rows leave undecided.
     """
+    doubtful = [i for i, v in enumerate(values) if not text.are_plainly_words(v.head(FIRST_ROWS))]
+    if not doubtful:
+        return []
+    texts, rows = [texts[i] for i in doubtful], pl.DataFrame({str(i): values[i] for i in doubtful})
     sample = rows.head(FIRST_ROWS)
     found = text.census(sample.lazy()).collect()
     settled = found.filter(pl.col("misread") | (pl.col("words") > 0))["column"]

@@ -21,6 +21,8 @@ _NO_VALUE = r"(?i)^\s*(|na|n/a|n\.a\.|nan|null|none|nil|missing|[-+]?inf|#\D.*|[
 
 # A reader would have parsed these, so a column of nothing else is text on purpose: codes.
 PLAIN = r"^([0-9]+|true|false)$"
+# Whatever does not match this is surely a word: neither a number, nor a marker of a gap.
+_MAYBE_NO_WORD = rf"^(?:[^a-zA-Z]|{_CURRENCY})|(?:{_BOOLEAN})|(?:{_NO_VALUE})"
 _INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
 _VALUE = pl.col("value")
@@ -93,14 +95,15 @@ def _numbers_and_words(value: pl.Expr, number: pl.Expr, unit: pl.Expr) -> tuple[
     return number.sum() - names, (~number & ~value.str.contains(_NO_VALUE)).sum() + names
 
 
-def may_hold_numbers(values: pl.Series) -> bool:
-    """A quick look: whether any value has a digit, or is a Boolean."""
-    return bool(values.alias("c").str.contains(rf"\d|{_BOOLEAN}").any())
+def are_plainly_words(values: pl.Series) -> bool:
+    """Whether half the distinct values are words. This quick look often spares a `census`."""
+    doubtful = values.alias("c").drop_nulls().unique().str.contains(_MAYBE_NO_WORD)
+    return len(doubtful) > 0 and 2 * doubtful.sum() <= len(doubtful)
 
 
 def mostly_numbers(values: pl.Series) -> bool:
     """Whether more of the distinct values are numbers than words."""
-    if not may_hold_numbers(values):
+    if are_plainly_words(values):
         return False
     distinct = values.alias("value").drop_nulls().unique().to_frame()
     return bool(distinct.select(are_mostly_numbers(_VALUE)).item())

@@ -209,7 +209,10 @@ class Block:
         else:
             rows = self.rows[:, places]
         for (low, *upper), origin, values in zip(self.numbers.columns, origins, out, strict=True):
-            if isinstance(rows, tuple) or low.dtype != values.dtype:
+            if low.dtype != values.dtype:
+                values[:] = low[rows]  # twice as fast as converting within the subtraction
+                values -= spread(origin[0])
+            elif isinstance(rows, tuple):
                 np.subtract(low[rows], spread(origin[0]), out=values)
             else:
                 low.take(rows, out=values, mode="clip")  # "raise" would buffer

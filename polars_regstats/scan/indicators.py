@@ -61,14 +61,13 @@ def split_by_cell(prepared: Prepared, codes: Array) -> tuple[Array, Array]:
         if count < len(cell):
             distinct, cell = renumbered(paired(cell, feature.ravel() + 1))
             count = len(distinct)
-    cells, means = Within(cell.reshape(groups, rows), count, prepared.root), [np.ones(count)]
-    for column in stack[:, 1:].swapaxes(0, 1):
-        means.append(cells.demean_twice(column) if column.any() else np.zeros(count))
+    cells = Within(cell.reshape(groups, rows), count, prepared.root)
+    means = np.c_[np.ones(count), cells.demean_stack(stack[:, 1:])]
     stack[:, 0] = 0
     some_row = np.zeros(count, int)
     some_row[cell] = np.arange(len(cell))
     cell_codes = by_group(codes.reshape(len(codes), -1).T[some_row] + 1, cells.group, groups) - 1
-    weighted = np.column_stack(means) * np.sqrt(cells.weight)[:, None]
+    weighted = means * np.sqrt(cells.weight)[:, None]
     return by_group(weighted, cells.group, groups), np.moveaxis(cell_codes, 2, 0)
 
 

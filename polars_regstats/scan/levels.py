@@ -129,9 +129,11 @@ def require_not_numbers(column: Column, names: pl.Series, *, allow_codes: bool =
 
     `allow_codes` lets through those that look like codes on purpose, such as postcodes.
     """
-    if column.dtype != pl.String or column.is_effect or not text.may_hold_numbers(names):
+    if column.dtype != pl.String or column.is_effect:
         return
     names = names.head(FIRST_ROWS).alias("c")
+    if text.are_plainly_words(names):
+        return
     found = (
         text.census(names.to_frame().lazy())
         .filter("misread" if allow_codes else "mostly_numbers")

@@ -30,6 +30,10 @@ _TILE = 1500
 _LEAST_TO_SPLIT, _MOST_INCOMPLETE = 2**13, 0.4
 
 
+# Columns are multiplied where they lie if they are few, with means within so many deviations of 0.
+_MOST_UNCOPIED, _FAR = 32, 30
+
+
 def pairs(job: Job) -> StreamingPass[Pairs]:
     """The sums of each pair."""
     return _summed(job, lambda found: found)
@@ -85,7 +89,8 @@ def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
 def _listwise(block: Block, targets: int) -> PairSums | None:
     """The sums of the complete rows; None if the block must first be checked for NaN and inf."""
     prepared = Prepared(block)
-    if (found := Products.of_tiles(prepared, targets)) is None:
+    found = _without_a_copy(prepared) if targets == 1 else None
+    if found is None and (found := Products.of_tiles(prepared, targets)) is None:
         return None
     shift, scale = np.zeros_like(found.sums), np.ones_like(found.sums)
     about_mean = centred(found.squares, found.sums, ratio(found.sums, found.weight))
@@ -105,6 +110,42 @@ def _listwise(block: Block, targets: int) -> PairSums | None:
     norm = np.where(prepared.infinite, np.nan, norm * scale)
     totals = prepared.n, found.weight[:, 0], prepared.cov_divisor
     return PairSums.of_complete(totals, (prepared.anchor, (shift + mean) * scale, norm), targets, r)
+
+
+def _without_a_copy(prepared: Prepared) -> Products | None:
+    """The products of a few Float64 columns with the last, from dot products where they lie.
+
+    Those are sums from 0, which are then moved to the anchors: Σ(x - a)(y - b) = Σxy - aΣy -
+    bΣ(x - a). None where a mean is so far from 0 that this would lose digits.
+    """
+    block, n = prepared.block, prepared.block.shape[1]
+    columns = block.numbers.columns
+    if not isinstance(block.rows, slice) or prepared.used is not None or prepared.blank:
+        return None
+    if len(columns) > _MOST_UNCOPIED or n < _LEAST_TO_SPLIT or block.numbers.anchor_parts > 1:
+        return None
+    if any(values.dtype != np.float64 for [values] in columns):
+        return None
+    y, found = columns[-1][0][block.rows], []
+    for [values] in reversed(columns):
+        x = values[block.rows]
+        total, squares = np.einsum("i->", x), x.dot(x)
+        if out_of_range(squares) or not centred(squares, total, total / n) > squares / _FAR**2:
+            return None
+        found.append((total, squares, squares if values is columns[-1][0] else x.dot(y)))
+    (sums, squares, cross), [anchor] = np.array(found[::-1]).T, prepared.anchor[..., 0]
+    moved = sums - n * anchor
+    squares, cross = (
+        squares - anchor * (sums + moved),
+        cross - anchor * sums[-1] - anchor[-1] * moved,
+    )
+    return Products(
+        np.full((1, 1), float(n)),
+        moved[None],
+        squares[None],
+        cross[None, :-1, None],
+        np.zeros(1, bool),
+    )
 
 
 def _pairwise(block: Block, targets: int) -> PairSums | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -37,8 +38,13 @@ def score(job: Job, name: str) -> Statistic[Model]:
     def solve(model: Model) -> pl.DataFrame:
         return tidy((len(model),), model.fit_frame(model.design.fit()))
 
-    formulas = Formulas(job.intercept, job.min_samples).named(name)
+    formulas = _formula(name, job.intercept, job.min_samples)
     return Statistic(fits.model, solve, FIT_FRAME, formulas, native=native_fit)
+
+
+@lru_cache
+def _formula(name: str, intercept: bool, min_samples: int) -> dict[str, pl.Expr]:
+    return Formulas(intercept, min_samples).named(name)
 
 
 def summary(job: Job) -> Statistic[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -88,7 +89,9 @@ class Statistic(Generic[Source]):
             solution = solution.select(*job.key_names, **self.formulas)
         if isinstance(solution, pl.LazyFrame):
             return solution.rename(self.names(job))
-        return pl.DataFrame(dict(zip(self.names(job).values(), solution, strict=True)))
+        solution = solution.clone()
+        solution.columns = list(self.names(job).values())
+        return solution
 
 
 def as_solved(*names: str) -> dict[str, pl.Expr]:
@@ -101,15 +104,17 @@ def tidy(shape: tuple[int, ...], columns: Mapping[str, Any]) -> pl.DataFrame:
 
     Arrays are broadcast to the shape, and a list of names labels its last axis.
     """
-    series = {"group": pl.Series(np.arange(shape[0]).repeat(np.prod(shape[1:], dtype=int)))}
+    series = {"group": pl.Series("group", np.arange(shape[0]).repeat(math.prod(shape[1:])))}
     for name, values in columns.items():
         if isinstance(values, list):
             places = np.broadcast_to(np.arange(len(values)), shape).ravel()
             values = pl.Series(values, dtype=TEXT).gather(places)
-        elif not isinstance(values, pl.Series):
-            values = pl.Series(np.broadcast_to(values, shape).ravel(), nan_to_null=True)
-        series[name] = values
-    return pl.DataFrame(series)
+        if isinstance(values, pl.Series):
+            series[name] = values.alias(name)
+        else:
+            values = values if np.shape(values) == shape else np.broadcast_to(values, shape)
+            series[name] = pl.Series(name, values.ravel(), nan_to_null=True)
+    return pl.DataFrame(list(series.values()))
 
 
 def name_lists(names: Sequence[str], mask: Array) -> pl.Series:
@@ -121,7 +126,8 @@ def as_lists(values: pl.Series, lengths: Array) -> pl.Series:
     """Cut values into lists of these lengths."""
     import pyarrow as pa
 
-    offsets = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
+    # From a NumPy array, pyarrow would import pandas, which takes longer than most statistics.
+    offsets = pl.Series(np.r_[0, np.cumsum(lengths, dtype=np.int64)]).to_arrow()
     return pl.Series(pa.LargeListArray.from_arrays(offsets, values.to_arrow()))
 
 

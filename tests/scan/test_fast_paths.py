@@ -9,6 +9,7 @@ from samples import in_chunks, linear
 from scipy import stats
 
 from polars_regstats import LimitError, RowLossWarning
+from polars_regstats.columnwise import windows
 from polars_regstats.numeric.keyed import Runs
 from polars_regstats.scan import collinear, index, pairs, passes, rank_tests
 
@@ -172,3 +173,39 @@ def test_pairs_in_strips_equal_the_whole(monkeypatch):
 def test_too_many_pairs_to_list_are_refused_at_the_call():
     with pytest.raises(LimitError, match=r"(?s)pairs or more to list.*top_k"):
         pl.LazyFrame(schema={f"x{i}": pl.Float64 for i in range(7000)}).regstats.pairs()
+
+
+@pytest.mark.parametrize(
+    ("change", "is_taken"),
+    [
+        (pl.col("x0") + 25, True),
+        (pl.col("x0") + 1e9, False),
+        (pl.col("x0") * 1e200, False),
+        (pl.col("x0") * 0 + 0.1, False),
+        (pl.when(ROW > 0).then("x0").otherwise(float("nan")), False),
+    ],
+    ids=["near 0", "far from 0", "huge", "constant", "NaN"],
+)
+def test_columns_that_are_not_copied_give_the_same_pairs(change, is_taken, spy):
+    frame, taken = linear(9000, 2).with_columns(x0=change), spy(pairs, "_without_a_copy")
+    found = frame.regstats.pearson(["x0", "x1"], target="y")
+    assert any(products is not None for products in taken) == is_taken
+    assert_same(found, frame.regstats.pearson()["column", "y"][:2], 1e-12)
+
+
+@pytest.mark.parametrize("size", [50, None])
+@pytest.mark.parametrize("kind", ["a sum", "a sum until later", "an infinite value"])
+def test_collinear_and_infinite_windows_are_seldom_refitted(kind, size, spy):
+    total = pl.col("x0") - 3 * pl.col("x1")
+    x2 = {
+        "a sum": total,
+        "a sum until later": total + (ROW > 800) * pl.col("x2"),
+        "an infinite value": pl.when(ROW == 20).then(float("inf")).otherwise("x2"),
+    }
+    frame, refits = linear(900, 3).with_columns(x2=x2[kind]), spy(windows, "Model")
+    features = ["x0", "x1", "x2"]
+    found = frame.select(pl.col("y").regstats.rolling_r2(features, window_size=size))["y"]
+    assert sum(map(len, refits)) < 100 or kind == "a sum until later"
+    for row in (49, 69, 70, 500, 850):
+        own = frame[: row + 1].tail(size or 900)
+        assert found[row] == near(own.regstats.r2("y").item())
