@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_regstats.numeric.arrays import Array, padded, ratio
+from polars_regstats.numeric.arrays import Array, buffer, padded, ratio
 
 Anchor: TypeAlias = Array  # whose last axis is the parts
 
@@ -49,7 +49,7 @@ def limbs(series: pl.Series, dtype: pl.DataType) -> list[pl.Series]:
     if isinstance(dtype, _LONG):
         shorter = series.cast(pl.Int64, strict=False)
         series = shorter if shorter.null_count() == series.null_count() else series
-    if _fits_a_float(series):
+    if _fits_a_float(series := series.rechunk()):
         return [series]
     found, base = [], pl.Series([_LIMB], dtype=series.dtype)
     for _ in range(min(parts([series.dtype]), LIMBS) - 1):
@@ -108,5 +108,7 @@ def complete(anchor: Anchor, dtypes: Iterable[pl.DataType]) -> Anchor:
 
 
 def _fits_a_float(integers: pl.Series) -> bool:
-    ends: list[int] = [integers.min() or 0, integers.max() or 0]  # type: ignore[list-item]
-    return max(map(abs, ends)) < 2**52
+    if isinstance(integers.dtype, _LONG):
+        return False
+    values = buffer(integers)  # NumPy is faster at this, and junk under a null can only cost time
+    return max(-int(values.min(initial=0)), int(values.max(initial=0))) < 2**52

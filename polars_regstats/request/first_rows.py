@@ -133,7 +133,8 @@ def _require_numbers_parsed(
 
     Give the columns that even all these rows leave undecided.
     """
-    doubtful = [i for i, v in enumerate(values) if not text.are_plainly_words(v.head(FIRST_ROWS))]
+    are_words = text.are_plainly_words([column.head(FIRST_ROWS) for column in values])
+    doubtful = [i for i, is_settled in enumerate(are_words) if not is_settled]
     if not doubtful:
         return []
     texts, rows = [texts[i] for i in doubtful], pl.DataFrame({str(i): values[i] for i in doubtful})

@@ -271,7 +271,7 @@ class Request:
         if wanted is None:
             # Text without a name is what a trailing separator or row labels leave in a CSV.
             columns = tuple(
-                replace(c, is_optional=c.has_levels)
+                replace(c, is_optional=True) if c.has_levels else c
                 for c in resolver.unclaimed()
                 if c.is_number
                 or self.takes_any_type

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -21,8 +22,9 @@ _NO_VALUE = r"(?i)^\s*(|na|n/a|n\.a\.|nan|null|none|nil|missing|[-+]?inf|#\D.*|[
 
 # A reader would have parsed these, so a column of nothing else is text on purpose: codes.
 PLAIN = r"^([0-9]+|true|false)$"
-# Whatever does not match this is surely a word: neither a number, nor a marker of a gap.
+# A number or a marker of a gap matches the first of these, and a date or a time the second too.
 _MAYBE_NO_WORD = rf"^(?:[^a-zA-Z]|{_CURRENCY})|(?:{_BOOLEAN})|(?:{_NO_VALUE})"
+_DATE_OR_TIME = r"^[0-9]+[-:/][0-9]"
 _INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
 _VALUE = pl.col("value")
@@ -95,15 +97,17 @@ def _numbers_and_words(value: pl.Expr, number: pl.Expr, unit: pl.Expr) -> tuple[
     return number.sum() - names, (~number & ~value.str.contains(_NO_VALUE)).sum() + names
 
 
-def are_plainly_words(values: pl.Series) -> bool:
-    """Whether half the distinct values are words. This quick look often spares a `census`."""
-    doubtful = values.alias("c").drop_nulls().unique().str.contains(_MAYBE_NO_WORD)
-    return len(doubtful) > 0 and 2 * doubtful.sum() <= len(doubtful)
+def are_plainly_words(columns: Sequence[pl.Series]) -> Sequence[bool]:
+    """For each column, whether half its distinct values are words. It often spares a `census`."""
+    rows = pl.DataFrame({str(place): values for place, values in enumerate(columns)})
+    distinct = pl.all().unique().drop_nulls()
+    is_word = ~distinct.str.contains(_MAYBE_NO_WORD) | distinct.str.contains(_DATE_OR_TIME)
+    return rows.select((is_word.mean() >= 0.5).fill_null(False)).row(0)
 
 
 def mostly_numbers(values: pl.Series) -> bool:
     """Whether more of the distinct values are numbers than words."""
-    if are_plainly_words(values):
+    if all(are_plainly_words([values])):
         return False
     distinct = values.alias("value").drop_nulls().unique().to_frame()
     return bool(distinct.select(are_mostly_numbers(_VALUE)).item())

@@ -200,29 +200,32 @@ class Block:
         """
 
         def spread(origin: Array) -> Array:
-            return origin[:, None] if unit is None else origin.take(unit[:, places], mode="clip")
+            return (
+                origin[..., None] if unit is None else origin.take(unit[:, places], -1, mode="clip")
+            )
 
-        origins = np.ascontiguousarray(anchor.transpose(1, 2, 0))
+        origins, columns = np.ascontiguousarray(anchor.transpose(1, 2, 0)), self.numbers.columns
         if isinstance(self.rows, slice):
             span = range(self.rows.start, self.rows.stop)[places]
             rows: Any = np.s_[None, span.start : span.stop : span.step]
+            # One call for all the columns, because threads queue for the GIL between calls.
+            np.concatenate([low[rows][None] for low, *_ in columns], out=out)
         else:
             rows = self.rows[:, places]
-        for (low, *upper), origin, values in zip(self.numbers.columns, origins, out, strict=True):
-            if low.dtype != values.dtype:
-                values[:] = low[rows]  # twice as fast as converting within the subtraction
-                values -= spread(origin[0])
-            elif isinstance(rows, tuple):
-                np.subtract(low[rows], spread(origin[0]), out=values)
-            else:
-                low.take(rows, out=values, mode="clip")  # "raise" would buffer
-                values -= spread(origin[0])
-            if upper or (len(origin) > 1 and origin[1:LIMBS].any()):
-                # These rows may be short enough for one limb, though their anchor is not.
-                limbs = zip_longest((limb[rows] for limb in upper), origin[1:LIMBS], fillvalue=0)
-                values += sum(limb - spread(at) for limb, at in reversed(list(limbs)))
-            if len(origin) > LIMBS:
-                values *= spread(origin[LIMBS])
+            for (low, *_), values in zip(columns, out, strict=True):
+                if low.dtype == values.dtype:
+                    low.take(rows, out=values, mode="clip")  # "raise" would buffer
+                else:
+                    values[:] = low[rows]
+        out -= spread(origins[:, 0])
+        # Some rows may be short enough for one limb, though their anchor is not.
+        is_long = np.array([len(limbs) > 1 for limbs in columns])
+        for at in np.flatnonzero(is_long | origins[:, 1:LIMBS].any(axis=(1, 2))):
+            upper = (limb[rows] for limb in columns[at][1:])
+            limbs = zip_longest(upper, origins[at, 1:LIMBS], fillvalue=0)
+            out[at] += sum(limb - spread(origin) for limb, origin in reversed(list(limbs)))
+        if origins.shape[1] > LIMBS:
+            out *= spread(origins[:, LIMBS])
 
     def pairs(self, group: Array, first: Array, second: Array) -> Block:
         """A block of two columns, whose groups are the given pairs of this one's columns."""

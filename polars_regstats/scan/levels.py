@@ -132,7 +132,7 @@ def require_not_numbers(column: Column, names: pl.Series, *, allow_codes: bool =
     if column.dtype != pl.String or column.is_effect:
         return
     names = names.head(FIRST_ROWS).alias("c")
-    if text.are_plainly_words(names):
+    if all(text.are_plainly_words([names])):
         return
     found = (
         text.census(names.to_frame().lazy())

@@ -28,10 +28,8 @@ _TILE = 1500
 
 # Summing the complete rows apart from the others repays only with many rows, mostly complete.
 _LEAST_TO_SPLIT, _MOST_INCOMPLETE = 2**13, 0.4
-
-
-# Columns are multiplied where they lie if they are few, with means within so many deviations of 0.
-_MOST_UNCOPIED, _FAR = 32, 30
+# Columns are multiplied where they lie if their means are within so many deviations of 0.
+_FAR = 30
 
 
 def pairs(job: Job) -> StreamingPass[Pairs]:
@@ -122,7 +120,7 @@ def _without_a_copy(prepared: Prepared) -> Products | None:
     columns = block.numbers.columns
     if not isinstance(block.rows, slice) or prepared.used is not None or prepared.blank:
         return None
-    if len(columns) > _MOST_UNCOPIED or n < _LEAST_TO_SPLIT or block.numbers.anchor_parts > 1:
+    if n < _LEAST_TO_SPLIT or block.numbers.anchor_parts > 1:
         return None
     if any(values.dtype != np.float64 for [values] in columns):
         return None

@@ -123,10 +123,10 @@ class Prepared:
     def _fill(self, out: Array, rows: slice) -> Array:
         self.block.measure(self.unit_anchor, rows, out[1:], self._unit)
         for position, blank in self.blank.items():
-            _zero(out[1 + position], blank[:, rows])
+            out[1 + position, blank[:, rows]] = 0
         if self.used is not None:
             out[0] = 1
-            _zero(out, ~self.used[:, rows])
+            out[:, ~self.used[:, rows]] = 0
         if self.weights is not None:
             out *= np.sqrt(self.weights[:, rows])
         return out.swapaxes(0, 1)
@@ -177,12 +177,6 @@ class Prepared:
 
 def _both(first: Array | None, second: Array) -> Array:
     return second if first is None else first & second
-
-
-def _zero(values: Array, unused: Array) -> None:
-    """Zero the unused places of the last two axes. As floats, NaN times 0 would stay NaN."""
-    bits = values.view(np.int64)
-    bits *= ~unused
 
 
 def _probes(score: Array | None, block: Block, first: bool) -> tuple[Array, Array | bool]:
