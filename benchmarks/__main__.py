@@ -13,6 +13,7 @@ SLOWING = {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}
 TARGETS = ["real_tables", "clean_tables", "groups", "selection", "expressions", "models"]
 SUITES = [
     *TARGETS,
+    "cliffs",
     "interfaces",
     "shapes",
     "choices",
@@ -46,7 +47,7 @@ def main():
     scale = 20 if options.quick else 1
     suites = {
         name: lambda name=name: speed.run(getattr(cases, name)(scale), options.only)
-        for name in [*TARGETS, "interfaces", "shapes"]
+        for name in [*TARGETS, "cliffs", "interfaces", "shapes"]
     } | {
         "choices": lambda: choices.run(options.only),
         "memory": lambda: memory.memory(scale, options.only),

@@ -325,6 +325,26 @@ def models(scale):
     yield *_shape(scale, 4_000_000, 21), [Case("predict", predict, by_hand, 1 / 1.3)]
 
 
+def cliffs(scale):
+    """Jobs that should take at most 5 times as long as an easier neighbour."""
+    expanding, absorbing = partial(rolling, window=None), standard_errors(absorb="g")
+    hard_jobs = {
+        "expanding rolling_r2, an early inf": (
+            expanding,
+            pl.when(pl.row_index() == 20).then(np.inf).otherwise("x2"),
+        ),
+        "rolling_r2, collinear": (rolling, pl.col("x0") - 3 * pl.col("x1")),
+        "absorb, beside 100 levels": (absorbing, pl.format("L{}", pl.col("x2").hash() % 100)),
+    }
+
+    def beside(job, *features):
+        return unchecked(lambda frame: job(frame, ["x0", "x1", *features]))
+
+    for work, (job, hard) in hard_jobs.items():
+        case = Case(work, beside(job, "hard"), {"our plain job": beside(job, "x2")}, 1 / 5)
+        yield *_shape(scale, 2_000_000, 4, 5000, lambda f, h=hard: f.with_columns(hard=h)), [case]
+
+
 def interfaces(scale):
     """Every method, through every way in."""
     ways = {"": eager, ", lazy": in_memory, ", Parquet": of_parquet, ", Moments": of_moments}

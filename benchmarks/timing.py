@@ -90,7 +90,7 @@ def wants(contestant):
 
 
 def measure(contestant, data, rival=np.inf):
-    """The best of up to 30 runs, in about 1 s; one run if it is hopelessly behind its `rival`."""
+    """The best of up to 30 runs, in about half a second; one if it is far behind its `rival`."""
     arguments = [getattr(data, name) for name in wants(contestant)]
 
     def once():
@@ -102,7 +102,7 @@ def measure(contestant, data, rival=np.inf):
         first, answer = once()
     times = [first]
     hopeless = first > max(3 * rival, 0.1) or first > 5
-    while not hopeless and len(times) < 30 and (len(times) < 3 or sum(times) < 1):
+    while not hopeless and len(times) < 30 and (len(times) < 3 or sum(times) < 0.5):
         times.append(once()[0])
     if isinstance(answer, pl.DataFrame):
         answer = answer.select(cs.float())

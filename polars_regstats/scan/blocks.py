@@ -200,9 +200,9 @@ class Block:
         """
 
         def spread(origin: Array) -> Array:
-            return (
-                origin[..., None] if unit is None else origin.take(unit[:, places], -1, mode="clip")
-            )
+            if unit is None:
+                return origin[..., None]
+            return origin.take(unit[:, places], axis=-1, mode="clip")
 
         origins, columns = np.ascontiguousarray(anchor.transpose(1, 2, 0)), self.numbers.columns
         if isinstance(self.rows, slice):

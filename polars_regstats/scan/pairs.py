@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.formulas import centred
-from polars_regstats.numeric.arrays import Array, chunks, correlation, ratio
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, chunks, correlation, ratio
 from polars_regstats.numeric.linalg import out_of_range, products, sums_of_squares
 from polars_regstats.numeric.tolerances import MOST_CANCELLED
 from polars_regstats.request.columns import Column
@@ -21,7 +21,8 @@ from polars_regstats.scan.passes import Reduction, Results, Source, StreamingPas
 from polars_regstats.scan.prepared import Prepared, Products
 from polars_regstats.state.pair_sums import Correlations, Pairs, PairSums, Tile, sides
 
-# Against a target the columns do not meet, so they go in panels that stay in the cache.
+# Against a target the columns do not meet, so they go in panels that stay in the cache:
+# of so many columns, or more if they are short.
 _PANEL = 24
 # With gaps, each pair has ten sums and more temporaries, so a huge matrix goes in tiles.
 _TILE = 1500
@@ -71,7 +72,9 @@ def pair_reductions(
         )
 
     if job.targets:
-        tiles = [Tile(x, slice(len(across))) for x in cuts(max(_PANEL, len(across)))]
+        rows = len(job.frame) if isinstance(job.frame, pl.DataFrame) else BLOCK_VALUES
+        panel = max(_PANEL, min(BLOCK_VALUES // max(rows, 1), 8 * _PANEL), len(across))
+        tiles = [Tile(x, slice(len(across))) for x in cuts(panel)]
     else:
         sides = cuts(_TILE if pairwise else len(columns))
         tiles = list(starmap(Tile, combinations_with_replacement(sides, 2)))
