@@ -94,15 +94,22 @@ def _beside_levels(stack: Array, codes: Array, units: Within) -> tuple[Array, Ar
     limits.KEYS.check(units.count * levels)
     levels = max(levels, 1)
     root = np.ones((groups, rows)) if units.root is None else units.root
-    places = (codes.clip(0) + levels * np.arange(groups)[:, None]).reshape(len(codes), -1).T
-    weights = (root * (codes >= 0)).reshape(len(codes), -1).T
-    indicators = indicator_matrix(places, groups * levels, weights)  # Dᵀ
-    table = (indicator_matrix(units.of_row.ravel(), units.count, root) @ indicators.T).tocoo()
-    shares = np.zeros((units.count, levels))
-    shares[table.row, table.col % levels] = table.data / units.weight[table.row]
+    level = codes.clip(0).reshape(len(codes), -1).astype(np.intp)  # (features, all the rows)
+    places = level + levels * np.arange(groups).repeat(rows)
+    weights = (root * (codes >= 0)).reshape(len(codes), -1)
+    indicators = indicator_matrix(places.T, groups * levels, weights.T)  # Dᵀ
+
+    def cross_table(key: Array, key_weights: Array, keys: int) -> Array:
+        table = np.zeros(keys * levels)
+        np.add.at(table, (key * levels + level).ravel(), (key_weights * weights).ravel())
+        return table.reshape(keys, levels)
+
+    shares = cross_table(units.of_row.ravel(), root.ravel(), units.count)
+    shares = ratio(shares, units.weight[:, None])
     between = by_group(shares * np.sqrt(units.weight)[:, None], units.group, groups)
-    gram, products = -between.mT @ between, (indicators @ indicators.T).tocoo()
-    gram[products.row // levels, products.row % levels, products.col % levels] += products.data
+    gram = -between.mT @ between
+    for feature in zip(places, weights, strict=True):
+        gram += cross_table(*feature, groups * levels).reshape(gram.shape)
     r = semidefinite_cholesky(gram, LEAST_PIVOT * np.vecdot(root, root))
 
     is_aliased = r.diagonal(0, 1, 2) == 0
