@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -78,12 +79,12 @@ class Formulas:
     column: Callable[[str], pl.Expr] = pl.col
     df_target: pl.Expr | int = 1
 
-    @property
+    @cached_property
     def usable(self) -> pl.Expr:
         """Whether there are enough rows, all finite."""
         return (self.column("n") >= self.min_samples) & self.column("finite")
 
-    @property
+    @cached_property
     def status(self) -> pl.Expr:
         """Why R² is null, or "ok"."""
         return pl.coalesce(
@@ -93,71 +94,71 @@ class Formulas:
             pl.lit("ok"),
         )
 
-    @property
+    @cached_property
     def df_model(self) -> pl.Expr:
         """The model's degrees of freedom."""
         return pl.when(self.usable).then(self.column("rank"))
 
-    @property
+    @cached_property
     def df_resid(self) -> pl.Expr:
         """The residual degrees of freedom."""
         return self.column("n") - int(self.intercept) - self.df_model
 
-    @property
+    @cached_property
     def testable(self) -> pl.Expr:
         """Whether there is a residual variance to test against; an exact fit leaves none."""
         return (self.df_resid > 0) & (self.column("sse") > 0)
 
-    @property
+    @cached_property
     def r2(self) -> pl.Expr:
         """The share of the target's variance that the fit explains."""
         return self._explainable(r_squared(self.column("ssr"), self.column("sse")).clip(0, 1))
 
-    @property
+    @cached_property
     def adj_r2(self) -> pl.Expr:
         """R², penalised for the terms spent."""
         df_total = self.column("n") - int(self.intercept)
         return pl.when(self.df_resid > 0).then(adjusted_r_squared(self.r2, df_total, self.df_resid))
 
-    @property
+    @cached_property
     def r2_score(self) -> pl.Expr:
         """1 - SSE/SST for predictions from elsewhere, whose `sse` is in units of SST."""
         return self._explainable(1 - self.column("sse"))
 
-    @property
+    @cached_property
     def pearson(self) -> pl.Expr:
         """Pearson's r, from a fit on one feature."""
         return self._explainable(
             pl.when(self.column("rank") > 0).then(self.column("r").clip(-1, 1))
         )
 
-    @property
+    @cached_property
     def slope(self) -> pl.Expr:
         """The slope of a fit on one feature."""
         slope = self.column("r") * self.column("norm") / self.column("x_norm")
         return pl.when(self.df_model > 0).then(slope)
 
-    @property
+    @cached_property
     def sst(self) -> pl.Expr:
         """The total sum of squares."""
         return pl.when(self.usable).then(self.column("norm") ** 2)
 
-    @property
+    @cached_property
     def ssr(self) -> pl.Expr:
         """The explained sum of squares."""
         return self._root("ssr") ** 2
 
-    @property
+    @cached_property
     def sse(self) -> pl.Expr:
         """The residual sum of squares."""
         return self._root("sse") ** 2
 
-    @property
+    @cached_property
     def sigma(self) -> pl.Expr:
         """The residual standard error."""
         return pl.when(self.df_resid > 0).then(self._root("sse") / self.df_resid.sqrt())
 
-    @property
+    @cached_property
     def f(self) -> pl.Expr:
         """The F statistic of the model against the one without features."""
         rank = self.column("rank")
@@ -166,17 +167,17 @@ class Formulas:
         )
         return pl.when(rank > 0, self.testable).then(f)
 
-    @property
+    @cached_property
     def f_test(self) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
         """F and its two degrees of freedom, of which k classes have k - 1 times as many."""
         return self.f, self.df_model * self.df_target, self.df_resid * self.df_target
 
-    @property
+    @cached_property
     def aic(self) -> pl.Expr:
         """Akaike's criterion, as R has it."""
         return self._penalised_deviance(pl.lit(2.0))
 
-    @property
+    @cached_property
     def bic(self) -> pl.Expr:
         """Schwarz's criterion, as R has it."""
         return self._penalised_deviance(self.column("n").log())

@@ -31,6 +31,9 @@ from polars_regstats.stats.report import (
     tidy,
 )
 
+# Building the expressions takes longer than fitting a small table.
+_formulas = lru_cache(Formulas)
+
 
 def score(job: Job, name: str) -> Statistic[Model]:
     """One formula of the fit: `r2` or `adj_r2`."""
@@ -38,13 +41,8 @@ def score(job: Job, name: str) -> Statistic[Model]:
     def solve(model: Model) -> pl.DataFrame:
         return tidy((len(model),), model.fit_frame(model.design.fit()))
 
-    formulas = _formula(name, job.intercept, job.min_samples)
+    formulas = _formulas(job.intercept, job.min_samples).named(name)
     return Statistic(fits.model, solve, FIT_FRAME, formulas, native=native_fit)
-
-
-@lru_cache
-def _formula(name: str, intercept: bool, min_samples: int) -> dict[str, pl.Expr]:
-    return Formulas(intercept, min_samples).named(name)
 
 
 def summary(job: Job) -> Statistic[Any]:
@@ -57,7 +55,7 @@ def summary(job: Job) -> Statistic[Any]:
         more = {"rows": model.factor.rows, "features": features, "aliased": aliased}
         return tidy((len(model),), model.fit_frame(fit) | more)
 
-    of = Formulas(job.intercept, job.min_samples)
+    of = _formulas(job.intercept, job.min_samples)
     solved = FIT_FRAME | {"log_weight": FLOAT, "rows": COUNT, "features": NAMES, "aliased": NAMES}
     within = {}
     if job.absorbed:
@@ -122,7 +120,7 @@ def compare(job: Job, models: Mapping[str, list[str]]) -> Statistic[Model]:
             rank.shape, columns | {"model": list(models), "added": added, "gain": gain.clip(0)}
         )
 
-    of, added = Formulas(True, job.min_samples), pl.col("added")
+    of, added = _formulas(True, job.min_samples), pl.col("added")
     f = f_statistic(pl.col("gain"), added, pl.col("sse"), of.df_resid)
     f = pl.when(added > 0, of.testable).then(f)
     solved = FIT_FRAME | {"log_weight": FLOAT, "model": TEXT, "added": COUNT, "gain": FLOAT}
