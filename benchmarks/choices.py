@@ -7,6 +7,7 @@ the one on all the columns. Gain, mutual information and mRMR keep as many colum
 
 import re
 import time
+import warnings
 
 import lightgbm
 import numpy as np
@@ -126,12 +127,13 @@ def compare(table, target, seed, peers=True):
 
     choices = {"ours": ours, "gain": top(model.feature_importances_)}
     if peers:
-        relevance = split.mutual_information()
-        choices |= {
-            "LassoCV": split.lasso(),
-            "MI": top(relevance),
-            "mRMR": split.mrmr(relevance, len(ours)),
-        }
+        with warnings.catch_warnings(action="ignore"):  # of constant columns, and of convergence
+            relevance = split.mutual_information()
+            choices |= {
+                "LassoCV": split.lasso(),
+                "MI": top(relevance),
+                "mRMR": split.mrmr(relevance, len(ours)),
+            }
     row = {"columns": len(every), "kept": len(ours), "seconds": seconds, "score on all": whole}
     row |= {name: split.score(columns) - whole for name, columns in choices.items()}
     return row | ({"LassoCV keeps": len(choices["LassoCV"])} if peers else {})

@@ -25,6 +25,7 @@ PLAIN = r"^([0-9]+|true|false)$"
 # A number or a marker of a gap matches the first of these, and a date or a time the second too.
 _MAYBE_NO_WORD = rf"^(?:[^a-zA-Z]|{_CURRENCY})|(?:{_BOOLEAN})|(?:{_NO_VALUE})"
 _DATE_OR_TIME = r"^[0-9]+[-:/][0-9]"
+_ISO_TIME = r"^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)[\d:.]*(?:Z|[-+][\d:]+)?)?$"
 _INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
 _VALUE = pl.col("value")
@@ -103,6 +104,15 @@ def are_plainly_words(columns: Sequence[pl.Series]) -> Sequence[bool]:
     distinct = pl.all().unique().drop_nulls()
     is_word = ~distinct.str.contains(_MAYBE_NO_WORD) | distinct.str.contains(_DATE_OR_TIME)
     return rows.select((is_word.mean() >= 0.5).fill_null(False)).row(0)
+
+
+def as_times(values: pl.Series) -> pl.Series | None:
+    """Text that is all ISO 8601 dates or times, to the minute of their own clock; else None."""
+    if not values.drop_nulls().head(1).str.contains(_ISO_TIME).any():
+        return None
+    day, clock = values.str.extract_groups(_ISO_TIME).struct.unnest()
+    times = (day + clock.fill_null("00:00")).str.to_datetime("%Y-%m-%d%H:%M", strict=False)
+    return times.alias(values.name) if times.null_count() == values.null_count() else None
 
 
 def mostly_numbers(values: pl.Series) -> bool:

@@ -14,7 +14,7 @@ numbers from 0 to 1, or the codes of levels, and -1 in its gaps. Its *shapes* ar
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -22,6 +22,7 @@ import polars as pl
 
 from polars_regstats.native.rows import as_number
 from polars_regstats.numeric.arrays import Array
+from polars_regstats.request import text
 from polars_regstats.request.columns import Column
 from polars_regstats.scan.levels import require_not_numbers
 
@@ -65,6 +66,8 @@ def variables_of(
     """The variables of a column or, if it can have none, its verdict."""
     name = f"{feature}"
     values = values.alias(name)
+    if column.dtype == pl.String and (times := text.as_times(values)) is not None:
+        column, values = replace(column, dtype=times.dtype), times
     if column.has_levels or isinstance(column.dtype, pl.Boolean):
         if column.has_levels:
             require_not_numbers(column, values.unique(maintain_order=True), allow_codes=True)

@@ -71,12 +71,31 @@ def test_telling_gaps(random, kind):
     assert verdicts(frame)["x"]["n"] == N
 
 
-@pytest.mark.parametrize("start", [date(2020, 1, 1), datetime(2020, 1, 1)], ids=str)
-def test_weekends_in_a_date(random, start):
+@pytest.mark.parametrize(
+    ("start", "as_text"),
+    [
+        (date(2020, 1, 1), None),
+        (datetime(2020, 1, 1), None),
+        (date(2020, 1, 1), "%F"),
+        (datetime(2020, 1, 1), "%F %T%.3f"),
+        (datetime(2020, 1, 1), "%FT%T+02:00"),
+    ],
+    ids=str,
+)
+def test_weekends_in_a_date(random, start, as_text):
     frame = table(random, days=random.integers(900, size=N), error=random.normal(size=N))
     frame = frame.with_columns(when=pl.lit(start) + pl.duration(days="days"))
     frame = frame.with_columns(y=(pl.col("when").dt.weekday() > 5) + pl.col("error"))
+    if as_text:
+        frame = frame.with_columns(pl.col("when").dt.to_string(as_text))
     assert kept(frame.drop("days", "error")) == {"when": "levels"}
+
+
+@pytest.mark.parametrize("pattern", ["2020-01-01 order {}", "{}-13-13"])
+def test_text_that_only_begins_like_a_date_is_an_identifier(random, pattern):
+    frame = table(random, y=random.normal(size=N))
+    frame = frame.with_columns(code=pl.format(pattern, pl.row_index() + 1000))
+    assert verdicts(frame)["code"]["verdict"] == "identifier"
 
 
 @pytest.mark.parametrize("kind", ["product", "exclusive or", "classes"])
