@@ -3,6 +3,7 @@
 Each method chooses on 70% of the rows. LightGBM is fitted there on the chosen columns, and scored
 on the rest: by R², by AUC for two classes, and by accuracy for more. The figure is that score less
 the one on all the columns. Gain, mutual information and mRMR keep as many columns as we do.
+A last row repeats the mean of the tables with only about 200 training rows each.
 """
 
 import re
@@ -45,9 +46,10 @@ def tables():
 class Split:
     """One split of a table, with its text as codes."""
 
-    def __init__(self, table, target, seed):
+    def __init__(self, table, target, seed, most_rows=np.inf):
         table = table.drop_nulls(target)
-        self.is_training = np.random.default_rng(seed).random(table.height) < 0.7
+        share = min(0.7, most_rows / table.height)
+        self.is_training = np.random.default_rng(seed).random(table.height) < share
         self.train, self.target = table.filter(self.is_training), target
         self.names = [name for name in table.columns if name != target]
         self.is_text = np.isin(self.names, cs.expand_selector(table, _TEXT))
@@ -114,9 +116,9 @@ class Split:
         return np.unique(owner[np.atleast_2d(model.coef_).any(axis=0)])
 
 
-def compare(table, target, seed, peers=True):
+def compare(split):
     """The figures of one split."""
-    split, start = Split(table, target, seed), time.perf_counter()
+    start = time.perf_counter()
     ours, seconds = split.ours(), time.perf_counter() - start
     every = np.arange(len(split.names))
     model = split.fitted(every)
@@ -125,31 +127,33 @@ def compare(table, target, seed, peers=True):
     def top(merit):
         return np.sort(np.argsort(-merit, kind="stable")[: len(ours)])
 
-    choices = {"ours": ours, "gain": top(model.feature_importances_)}
-    if peers:
-        with warnings.catch_warnings(action="ignore"):  # of constant columns, and of convergence
-            relevance = split.mutual_information()
-            choices |= {
-                "LassoCV": split.lasso(),
-                "MI": top(relevance),
-                "mRMR": split.mrmr(relevance, len(ours)),
-            }
+    with warnings.catch_warnings(action="ignore"):  # of constant columns, and of convergence
+        relevance = split.mutual_information()
+        choices = {
+            "ours": ours,
+            "gain": top(model.feature_importances_),
+            "LassoCV": split.lasso(),
+            "MI": top(relevance),
+            "mRMR": split.mrmr(relevance, len(ours)),
+        }
     row = {"columns": len(every), "kept": len(ours), "seconds": seconds, "score on all": whole}
     row |= {name: split.score(columns) - whole for name, columns in choices.items()}
-    return row | ({"LassoCV keeps": len(choices["LassoCV"])} if peers else {})
+    return row | {"share kept": len(ours) / len(every), "LassoCV keeps": len(choices["LassoCV"])}
 
 
 def run(only=""):
-    """A row for each table, averaged over the splits; then the mean of the tables."""
-    rows = [
-        {"table": name} | compare(table, target, seed)
-        for name, table, target in tables()
-        if re.search(only, name)
-        for seed in range(SPLITS)
-    ]
-    means = pl.DataFrame(rows).group_by("table", maintain_order=True).mean()
-    return (
-        pl.concat([means, means.mean().with_columns(table=pl.lit("mean"))])
-        .with_columns(cs.float().round(3))
-        .to_dicts()
-    )
+    """A row for each table, averaged over the splits; then the means of the tables."""
+
+    def by_table(most_rows):
+        rows = [
+            {"table": name} | compare(Split(table, target, seed, most_rows))
+            for name, table, target in tables()
+            if re.search(only, name)
+            for seed in range(SPLITS)
+        ]
+        return pl.DataFrame(rows).group_by("table", maintain_order=True).mean()
+
+    whole, small = by_table(np.inf), by_table(200)
+    means = {"mean": whole, "mean, on 200 rows": small}
+    rows = [whole, *(rows.mean().with_columns(table=pl.lit(name)) for name, rows in means.items())]
+    return pl.concat(rows).with_columns(cs.float().round(3)).to_dicts()

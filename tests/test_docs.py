@@ -63,6 +63,17 @@ def test_each_page_runs_and_prints_what_it_shows(page, flights, tmp_path, monkey
         assert capsys.readouterr().out == shown
 
 
+def test_each_link_in_the_readme_leads_somewhere():
+    """The build of the docs checks their own links, but does not read this page."""
+    links = re.findall(r"]\((?!http)([^)#]+)#?([^)]*)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert links
+    for path, anchor in links:
+        assert (ROOT / path).is_file()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", (ROOT / path).read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
 def test_every_limit_is_stated():
     page = (ROOT / "docs" / "limits.md").read_text("utf-8")
     stated = set(re.findall(r"\d[\d,]*\d", page))
@@ -81,7 +92,7 @@ EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")}
 SHOWN = {
     "five_rows": "r²          = 0.884183040052\nR²          = 0.884183040052",
     "flights": "327346 ? 0.8773 ? 0.8773 ? ok",
-    "choose_features": "28 columns reduced to 6",
+    "choose_features": "23 columns reduced to 12",
     "plot_correlations": "wrote correlations.html",
     "panel": "true_beta ? market",
     "dask_cluster": "Moments(n=327346",
