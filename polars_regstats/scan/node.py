@@ -22,6 +22,7 @@ import polars as pl
 from polars_regstats.scan.passes import Pass, Source
 
 _TOKEN, _READING = "token", "reading"
+_EVERY_BATCH = 2**31
 _tokens = itertools.count()
 _running: WeakValueDictionary[int, Pass[Any]] = WeakValueDictionary()
 _starting = threading.Lock()
@@ -52,6 +53,9 @@ def scanned(
         predicate_pushdown=bool(keys),
         validate_output_schema=False,  # once unpickled, Polars' Object is not equal to itself
     )
+    if not keys:
+        # Polars also feeds one whole-frame Python step at a time, but every `tail` at once.
+        folded = folded.tail(_EVERY_BATCH)
     return by_group(folded, partial(_finish, start, solve), schema, keys)
 
 

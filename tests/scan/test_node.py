@@ -1,6 +1,7 @@
 """Every lazy statistic is the user's own plan, which Polars can see, prune, share and run again."""
 
 import gc
+import itertools
 import pickle
 import re
 import threading
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 import pytest
 from exact import assert_same
+from polars.io.plugins import register_io_source
 from samples import CALLS, linear, mixed
 
 from polars_regstats import DataError
@@ -117,6 +119,23 @@ def test_statistics_that_are_collected_together_share_their_source(hive, feature
     r2, *others = three(hive)
     for other in others:
         assert pl.explain_all([r2, other]).count("Parquet SCAN") == 1
+
+
+def test_statistics_that_are_collected_together_advance_together(monkeypatch):
+    """If one read all of its batches before the other began, Polars would be holding them."""
+    tokens, fold = [], node._fold
+
+    def logged(start, keys, batch):
+        tokens.extend(batch["token"].head(1))
+        return fold(start, keys, batch)
+
+    monkeypatch.setattr(node, "_fold", logged)
+    batch = ROWS.select("y", *WIDE)
+    source = register_io_source(lambda *_: iter([batch] * 100), schema=batch.schema).cache()
+    pl.collect_all([source.regstats.summary("y", WIDE), source.regstats.pearson([*WIDE, "y"])])
+    turns = [token for token, _ in itertools.groupby(tokens)]
+    assert len(set(turns)) == 2
+    assert len(turns) > 2
 
 
 @pytest.mark.parametrize("job", ["narrow r2, read twice", "summary", "spearman", "default r2"])
