@@ -15,11 +15,6 @@ _ALIKE, _STANDARD_ERRORS = 0.7, 4
 _ROWS_JUDGED = 20_000
 
 
-def row_number(column: pl.Expr) -> pl.Expr:
-    """Count the rows of any column from 0, as UInt64; `pl.row_index` stops at 2³²."""
-    return column.is_null().is_not_null().cast(pl.UInt64).cum_sum() - 1
-
-
 def random_folds(count: int, seed: int, row: pl.Expr) -> pl.Expr:
     """The fold of each `row`, i: (i + shift) mod `count`, with a new shift for every `count` rows.
 

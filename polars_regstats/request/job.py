@@ -15,7 +15,6 @@ from polars_regstats.request.columns import (
     present,
     with_unique_aliases,
 )
-from polars_regstats.request.folds import row_number
 from polars_regstats.request.options import (
     Frame,
     IntoColumns,
@@ -25,6 +24,8 @@ from polars_regstats.request.options import (
 from polars_regstats.request.plan import Plan
 
 NO_PLAN = Plan(pl.DataFrame())
+_INDEX = "\0index"
+ROW_NUMBER = pl.col(_INDEX).cast(pl.UInt64)  # from 0; for a job `with_row_numbers`
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,20 @@ class Job:
         if bundles:
             frame = frame.with_columns(e.name.prefix(f"\0{key}:") for key, e in bundles.items())
         keys = [key.expr.alias(name) for key, name in zip(inputs, self.key_names, strict=False)]
-        return frame, keys + with_unique_aliases(inputs[len(keys) :])
+        exprs = keys + with_unique_aliases(inputs[len(keys) :])
+        return self._numbered(frame, exprs) if self.row else (frame, exprs)
+
+    def _numbered(self, frame: Frame, inputs: list[pl.Expr]) -> tuple[Frame, list[pl.Expr]]:
+        """Compute the user's own inputs, and then add the row index that the others need.
+
+        As an expression beside them, an index would make Polars read ahead without limit.
+        """
+
+        def is_own(expr: pl.Expr) -> bool:
+            return _INDEX not in expr.meta.root_names()
+
+        frame = frame.select(e for e in self.in_place(inputs) if is_own(e)).with_row_index(_INDEX)
+        return frame, [pl.col(e.meta.output_name()) if is_own(e) else e for e in inputs]
 
     def with_features(self) -> Job:
         """The same job, for a statistic that has nothing to say without a feature."""
@@ -141,7 +155,7 @@ class Job:
 
     def with_row_numbers(self) -> Job:
         """The same job, with the `row` among its inputs."""
-        return replace(self, row=Column("row", pl.UInt64(), row_number(self.targets[0].expr)))
+        return replace(self, row=Column("row", pl.UInt64(), ROW_NUMBER))
 
     def with_listwise_targets(self) -> Job:
         """Restate listwise deletion as pairwise, by blanking the targets of incomplete rows."""

@@ -19,8 +19,8 @@ from polars_regstats.request.columns import (
     require_distinct,
     require_one,
 )
-from polars_regstats.request.folds import random_folds, row_number
-from polars_regstats.request.job import Job, nothing_usable
+from polars_regstats.request.folds import random_folds
+from polars_regstats.request.job import ROW_NUMBER, Job, nothing_usable
 from polars_regstats.request.options import (
     Criterion,
     FitNulls,
@@ -167,7 +167,7 @@ class Request:
         if isinstance(folds, Integral | float):
             check_count("folds", folds, 2)
             job = self._fit(resolver, features, target).with_any_classes().with_row_numbers()
-            dealt = random_folds(int(folds), int(seed), row_number(job.targets[0].expr))
+            dealt = random_folds(int(folds), int(seed), ROW_NUMBER)
             return replace(job, folds=Column("folds", pl.UInt64(), dealt), random_folds=int(folds))
         fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]
         fold.require_key("folds")

@@ -41,7 +41,6 @@ class Sampling(Pass[Sample]):
         self._parts: list[pl.DataFrame] = []
         self._may_enter = pl.lit(True)  # rules out the rows that can no longer be in the sample
         self._has_classes = True
-        self.read([[pl.Series(dtype=column.dtype) for column in job.inputs]])
 
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, and thin them whenever they are half as many again as the sample."""
@@ -62,6 +61,8 @@ class Sampling(Pass[Sample]):
 
     def finish(self) -> tuple[pl.DataFrame, Sample]:
         """Put the sample in order."""
+        if not self._parts:
+            self.read([[pl.Series(dtype=column.dtype) for column in self.job.inputs]])
         rows = self._thinned()
         *features, target, weight, _, _ = rows if rows["row"].is_sorted() else rows.sort("row")
         weights = weight.to_numpy() if self.job.weights else None

@@ -13,7 +13,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from polars_regstats.request.folds import random_folds, row_number
+from polars_regstats.request.folds import random_folds
 
 FOLDS = [1, 2, 3, 4, 0, 1, 2, 3, 4, 0, 4, 0, 1, 2, 3]
 
@@ -64,9 +64,23 @@ def test_the_seed_alone_picks_the_folds():
 
 def test_folds_go_on_past_two_to_the_32_rows():
     rows = pl.select(row=pl.int_range(2**33, 2**33 + 4000, dtype=pl.UInt64))
-    assert rows.select(row_number(pl.col("row")) + 2**33).equals(rows)
     folds = rows.select(random_folds(4, 0, pl.col("row")))["row"]
     assert folds.value_counts()["count"].to_list() == [1000] * 4
+
+
+@pytest.mark.parametrize("method", ["cv_r2", "select_features"])
+def test_numbering_the_rows_does_not_split_the_stream(tmp_path, method):
+    """Polars buffers whatever it has read on one side of a multiplexer and not on the other."""
+    pl.DataFrame({"x": [1.0, 2.0], "y": [2.0, 3.0]}).write_parquet(tmp_path / "rows.parquet")
+    query = getattr(pl.scan_parquet(tmp_path / "rows.parquet").regstats, method)("y")
+    graph = query.show_graph(engine="streaming", plan_stage="physical", raw_output=True)
+    assert "multi-scan" in graph
+    assert "multiplexer" not in graph
+
+
+def test_the_row_index_is_not_among_the_columns_of_a_selector(ask):
+    frame = pl.DataFrame({"a": [1, 5, 2, 8, 3, 9, 4, 7, 6, 0]}).with_columns(y=pl.col("a") * 2.0)
+    assert ask(frame, "cv_r2", "y", pl.sum_horizontal(pl.exclude("y"))).item() == near(1)
 
 
 def test_a_weekly_pattern_is_learned(ask):
