@@ -44,6 +44,7 @@ JOBS = {
     "pearson": (_lazy("pearson", FEATURES | pl.selectors.by_name("y")), (1, 10)),
     "r2, adj_r2 and pearson in collect_all": (_together, (1, 10)),
     "select_features": (_lazy("select_features", "y", FEATURES), (1, 10)),
+    "cv_r2": (_lazy("cv_r2", "y", FEATURES), (1, 10)),
     "r2 by group": (_lazy("r2", "y", group_by="g"), (1, 10)),
     "pearson by group": (_lazy("pearson", group_by="g"), (1, 10)),
     "r2 of 4 features, native plan": (_lazy("r2", "y", NARROW), (1, 10)),
