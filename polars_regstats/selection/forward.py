@@ -92,7 +92,7 @@ class Selection:
                 merit > -np.inf, adjusted_r_squared(gain, n - 1, n - 1 - terms), np.nan
             )
             self._promise |= zip(batch, net_gain(gain, terms, empty), strict=True)
-            places = defaultdict(list)
+            places, is_gaps = defaultdict(list), [shape.kind == "gaps" for shape in batch]
             for place in np.argsort(-merit, kind="stable"):
                 places[batch[place].features[0]].append(place)
             for feature, best_first in places.items():
@@ -101,7 +101,9 @@ class Selection:
                 )
                 signals = (p for p, fit in fits if holds(empty, fit, self.target, self._standard))
                 signal = next(signals, None)
-                best = best_first[0] if signal is None else signal
+                # Without a signal, a feature is described by its values, and not just its gaps.
+                of_values = min(best_first, key=is_gaps.__getitem__)
+                best = of_values if signal is None else signal
                 found[feature] = Alone(batch[best], min(adj_r2[best], 1), signal is not None)
         return found
 

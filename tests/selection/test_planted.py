@@ -121,6 +121,15 @@ def test_one_of_two_near_copies_is_redundant(random, power):
     assert (found[second]["verdict"], found[second]["duplicate_of"]) == ("redundant", first)
 
 
+def test_noise_is_no_copy_of_a_feature_whose_gaps_it_shares():
+    x, noise, error = np.random.default_rng(0).normal(size=(3, 1000))
+    y = x + error
+    x[:2] = noise[:2] = np.nan
+    y[:2] = 0
+    found = pl.DataFrame({"x": x, "noise": noise, "y": y}).regstats.select_features("y")
+    assert found.select("feature", "verdict").rows() == [("x", "useful"), ("noise", "no signal")]
+
+
 def test_the_difference_of_two_near_copies_is_found(random):
     x, gap, error = random.normal(size=(3, N))
     assert set(kept(table(random, x=x, later=x + gap / 30, y=x + gap + error))) == {"x", "later"}
