@@ -13,18 +13,37 @@ import polars_regstats  # noqa: F401
 sys.stdout.reconfigure(errors="replace")  # a legacy encoding lacks the borders of a table
 
 
+def select(rows, target):
+    """Show the useful columns, and give the first six."""
+    verdicts = rows.regstats.select_features(target).collect()
+    kept = verdicts.filter("kept")
+    print(f"{kept.height} of {verdicts.height} columns help to explain {target}")
+    print(kept.select("feature", "verdict", "shape", "r2_alone", "r2_gain"), end="\n\n")
+    return kept["feature"].head(6).to_list()
+
+
 def report(rows, target, features, group_by):
-    if features is None:
-        # Of a wide table, show the numbers that say the most alone; levels have no r.
-        best = rows.regstats.screen(target).drop_nulls("r").head(6).collect()
-        features = best["feature"].to_list()
+    schema = rows.collect_schema()
+    numbers = [name for name in [target, *features] if name in schema and schema[name].is_numeric()]
+    if len(numbers) > 1:
+        print("Correlations")
+        print(rows.regstats.pearson(numbers).collect(), end="\n\n")
 
-    print("Correlations")
-    print(rows.regstats.pearson([target, *features]).collect())
+    print(f"A linear fit of {target} on {', '.join(features)}")
+    r2 = rows.regstats.r2(target, features, nulls="level")
+    adj_r2 = rows.regstats.adj_r2(target, features, nulls="level")
+    print(pl.concat(pl.collect_all([r2, adj_r2]), how="horizontal"))
 
-    print(f"\nThe fit of {target} on {', '.join(features)}")
-    print(rows.regstats.summary(target, features).select("n", "r2", "adj_r2", "status").collect())
+    if group_by:
+        print(f"\nA fit for each {group_by}")
+        others = [name for name in features if name != group_by]
+        fits = rows.regstats.adj_r2(
+            target, others, group_by=group_by, min_samples=30, nulls="level"
+        )
+        print(fits.sort("adj_r2", descending=True, nulls_last=True).collect())
 
+
+def show_noise(rows, target, features):
     print("\nOn the first 100 rows, noise features inflate R², and adjusted R² discounts them")
     noise = [(pl.row_index().hash(seed) % 1000).alias(f"noise {seed}") for seed in range(40)]
     fits = [
@@ -35,23 +54,20 @@ def report(rows, target, features, group_by):
     ]
     print(pl.concat(fits).collect())
 
-    if group_by:
-        print(f"\nA fit for each {group_by}")
-        fits = rows.regstats.adj_r2(target, features, group_by=group_by, min_samples=30)
-        print(fits.sort("adj_r2", descending=True, nulls_last=True).collect())
-
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("path", nargs="?", help="a Parquet file, glob or directory")
 parser.add_argument("target", nargs="?", help="the column to explain")
-parser.add_argument("--features", nargs="+", help="numeric columns; default: the best six")
+parser.add_argument("--features", nargs="+", help="default: the six most useful")
 parser.add_argument("--group-by", help="also fit each group of this column")
 options = parser.parse_args()
 pl.Config(tbl_rows=20, tbl_hide_dataframe_shape=True, float_precision=4, tbl_width_chars=120)
 
 if options.target:
     try:
-        report(pl.scan_parquet(options.path), options.target, options.features, options.group_by)
+        rows = pl.scan_parquet(options.path)
+        if features := options.features or select(rows, options.target):
+            report(rows, options.target, features, options.group_by)
     except (pl.exceptions.PolarsError, OSError, ValueError) as error:
         parser.exit(1, f"error: {error}\n")
 elif options.path:
@@ -59,5 +75,7 @@ elif options.path:
 else:
     with tempfile.TemporaryDirectory() as folder:
         new_york.flights().write_parquet(path := Path(folder, "flights.parquet"))
+        rows = pl.scan_parquet(path)
         features = options.features or ["dep_delay", "distance", "air_time"]
-        report(pl.scan_parquet(path), "arr_delay", features, options.group_by or "carrier")
+        report(rows, "arr_delay", features, options.group_by or "carrier")
+        show_noise(rows, "arr_delay", features)

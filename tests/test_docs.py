@@ -91,7 +91,7 @@ def run_example(name, folder, *arguments):
 EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")}
 SHOWN = {
     "five_rows": "r²          = 0.884183040052\nR²          = 0.884183040052",
-    "flights": "327346 ? 0.8773 ? 0.8773 ? ok",
+    "flights": "? 0.8773 ? 0.8773 ?",
     "choose_features": "23 columns reduced to 12",
     "plot_correlations": "wrote correlations.html",
     "panel": "true_beta ? market",
@@ -114,6 +114,10 @@ def test_the_flights_example_takes_other_data(tmp_path):
     assert (
         "A fit for each kind"
         in run_example("flights", tmp_path, "own.parquet", "y", "--group-by", "kind").stdout
+    )
+    assert (
+        "columns help to explain kind"
+        in run_example("flights", tmp_path, "own.parquet", "kind").stdout
     )
     assert (
         "error: column 'z' in `target` is not found"
