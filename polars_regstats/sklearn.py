@@ -55,8 +55,8 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         --------
         >>> from polars_regstats.sklearn import SubsetSelector
         >>> features = df.drop("sales")
-        >>> SubsetSelector(max_features=2).fit(features, df["sales"]).transform(features).schema
-        Schema([('price', Float64), ('ads', Int64)])
+        >>> SubsetSelector(max_features=2).fit(features, df["sales"]).transform(features).columns
+        ['price', 'ads']
         """
         if not _is_frame(X):
             return super().transform(X)

@@ -48,7 +48,6 @@ def test_only_a_query_that_is_cheap_to_repeat_gets_a_native_plan():
 
 @pytest.mark.parametrize("method", ["r2", "pearson", "summary", "screen", "subsets"])
 def test_a_users_sql_runs_once(method, tmp_path):
-    pytest.importorskip("polars_database")
     rows = mixed(gaps=0).select(*NUMBERS, "y", "kind").with_columns(X + 1e9)
     seen, path = [], tmp_path / "rows.db"
 
