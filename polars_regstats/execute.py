@@ -18,7 +18,6 @@ import polars as pl
 from polars_regstats.native.rows import as_number
 from polars_regstats.numeric.tolerances import ACCURACY
 from polars_regstats.request.job import Job
-from polars_regstats.request.plan import is_repeatable
 from polars_regstats.scan import node
 from polars_regstats.scan.passes import Source, other_rows, read_groups
 from polars_regstats.scan.row_loss import RowLoss
@@ -75,7 +74,7 @@ def runs_natively(job: Job, *, fit: bool) -> bool:
     if plain_fit and isinstance(frame, pl.LazyFrame) and (on_files or job.keys):
         most = _NARROW_FIT_BY_GROUP if on_files and job.keys else _NARROW_FIT
     # Groups whose rounding a native plan cannot bound are read again.
-    return width <= most and job.plan.is_repeatable and all(is_repeatable(k.expr) for k in job.keys)
+    return width <= most and job.is_repeatable
 
 
 def recompute_untrusted(job: Job, statistic: Statistic[Any], native: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Generic
 
-from polars_regstats.request.columns import require_row_wise
+from polars_regstats.request.columns import require_row_wise, together
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import (
     Correlation,
@@ -41,7 +41,7 @@ class RegStats(Generic[Frame]):
     collected. What the schema shows to be wrong is raised at the call; the rest at `collect()`.
 
     The methods share these arguments. Those that name columns take names, selectors or
-    expressions.
+    expressions. `columns` and `features` may also follow one another: `r2("y", "a", "b")`.
 
     | argument | meaning |
     |---|---|
@@ -92,7 +92,7 @@ class RegStats(Generic[Frame]):
     def pearson(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         group_by: IntoColumns | None = None,
@@ -105,7 +105,7 @@ class RegStats(Generic[Frame]):
 
         Parameters
         ----------
-        columns
+        columns, *more_columns
             The rows of the matrix; by default every numeric and Boolean column.
         target
             One or more columns to head the matrix, in place of `columns`.
@@ -141,13 +141,13 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import correlation
 
         request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
-        job = request.matrix(columns, target)
+        job = request.correlations(together(columns, more_columns), target)
         return self._run(job, correlation.r_matrix(job, "pearson", label))
 
     def cov(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         ddof: int = 1,
@@ -161,7 +161,7 @@ class RegStats(Generic[Frame]):
 
         Parameters
         ----------
-        columns
+        columns, *more_columns
             The rows of the matrix; by default every numeric and Boolean column.
         target
             One or more columns to head the matrix, in place of `columns`.
@@ -172,7 +172,7 @@ class RegStats(Generic[Frame]):
 
         Examples
         --------
-        >>> df.regstats.cov(["price", "sales"])
+        >>> df.regstats.cov("price", "sales")
         shape: (2, 3)
         ┌────────┬──────────┬──────────┐
         │ column ┆ price    ┆ sales    │
@@ -186,13 +186,13 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import correlation
 
         request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
-        job = request.matrix(columns, target)
+        job = request.matrix(together(columns, more_columns), target)
         return self._run(job, correlation.covariance(job, label, ddof))
 
     def spearman(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         group_by: IntoColumns | None = None,
@@ -206,7 +206,7 @@ class RegStats(Generic[Frame]):
 
         Parameters
         ----------
-        columns
+        columns, *more_columns
             The rows of the matrix; by default every numeric and Boolean column.
         target
             One or more columns to head the matrix, in place of `columns`.
@@ -229,13 +229,13 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import correlation
 
         request = Request(self._frame, group_by, None, nulls, min_samples)
-        job = request.matrix(columns, target, ranks=True)
+        job = request.correlations(together(columns, more_columns), target, ranks=True)
         return self._run(job, correlation.r_matrix(job, "spearman", label))
 
     def kendall(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         group_by: IntoColumns | None = None,
@@ -249,7 +249,7 @@ class RegStats(Generic[Frame]):
 
         Parameters
         ----------
-        columns
+        columns, *more_columns
             The rows of the matrix; by default every numeric and Boolean column.
         target
             One or more columns to head the matrix, in place of `columns`.
@@ -272,13 +272,13 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import correlation
 
         request = Request(self._frame, group_by, None, nulls, min_samples)
-        job = request.matrix(columns, target, ranks=True)
+        job = request.correlations(together(columns, more_columns), target, ranks=True)
         return self._run(job, correlation.r_matrix(job, "kendall", label))
 
     def partial_corr(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         group_by: IntoColumns | None = None,
@@ -292,7 +292,7 @@ class RegStats(Generic[Frame]):
 
         Parameters
         ----------
-        columns
+        columns, *more_columns
             The rows of the matrix; by default every numeric and Boolean column.
         target
             One or more columns to head the matrix, in place of `columns`.
@@ -314,14 +314,16 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats.stats import correlation
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).joint(columns, target)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).partial_correlations(
+            together(columns, more_columns), target
+        )
         statistic = correlation.partial_correlation(job, label)
         return self._run(job, statistic)
 
     def pairs(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         method: Correlation = "pearson",
         min_abs_r: float = 0,
         top_k: int | None = None,
@@ -337,7 +339,7 @@ class RegStats(Generic[Frame]):
 
         Parameters
         ----------
-        columns
+        columns, *more_columns
             By default, every numeric and Boolean column.
         method
             The rank methods take no weights, and give no interval.
@@ -364,7 +366,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import correlation
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.matrix(columns, ranks=method != "pearson")
+        job = request.correlations(together(columns, more_columns), ranks=method != "pearson")
         statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
         return self._run(job, statistic)
 
@@ -372,7 +374,7 @@ class RegStats(Generic[Frame]):
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: FitNulls | None = None,
@@ -400,14 +402,14 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import fit
 
         request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
-        job = request.r2(target, features, intercept=intercept)
+        job = request.r2(target, together(features, more_features), intercept=intercept)
         return self._run(job, fit.score(job, "r2"))
 
     def adj_r2(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: FitNulls | None = None,
@@ -419,7 +421,7 @@ class RegStats(Generic[Frame]):
 
         Examples
         --------
-        >>> df.lazy().regstats.adj_r2("sales", ["price", "ads", "shop"]).collect()
+        >>> df.lazy().regstats.adj_r2("sales", "price", "ads", "shop").collect()
         shape: (1, 1)
         ┌──────────┐
         │ adj_r2   │
@@ -432,14 +434,14 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import fit
 
         request = Request(self._frame, group_by, weights, nulls, min_samples, kernel)
-        job = request.r2(target, features, intercept=intercept)
+        job = request.r2(target, together(features, more_features), intercept=intercept)
         return self._run(job, fit.score(job, "adj_r2"))
 
     def cv_r2(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         folds: int | IntoColumn = 5,
         seed: int = 0,
         group_by: IntoColumns | None = None,
@@ -473,14 +475,14 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import holdout
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.folded_fit(target, features, folds, seed)
+        job = request.folded_fit(target, together(features, more_features), folds, seed)
         return self._run(job, holdout.cross_validate())
 
     def summary(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         absorb: IntoColumns | None = None,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
@@ -515,14 +517,16 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import fit
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.fit(target, features, intercept=intercept, absorb=absorb)
+        job = request.fit(
+            target, together(features, more_features), intercept=intercept, absorb=absorb
+        )
         return self._run(job, fit.summary(job))
 
     def coefficients(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         confidence: float = 0.95,
         vcov: Vcov = "classical",
         cluster: IntoColumns | None = None,
@@ -574,7 +578,12 @@ class RegStats(Generic[Frame]):
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
         job = request.fit(
-            target, features, intercept=intercept, absorb=absorb, cluster=cluster, time=time
+            target,
+            together(features, more_features),
+            intercept=intercept,
+            absorb=absorb,
+            cluster=cluster,
+            time=time,
         )
         return self._run(job, coefficients.coefficients(job, confidence, vcov, lags))
 
@@ -582,7 +591,7 @@ class RegStats(Generic[Frame]):
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: FitNulls | None = None,
@@ -611,7 +620,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.scan import fits
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job: Job = request.fit(target, features, intercept=intercept)
+        job: Job = request.fit(target, together(features, more_features), intercept=intercept)
         hint = "it would mean something else on new rows, so compute it first, in `with_columns`"
         require_row_wise((*job.keys, *job.variables), self._frame.collect_schema(), hint)
         return Fit(job, *fits.model(job).now())
@@ -662,7 +671,7 @@ class RegStats(Generic[Frame]):
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: ScreenNulls = "pairwise",
@@ -694,13 +703,13 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import screen
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.screen(target, features, levels=True)
+        job = request.screen(target, together(features, more_features), levels=True)
         return self._run(job, screen.screen(job))
 
     def vif(
         self,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: FitNulls | None = None,
@@ -727,13 +736,15 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats.stats import redundancy
 
-        job = Request(self._frame, group_by, weights, nulls, min_samples).features(features)
+        job = Request(self._frame, group_by, weights, nulls, min_samples).features(
+            together(features, more_features)
+        )
         return self._run(job, redundancy.vif())
 
     def prune(
         self,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         target: IntoColumn | None = None,
         max_abs_r: float = 0.9,
         max_vif: float | None = None,
@@ -777,14 +788,14 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import redundancy
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job = request.pruning(features, target, joint=max_vif is not None)
+        job = request.pruning(together(features, more_features), target, joint=max_vif is not None)
         return self._run(job, redundancy.prune(job, max_abs_r, max_vif))
 
     def importance(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
@@ -819,7 +830,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import importance
 
         job = Request(self._frame, group_by, weights, nulls, min_samples).importance(
-            target, features
+            target, together(features, more_features)
         )
         return self._run(job, importance.importance(job, seed))
 
@@ -827,7 +838,7 @@ class RegStats(Generic[Frame]):
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         method: Method = "forward",
         criterion: Criterion = "auto",
         max_features: int | None = None,
@@ -884,14 +895,16 @@ class RegStats(Generic[Frame]):
         from polars_regstats.stats import subsets
 
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job, kept = request.search(target, features, keep, criterion, folds, seed)
+        job, kept = request.search(
+            target, together(features, more_features), keep, criterion, folds, seed
+        )
         return self._run(job, subsets.subsets(job, method, criterion, max_features, kept))
 
     def select_features(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         keep: IntoColumns | None = None,
         max_features: int | None = None,
         weights: IntoColumn | None = None,
@@ -952,13 +965,15 @@ class RegStats(Generic[Frame]):
         """
         from polars_regstats.selection.verdicts import select_features
 
-        job, kept = Request(self._frame, weights=weights).selection(target, features, keep)
+        job, kept = Request(self._frame, weights=weights).selection(
+            target, together(features, more_features), keep
+        )
         return self._run(*select_features(job, kept, max_features, max_rows, seed))
 
     def moments(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: RowNulls | None = None,
@@ -967,7 +982,7 @@ class RegStats(Generic[Frame]):
 
         Parameters
         ----------
-        columns
+        columns, *more_columns
             Numbers; only the rows complete in all of them count.
 
         Examples
@@ -978,7 +993,11 @@ class RegStats(Generic[Frame]):
         from polars_regstats.moments import Moments
 
         return Moments.from_polars(
-            self._frame, columns, group_by=group_by, weights=weights, nulls=nulls
+            self._frame,
+            together(columns, more_columns),
+            group_by=group_by,
+            weights=weights,
+            nulls=nulls,
         )
 
     @property

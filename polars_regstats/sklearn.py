@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 import pyarrow as pa
@@ -30,7 +31,7 @@ _CANDIDATES = (
 
 
 class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
-    """Takes a Polars, pandas or NumPy table; a subclass chooses among its columns."""
+    """Takes a Polars, pandas, Arrow or NumPy table; a subclass chooses among its columns."""
 
     def fit(self, X: Any, y: Any) -> Self:
         """Search the columns of `X` for those that explain `y`.
@@ -44,7 +45,7 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         table, target = self._table(X, y), _series(y).alias("y")
         if len(target) != table.height:
             raise ValueError(f"`X` has {table.height:,} rows, but `y` has {len(target):,}")
-        kept = self._choose(table, target)
+        kept = self._choose(table, as_classes(target) if target.dtype == pl.String else target)
         self.support_ = pl.Series(table.columns).is_in(kept.implode()).to_numpy()
         return self
 
@@ -62,12 +63,15 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             return super().transform(X)
         places = self.get_support(indices=True).tolist()
         validate_data(self, X, skip_check_array=True, reset=False)
+        if isinstance(X, pa.Table | pa.RecordBatch):
+            return X.select(places)
         if not isinstance(X, pl.DataFrame):
             return X.iloc[:, places]
+        chosen = X[:, places] if places else pl.DataFrame(height=X.height)
         # scikit-learn would take a Polars frame to pandas by way of one array.
         own = getattr(self, "_sklearn_output_config", {})
         wants_pandas = own.get("transform", get_config()["transform_output"]) == "pandas"
-        return X[:, places].to_pandas() if wants_pandas else X[:, places]
+        return chosen.to_pandas() if wants_pandas else chosen
 
     @abstractmethod
     def _choose(self, table: pl.DataFrame, target: pl.Series) -> pl.Series:
@@ -76,13 +80,13 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     def _table(self, X: Any, y: Any) -> pl.DataFrame:
         """A frame keeps its types; anything else must be numbers."""
         validate_data(self, X, y, skip_check_array=True)
-        if isinstance(X, pl.DataFrame):
-            return X
+        if isinstance(X, pl.DataFrame | pa.Table | pa.RecordBatch):
+            return pl.DataFrame(X)
         array = X if _is_frame(X) else validate_data(self, X, ensure_all_finite="allow-nan")
         names = list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(array.shape[1]))))
         if _is_frame(X):
             return pl.DataFrame({name: _series(X.iloc[:, i]) for i, name in enumerate(names)})
-        return pl.DataFrame(array, names, orient="row")
+        return pl.DataFrame(_for_polars(array), names, orient="row")
 
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
@@ -223,18 +227,24 @@ def _in_order_of_entry(path: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_frame(table: Any) -> bool:
-    return isinstance(table, pl.DataFrame) or (hasattr(table, "iloc") and table.ndim == 2)
+    is_pandas = hasattr(table, "iloc") and table.ndim == 2
+    return is_pandas or isinstance(table, pl.DataFrame | pa.Table | pa.RecordBatch)
+
+
+def _for_polars(values: Any) -> Any:
+    """Polars has no float that is longer than Float64."""
+    return values.astype(np.float64) if values.dtype == np.longdouble else values
 
 
 def _series(values: Any) -> pl.Series:
     """A column; a pandas `category` is levels, whatever the type of its categories."""
-    if isinstance(values, pl.Series):
-        return values
+    if isinstance(values, pl.Series | pa.Array | pa.ChunkedArray):
+        return pl.Series(values)
     if getattr(getattr(values, "dtype", None), "name", None) == "category":
         levels = getattr(values, "array", values)
         names, codes = list(map(str, levels.categories)), pl.Series(levels.codes)
         return pl.Series(names, dtype=pl.Enum(names)).gather(codes.set(codes < 0, None))
     if hasattr(values, "iloc") and values.ndim == 1 and values.dtype != object:
-        return pl.Series(values)
-    array = column_or_1d(values, warn=True)
+        return pl.Series(_for_polars(values))
+    array = _for_polars(column_or_1d(values, warn=True))
     return pl.Series(pa.array(array, from_pandas=True))  # which takes NaN among text for a gap

@@ -258,3 +258,27 @@ def test_odd_names_in_a_native_plan_and_in_expressions():
     assert odd.regstats.r2("", ["^a$", "*"], weights="^.*$", kernel="expr").item() == r2
     assert odd.select(pl.nth(2).regstats.r2("^a$", "*", weights="^.*$")).item() == r2
     assert odd.regstats.pearson(kernel="expr").columns == ["column", *odd.columns]
+
+
+@every_method
+def test_columns_may_follow_one_another(ask, method):
+    *target, (first, second, *rest) = CALLS[method]
+    expected = ask(mixed(), method, *CALLS[method])
+    assert_same(ask(mixed(), method, *target, first, pl.col(second), rest), expected)
+
+
+def test_columns_may_follow_one_another_in_moments_and_charts():
+    frame = mixed()
+    moments = frame.regstats.moments("x0", "x1", "x2", "y")
+    assert_same(moments.r2("y", "x0", "x1"), moments.r2("y", features=["x0", "x1"]))
+    assert moments.pearson("x0", "y").columns == ["column", "x0", "y"]
+    draw = frame.regstats.plot.heatmap
+    assert draw("x0", "y").to_dict() == draw(columns=["x0", "y"]).to_dict()
+
+
+@pytest.mark.parametrize("method", ["pearson", "spearman", "kendall", "partial_corr", "pairs"])
+def test_one_named_column_points_to_the_target(ask, method):
+    for column in ("y", pl.col("y")):
+        with pytest.raises(ValueError, match=r"pearson\(target='y'\)"):
+            ask(mixed(), method, column)
+    assert ask(mixed(), method, ["y"]).height == (method != "pairs")

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from samples import FEATURES, linear, mixed
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV
@@ -146,3 +147,31 @@ def test_the_feature_selector_keeps_what_select_features_keeps(form):
     assert selector.verdicts_["feature", "verdict"].equals(verdicts["feature", "verdict"])
     assert set(selector.get_feature_names_out()) == set(verdicts.filter("kept")["feature"])
     assert {"x0", "kind"} <= set(selector.transform(getattr(frame.drop("y"), form)()).columns)
+
+
+every_selector = pytest.mark.parametrize("selector", [FeatureSelector, SubsetSelector])
+
+
+@every_selector
+def test_keeping_nothing_keeps_the_rows(selector):
+    x, y = pl.DataFrame({"flat": [1.0] * 60, "other": range(60)}), np.sin(np.arange(60))
+    assert selector().fit_transform(x[["flat"]], y).shape == (60, 0)
+    both = make_column_transformer((selector(), ["flat"]), remainder="passthrough")
+    assert both.fit_transform(x, y).shape == (60, 1)
+
+
+@every_selector
+def test_other_forms_of_a_table_give_the_same_choice(selector):
+    frame = mixed(400, gaps=0)
+    x, y = frame.drop("y"), frame["y"]
+    expected = selector().fit_transform(x, y)
+    assert "kind" in expected.columns
+    assert pl.DataFrame(selector().fit_transform(x.to_arrow(), y.to_arrow())).equals(expected)
+
+    def support(x, y):
+        return selector().fit(x, y).support_.tolist()
+
+    numbers, is_high = x.drop("kind").to_numpy(), (y > 1).to_numpy()
+    long = numbers.astype(np.longdouble), y.to_numpy().astype(np.longdouble)
+    assert support(*long) == support(numbers, y) != [False] * 5
+    assert support(numbers, np.where(is_high, "1", "0")) == support(numbers, is_high)

@@ -70,7 +70,7 @@ class Groups:
 
 def flattened(features: Iterable[IntoColumns]) -> list[IntoColumn]:
     """The features, whether they were given one by one or in lists."""
-    items = [item for feature in features for item in listed("features", feature)]
+    items = listed("features", *features)
     if not items:
         raise ValueError(hinted("no feature is given", "pass at least one name or expression"))
     return items

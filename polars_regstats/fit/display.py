@@ -6,6 +6,7 @@ from html import escape
 from typing import NamedTuple
 
 import polars as pl
+import polars.selectors as cs
 
 _MOST_ROWS = 20
 
@@ -22,7 +23,7 @@ class Display(NamedTuple):
         """One model shows its coefficients; models by group show a row each."""
         if keys:
             figures = summary.select("n", "r2", "adj_r2", "sigma", "p_value", "status")
-            table = pl.DataFrame([*summary[:, :keys], *figures])
+            table = pl.DataFrame([*summary[:, :keys], *figures]).cast({cs.date(): pl.String})
             return cls._shortened(f"Fits of {target}, in {summary.height:,} groups", table, [])
         fit = {name: _text(value) for name, value in summary.row(0, named=True).items()}
         notes = [

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from polars_regstats.request.plan import has_field_scope
+
 
 class Leaf(NamedTuple):
     """A column or a selector within an expression, and the columns that it stands for."""
@@ -54,6 +56,8 @@ def reading_fields(
     """
     if not leaves:
         return expr
+    if has_field_scope(expr):  # there, a `pl.field` would read the user's own struct
+        return None
     swaps = {(leaf.expr.meta.serialize(), pl.field(leaf.names).meta.serialize()) for leaf in leaves}
     fields = dict(swaps)
     if len(fields) < len(swaps):  # one selector stands for other columns in two places

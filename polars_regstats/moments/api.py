@@ -13,6 +13,7 @@ from polars_regstats.moments import arrow, parallel, parquet, storage
 from polars_regstats.moments.listing import Paths
 from polars_regstats.moments.merging import merged
 from polars_regstats.moments.stored import Selection, Stored
+from polars_regstats.request.columns import together
 from polars_regstats.request.options import (
     InSample,
     IntoColumn,
@@ -120,7 +121,7 @@ class Moments:
         cls,
         frame: pl.DataFrame | pl.LazyFrame,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: RowNulls | None = None,
@@ -132,14 +133,18 @@ class Moments:
         >>> Moments.from_polars(df.lazy(), ["price", "sales"])
         Moments(n=8, columns=['price', 'sales'])
         """
-        return cls(Stored.of(Request(frame, group_by, weights, nulls).joint(columns)))
+        return cls(
+            Stored.of(
+                Request(frame, group_by, weights, nulls).joint(together(columns, more_columns))
+            )
+        )
 
     @classmethod
     def from_arrow(
         cls,
         source: Any,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: RowNulls | None = None,
@@ -156,14 +161,16 @@ class Moments:
         >>> Moments.from_arrow(df.to_arrow().to_reader(), ["price", "sales"])
         Moments(n=8, columns=['price', 'sales'])
         """
-        return cls(arrow.read(source, Selection(columns, group_by, weights, nulls)))
+        return cls(
+            arrow.read(source, Selection(together(columns, more_columns), group_by, weights, nulls))
+        )
 
     @classmethod
     def from_parquet(
         cls,
         source: Paths,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
         nulls: RowNulls | None = None,
@@ -208,7 +215,7 @@ class Moments:
         whole = parquet.Part.whole(
             source, hive_partitioning, storage_options=storage_options, **scan_options
         )
-        selection = Selection(columns, group_by, weights, nulls)
+        selection = Selection(together(columns, more_columns), group_by, weights, nulls)
         return cls(parallel.summarise(whole, selection, query, executor, progress))
 
     @classmethod
@@ -235,7 +242,7 @@ class Moments:
     def pearson(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         min_samples: int = 2,
@@ -247,13 +254,15 @@ class Moments:
         >>> df.regstats.moments().pearson(target="sales")["sales"].round(3).to_list()
         [-0.704, 0.439]
         """
-        job = self._stored.request(min_samples).matrix(columns, target)
+        job = self._stored.request(min_samples).correlations(
+            together(columns, more_columns), target
+        )
         return self._stored.answer(job, correlation.r_matrix(job, "pearson", label))
 
     def cov(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         ddof: int = 1,
@@ -266,13 +275,13 @@ class Moments:
         >>> df.regstats.moments().cov(target="sales")["sales"].round(2).to_list()
         [-13.06, 7.71]
         """
-        job = self._stored.request(min_samples).matrix(columns, target)
+        job = self._stored.request(min_samples).matrix(together(columns, more_columns), target)
         return self._stored.answer(job, correlation.covariance(job, label, ddof))
 
     def partial_corr(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         label: str = "column",
         min_samples: int = 2,
@@ -284,13 +293,15 @@ class Moments:
         >>> df.regstats.moments().partial_corr(target="sales")["sales"].round(3).to_list()
         [-0.941, 0.903]
         """
-        job = self._stored.request(min_samples).joint(columns, target)
+        job = self._stored.request(min_samples).partial_correlations(
+            together(columns, more_columns), target
+        )
         return self._stored.answer(job, correlation.partial_correlation(job, label))
 
     def pairs(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         method: Literal["pearson"] = "pearson",
         min_abs_r: float = 0,
         top_k: int | None = None,
@@ -305,7 +316,7 @@ class Moments:
         [('price', 'sales')]
         """
         check_choice("method", method, Literal["pearson"])
-        job = self._stored.request(min_samples).matrix(columns)
+        job = self._stored.request(min_samples).correlations(together(columns, more_columns))
         statistic = correlation.pair_list(job, method, min_abs_r, top_k, confidence)
         return self._stored.answer(job, statistic)
 
@@ -313,7 +324,7 @@ class Moments:
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         min_samples: int = 2,
         intercept: bool = True,
     ) -> pl.DataFrame:
@@ -324,14 +335,16 @@ class Moments:
         >>> df.regstats.moments().r2("sales", "price")["r2"].round(3).item()
         0.496
         """
-        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        job = self._stored.request(min_samples).fit(
+            target, together(features, more_features), intercept=intercept
+        )
         return self._stored.answer(job, fit.score(job, "r2"))
 
     def adj_r2(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         min_samples: int = 2,
         intercept: bool = True,
     ) -> pl.DataFrame:
@@ -342,14 +355,16 @@ class Moments:
         >>> df.regstats.moments().adj_r2("sales")["adj_r2"].round(3).item()
         0.87
         """
-        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        job = self._stored.request(min_samples).fit(
+            target, together(features, more_features), intercept=intercept
+        )
         return self._stored.answer(job, fit.score(job, "adj_r2"))
 
     def summary(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         min_samples: int = 2,
         intercept: bool = True,
     ) -> pl.DataFrame:
@@ -360,14 +375,16 @@ class Moments:
         >>> df.regstats.moments().summary("sales").select("n", "features", "status").rows()
         [(8, ['price', 'ads'], 'ok')]
         """
-        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        job = self._stored.request(min_samples).fit(
+            target, together(features, more_features), intercept=intercept
+        )
         return self._stored.answer(job, fit.summary(job))
 
     def coefficients(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         confidence: float = 0.95,
         min_samples: int = 2,
         intercept: bool = True,
@@ -379,14 +396,16 @@ class Moments:
         >>> df.regstats.moments().coefficients("sales", "ads")["estimate"].round(3).to_list()
         [31.125, 2.25]
         """
-        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        job = self._stored.request(min_samples).fit(
+            target, together(features, more_features), intercept=intercept
+        )
         return self._stored.answer(job, coefficients.coefficients(job, confidence))
 
     def fit(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         min_samples: int = 2,
         intercept: bool = True,
     ) -> Fit:
@@ -397,7 +416,9 @@ class Moments:
         >>> df.regstats.moments().fit("sales").score(df)["r2"].round(3).item()
         0.907
         """
-        job = self._stored.request(min_samples).fit(target, features, intercept=intercept)
+        job = self._stored.request(min_samples).fit(
+            target, together(features, more_features), intercept=intercept
+        )
         return self._stored.fit(job)
 
     def compare(
@@ -414,7 +435,11 @@ class Moments:
         return self._stored.answer(job, fit.compare(job, labels))
 
     def screen(
-        self, target: IntoColumn, features: IntoColumns | None = None, *, min_samples: int = 2
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None = None,
+        *more_features: IntoColumns,
+        min_samples: int = 2,
     ) -> pl.DataFrame:
         """As `RegStats.screen`.
 
@@ -423,10 +448,14 @@ class Moments:
         >>> df.regstats.moments().screen("sales")["feature"].to_list()
         ['price', 'ads']
         """
-        job = self._stored.request(min_samples).screen(target, features, levels=False)
+        job = self._stored.request(min_samples).screen(
+            target, together(features, more_features), levels=False
+        )
         return self._stored.answer(job, screen.screen(job))
 
-    def vif(self, features: IntoColumns | None = None, *, min_samples: int = 2) -> pl.DataFrame:
+    def vif(
+        self, features: IntoColumns | None = None, *more_features: IntoColumns, min_samples: int = 2
+    ) -> pl.DataFrame:
         """As `RegStats.vif`.
 
         Examples
@@ -434,13 +463,13 @@ class Moments:
         >>> df.regstats.moments().vif(["price", "ads"])["vif"].round(3).to_list()
         [1.071, 1.071]
         """
-        job = self._stored.request(min_samples).features(features)
+        job = self._stored.request(min_samples).features(together(features, more_features))
         return self._stored.answer(job, redundancy.vif())
 
     def prune(
         self,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         target: IntoColumn | None = None,
         max_abs_r: float = 0.9,
         max_vif: float | None = None,
@@ -453,14 +482,16 @@ class Moments:
         >>> df.regstats.moments().prune(max_abs_r=0.7)["kept"].to_list()
         [True, True, False]
         """
-        job = self._stored.request(min_samples).pruning(features, target, joint=max_vif is not None)
+        job = self._stored.request(min_samples).pruning(
+            together(features, more_features), target, joint=max_vif is not None
+        )
         return self._stored.answer(job, redundancy.prune(job, max_abs_r, max_vif))
 
     def importance(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         seed: int = 0,
         min_samples: int = 2,
     ) -> pl.DataFrame:
@@ -471,14 +502,14 @@ class Moments:
         >>> df.regstats.moments().importance("sales")["shapley"].round(3).to_list()
         [0.605, 0.302]
         """
-        job = self._stored.request(min_samples).fit(target, features)
+        job = self._stored.request(min_samples).fit(target, together(features, more_features))
         return self._stored.answer(job, importance.importance(job, seed))
 
     def subsets(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         method: Method = "forward",
         criterion: InSample = "auto",
         max_features: int | None = None,
@@ -493,5 +524,7 @@ class Moments:
         [['price', 'ads']]
         """
         check_choice("criterion", criterion, InSample)
-        job, kept = self._stored.request(min_samples).search(target, features, keep, criterion)
+        job, kept = self._stored.request(min_samples).search(
+            target, together(features, more_features), keep, criterion
+        )
         return self._stored.answer(job, subsets.subsets(job, method, criterion, max_features, kept))

@@ -11,6 +11,7 @@ import polars as pl
 
 from polars_regstats.errors import ColumnTypeError, DataError, LimitError, hinted
 from polars_regstats.moments.listing import Hive, Listing, Paths
+from polars_regstats.moments.storage import require_rows
 from polars_regstats.scan.blocks import even_cuts
 
 Query: TypeAlias = Callable[[pl.LazyFrame], pl.LazyFrame]
@@ -52,6 +53,7 @@ class Part:
         first = cls(listing.files[:1], options, schema)
         with first.blamed():
             whole = cls(listing.files, options, first.scan().collect_schema())
+        require_rows(listing.files[0], whole.scan().collect_schema())
         if listing.is_one_folder if hive_partitioning is None else hive_partitioning:
             return replace(whole, hive=Hive.of(listing, whole.scan().collect_schema(), whole._scan))
         return whole

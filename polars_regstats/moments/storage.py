@@ -124,6 +124,14 @@ def read(path: str | os.PathLike[str]) -> Stored:
         raise DataError(hinted(problem, "restore it, or compute it again")) from error
 
 
+def require_rows(path: str, schema: pl.Schema) -> None:
+    """Refuse to summarise a stored state as though it were a table of rows."""
+    if _fields(0).keys() <= schema.keys():
+        problem = f"{path} is a stored Moments, and not a table of rows"
+        hint = "load it with `Moments.read_parquet`; `Moments.merge` adds up several"
+        raise DataError(hinted(problem, hint))
+
+
 def _fields(count: int) -> dict[str, tuple[pl.DataType, tuple[int, ...]]]:
     """The type of each array of the factor, and its shape for one group."""
     return {

@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from polars_regstats.errors import ColumnTypeError, hinted
 from polars_regstats.numeric.arrays import Array, chunks, padded, ratio
 from polars_regstats.numeric.keyed import KeySums, paired, renumbered, sums_by, unpaired
 from polars_regstats.numeric.tolerances import ACCURACY, ARITHMETIC_NOISE
 from polars_regstats.panel.effects import KeyIndex
 from polars_regstats.panel.first_read import Panel
-from polars_regstats.request import limits
+from polars_regstats.request import limits, text
 from polars_regstats.request.columns import Column
 from polars_regstats.scan.blocks import Block, RowKey
 from polars_regstats.scan.fits import coding
@@ -80,8 +81,24 @@ def scores(panel: Panel, fit: LeastSquares, directions: Array, power: int) -> Sc
     if (_differs(fit, total.check) & model.explainable).any():
         raise other_rows()
     squares = np.where(total.blind > ACCURACY, np.nan, total.squares)
+    if job.time:
+        _require_time_order(job.time, indexes[0].keys.to_series(-1))
     clusters = _clusters(total.sums, indexes, panel.groups, in_order=job.time is not None)
     return Scores(squares, clusters, _nested(total.homes, panel))
+
+
+def _require_time_order(time: Column, values: pl.Series) -> None:
+    """Refuse text whose alphabetical order may not be its order in time."""
+    if isinstance(values.dtype, pl.Struct):
+        for field in values.struct.unnest():
+            _require_time_order(time, field)
+    elif values.dtype in (pl.String, pl.Categorical):
+        names = values.cast(pl.String).drop_nulls()
+        if not text.sorts_as_times(names):
+            problem = f"`time` {time.label!r} is text, such as {names[0]!r}, with no order in time"
+            parse = f"{time.code}.cast(pl.String).str.to_date(format)"
+            hint = f"parse it, as by `{parse}`, or cast it to an Enum of the times in their order"
+            raise ColumnTypeError(hinted(problem, hint))
 
 
 def _clusters(

@@ -8,6 +8,7 @@ from polars_regstats.plot.common import Chart
 from polars_regstats.plot.heatmap import heatmap
 from polars_regstats.plot.models import importance_bars, kept_bars, path
 from polars_regstats.plot.scatter import scatter
+from polars_regstats.request.columns import together
 from polars_regstats.request.options import (
     Correlation,
     Criterion,
@@ -34,7 +35,7 @@ class Plot:
     def heatmap(
         self,
         columns: IntoColumns | None = None,
-        *,
+        *more_columns: IntoColumns,
         target: IntoColumns | None = None,
         method: Correlation = "pearson",
         cluster: bool = False,
@@ -58,8 +59,8 @@ class Plot:
         --------
         >>> df.regstats.plot.heatmap(cluster=True).save(folder / "heatmap.html")
         """
-        job = Request(self._frame, group_by, weights, nulls, min_samples).matrix(
-            columns, target, ranks=method != "pearson"
+        job = Request(self._frame, group_by, weights, nulls, min_samples).correlations(
+            together(columns, more_columns), target, ranks=method != "pearson"
         )
         return heatmap(job, method, cluster=cluster)
 
@@ -67,7 +68,7 @@ class Plot:
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         max_points: int = 500,
         seed: int = 0,
         group_by: IntoColumns | None = None,
@@ -93,7 +94,7 @@ class Plot:
         >>> df.regstats.plot.scatter("sales").save(folder / "scatter.html")
         """
         job = Request(self._frame, group_by, weights, nulls, min_samples).screen(
-            target, features, levels=False
+            target, together(features, more_features), levels=False
         )
         return scatter(job, max_points, seed)
 
@@ -101,7 +102,7 @@ class Plot:
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         seed: int = 0,
         group_by: IntoColumns | None = None,
         weights: IntoColumn | None = None,
@@ -115,7 +116,7 @@ class Plot:
         >>> df.regstats.plot.importance("sales").save(folder / "importance.html")
         """
         job = Request(self._frame, group_by, weights, nulls, min_samples).importance(
-            target, features
+            target, together(features, more_features)
         )
         return importance_bars(job, seed)
 
@@ -123,7 +124,7 @@ class Plot:
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         keep: IntoColumns | None = None,
         max_features: int | None = None,
         weights: IntoColumn | None = None,
@@ -136,14 +137,16 @@ class Plot:
         --------
         >>> df.regstats.plot.select_features("sales", keep="price").save(folder / "kept.html")
         """
-        job, kept = Request(self._frame, weights=weights).selection(target, features, keep)
+        job, kept = Request(self._frame, weights=weights).selection(
+            target, together(features, more_features), keep
+        )
         return kept_bars(*select_features(job, kept, max_features, max_rows, seed))
 
     def subsets(
         self,
         target: IntoColumn,
         features: IntoColumns | None = None,
-        *,
+        *more_features: IntoColumns,
         method: Method = "forward",
         criterion: Criterion = "auto",
         max_features: int | None = None,
@@ -164,5 +167,7 @@ class Plot:
         >>> df.regstats.plot.subsets("sales").save(folder / "subsets.html")
         """
         request = Request(self._frame, group_by, weights, nulls, min_samples)
-        job, kept = request.search(target, features, keep, criterion, folds, seed)
+        job, kept = request.search(
+            target, together(features, more_features), keep, criterion, folds, seed
+        )
         return path(job, subsets(job, method, criterion, max_features, kept))

@@ -142,12 +142,15 @@ def by_name(column: Column) -> pl.Expr:
 
 
 def require_row_wise(columns: Iterable[Column], schema: pl.Schema, hint: str) -> None:
-    """Refuse an expression whose value depends on other rows than its own."""
+    """Refuse an expression whose value may depend on other rows than its own."""
     # One output of an expression speaks for all of them.
     for column in {id(c.bundle[0] if c.bundle else c): c for c in columns}.values():
         source = column.source
         if isinstance(source, pl.Expr) and not source.meta.is_row_separable(schema=schema):
-            problem = f"the expression for {column.label!r} looks at other rows than its own"
+            problem = (
+                f"the expression for {column.label!r} may look at other rows than its own, as a"
+                " mean or a shift does, or a Python function of whole columns, as in `pl.fold`"
+            )
             raise ValueError(hinted(problem, hint))
 
 
@@ -320,10 +323,19 @@ class Resolver:
         return set().union(*map(self._reads, item.meta.pop(schema=self.schema)))
 
 
-def listed(argument: str, wanted: object) -> list[IntoColumn]:
-    """One name or expression, or several, as a list."""
-    many = isinstance(wanted, Iterable) and not isinstance(wanted, str | pl.Expr)
-    items: list[Any] = list(wanted) if many else [wanted]  # type: ignore[call-overload]
+def together(first: IntoColumns | None, more: Sequence[IntoColumns]) -> IntoColumns | None:
+    """Columns that follow one another as arguments, as one argument."""
+    return listed("columns", first, *more) if more else first
+
+
+def listed(argument: str, *wanted: object) -> list[IntoColumn]:
+    """Names and expressions, given one by one or in lists, as one list."""
+    items: list[Any] = []
+    for given in wanted:
+        if isinstance(given, Iterable) and not isinstance(given, str | pl.Expr):
+            items.extend(given)
+        else:
+            items.append(given)
     for item in items:
         if not isinstance(item, str | pl.Expr):
             problem = f"`{argument}` takes names, selectors or expressions, not {item!r}"

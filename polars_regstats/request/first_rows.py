@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import polars as pl
 
 from polars_regstats.errors import DataError, hinted, raise_if, warn
-from polars_regstats.request import hints, text
+from polars_regstats.request import hints, text, totals
 from polars_regstats.request.columns import Column, with_unique_aliases
 from polars_regstats.request.plan import Plan
 
@@ -17,13 +16,8 @@ FIRST_ROWS = 10_000
 _VARIETY = 500  # the values of each sort that are judged among the later rows
 
 _LEFT_OUT = "numbers were read as text, and the default columns would leave them out"
-_WAYS_ON = (
-    f"for levels, add `{hints.TO_LEVELS}`; to go on without them, pass `cs.numeric()`,"
-    " with `| cs.boolean()` for any flags"
-)
-_TOTAL = re.compile(
-    r"\W*((grand |sub)?totals?|totale|totaal|sum(me)?|gesamt|合計|合计|итого)\W*", re.I
-)
+_AS_LEVELS = f"for levels, add `{hints.TO_LEVELS}`"
+_WITHOUT = "to go on without them, pass `cs.numeric()`, with `| cs.boolean()` for any flags"
 
 
 def checked(
@@ -40,31 +34,45 @@ def checked(
     Only `defaults` can pass over a column unasked. A lazy frame is checked as it runs, and for a
     `native` plan without Python.
     """
+    judged = texts if defaults else []
     if isinstance(frame, pl.DataFrame):
-        if defaults and texts:
+        if judged:
             _require_numbers_parsed(texts, [_series(frame, c) for c in texts], frame.schema)
-        _require_no_total(frame, texts, numbers)
+        totals.require_none(frame, texts, numbers)
         return frame
-    if not (defaults and texts):
+    may_end_in_total = texts and numbers and plan.may_be_a_sheet
+    if not (judged or may_end_in_total):
         return frame
     # Polars shares a costly query between the check and the job by itself, but not any source.
     rows = frame if plan.is_known else frame.cache()
     if native:
-        verdict = (
-            _native_verdict(texts, rows.select(with_unique_aliases(texts))).filter("ok").drop("ok")
+        verdicts = (
+            [_native_verdict(texts, rows.select(with_unique_aliases(texts)))] if judged else []
         )
+        if may_end_in_total:
+            verdicts.append(totals.native_verdict(rows, texts, numbers))
+        verdicts = list(map(_passed, verdicts))
         if plan.has_cheap_head:
             # Polars would share the scan between the check and the job, and so decode all the
-            # text. But it shares only the largest step that is used twice, so use this one twice.
-            verdict = verdict.join(verdict, how="cross")
+            # text. But it shares only the largest step that is used twice, so use each one twice.
+            verdicts = [verdict.join(verdict, how="cross") for verdict in verdicts]
     else:
+        inputs = rows.select(with_unique_aliases([*texts, *numbers]))
         # One more row than is judged shows whether there are others.
-        head = rows.select(with_unique_aliases([*texts, *numbers])).head(FIRST_ROWS + 1)
-        check = partial(_check_head, texts, numbers, frame.collect_schema())
+        head = inputs.head(FIRST_ROWS + 1)
+        whole = inputs if may_end_in_total and plan.has_cheap_tail else None
+        check = partial(_check_head, texts, numbers, frame.collect_schema(), whole, defaults)
         if plan.has_cheap_head:  # read it apart, within the step
             head, check = pl.LazyFrame({"ok": [True]}), partial(_collect_and_check, head, check)
-        verdict = head.map_batches(check, schema={"ok": pl.Boolean}).filter("ok").drop("ok")
-    return rows.join(verdict, how="cross", maintain_order="left")
+        verdicts = [_passed(head.map_batches(check, schema={"ok": pl.Boolean}))]
+    for verdict in verdicts:
+        rows = rows.join(verdict, how="cross", maintain_order="left")
+    return rows
+
+
+def _passed(verdict: pl.LazyFrame) -> pl.LazyFrame:
+    """One row and no column. The filter keeps Polars from skipping the check."""
+    return verdict.filter("ok").drop("ok")
 
 
 def _collect_and_check(
@@ -79,36 +87,28 @@ def peek(frame: pl.DataFrame | pl.LazyFrame, column: Column) -> pl.Series | None
     return query.head(FIRST_ROWS).collect().to_series() if Plan(query).has_cheap_head else None
 
 
-def _require_no_total(
-    frame: pl.DataFrame, labels: Sequence[Column], numbers: Sequence[Column]
-) -> None:
-    """Refuse a last row that is labelled as a total, and holds the sum of one of the `numbers`."""
-    for label in labels if frame.height > 2 else ():
-        word = _series(frame, label)[-1]
-        for column in numbers if word and _TOTAL.fullmatch(word) else ():
-            values = _series(frame, column).cast(pl.Float64)
-            if values[-1] and abs(values[:-1].sum() / values[-1] - 1) < 1e-3:
-                problem = f"the last row, {word!r}, holds the total of {column.label!r}"
-                hint = f"leave it out with `frame.filter({label.code}.ne_missing({word!r}))`"
-                raise DataError(hinted(problem, hint))
-
-
 def _series(frame: pl.DataFrame, column: Column) -> pl.Series:
     assert isinstance(column.source, int)
     return frame.to_series(column.source).alias("c")
 
 
 def _check_head(
-    texts: Sequence[Column], numbers: Sequence[Column], schema: pl.Schema, head: pl.DataFrame
+    texts: Sequence[Column],
+    numbers: Sequence[Column],
+    schema: pl.Schema,
+    whole: pl.LazyFrame | None,
+    defaults: bool,
+    head: pl.DataFrame,
 ) -> pl.DataFrame:
-    moved = [
-        Column(column.label, column.dtype, place) for place, column in enumerate([*texts, *numbers])
-    ]
-    if head.height > FIRST_ROWS:
-        _warn_of_undecided(head, moved[: len(texts)], schema)
-    else:
+    """The `head` has the `texts`, then the `numbers`. The `whole` is given if its end is cheap."""
+    moved = [column.computed(place) for place, column in enumerate([*texts, *numbers])]
+    is_whole = head.height <= FIRST_ROWS
+    if defaults and is_whole:
         _require_numbers_parsed(texts, head.get_columns()[: len(texts)], schema)
-        _require_no_total(head, moved[: len(texts)], moved[len(texts) :])
+    elif defaults:
+        _warn_of_undecided(head, texts, schema)
+    if (rows := head if is_whole else whole) is not None:
+        totals.require_none(rows, moved[: len(texts)], moved[len(texts) :])
     return pl.DataFrame({"ok": [True]})
 
 
@@ -120,10 +120,8 @@ def _warn_of_undecided(head: pl.DataFrame, texts: Sequence[Column], schema: pl.S
             f"the first {FIRST_ROWS:,} rows cannot tell whether {named} holds numbers or codes,"
             " so it is taken for codes, and left out of the numbers"
         )
-        hint = (
-            f"for numbers, cast it first, with `{columns[0].code}{text.conversion([])}`; {_WAYS_ON}"
-        )
-        warn(hinted(problem, hint), UserWarning)
+        convert = f"for numbers, cast it first, with `{columns[0].code}{text.conversion([])}`"
+        warn(hinted(problem, f"{convert}; {_AS_LEVELS}; {_WITHOUT}"), UserWarning)
 
 
 def _require_numbers_parsed(
@@ -149,9 +147,10 @@ def _require_numbers_parsed(
     misread = {name: c for name, c in zip(rows.columns, texts, strict=True) if name in odd_values}
     if misread:
         named = ", ".join(f"{c.label!r} holds {odd_values[name]!r}" for name, c in misread.items())
-        mend = hints.misread_numbers({c.code: sample[name] for name, c in misread.items()})
+        by_code = {c.code: sample[name] for name, c in misread.items()}
+        mend = hints.or_levels(hints.misread_numbers(by_code), by_code)
         cause = hints.misread_file(schema)
-        raise DataError(hinted(f"{_LEFT_OUT}: {named}", cause or f"{mend}; {_WAYS_ON}"))
+        raise DataError(hinted(f"{_LEFT_OUT}: {named}", cause or f"{mend}; {_WITHOUT}"))
     decided = set(found.filter(pl.col("padded") | (pl.col("words") > 0))["column"])
     return [c for name, c in zip(rows.columns, texts, strict=True) if name not in decided]
 
@@ -175,6 +174,12 @@ def _native_verdict(texts: Sequence[Column], rows: pl.LazyFrame) -> pl.LazyFrame
     )
     misread = text.census(pl.concat([rows.head(FIRST_ROWS), *rest])).filter("misread")
     named = pl.format("{} holds '{}'", pl.col("column").replace_strict(labels), "odd")
-    hint = f"read the file with `null_values=`, or convert them; {_WAYS_ON}"
-    message = pl.format(hinted(f"{_LEFT_OUT}: {{}}", hint), named.str.join(", "))
+    convert = "for numbers, read the file with `null_values=`, or convert them"
+    ways = (
+        pl.when(pl.col("has_names").any())
+        .then(pl.lit(f"{_AS_LEVELS}; {convert}"))
+        .otherwise(pl.lit(f"{convert}; {_AS_LEVELS}"))
+    )
+    template = hinted(f"{_LEFT_OUT}: {{}}", f"{{}}; {_WITHOUT}")
+    message = pl.format(template, named.str.join(", "), ways)
     return misread.select(ok=raise_if(pl.len() > 0, message))

@@ -67,8 +67,17 @@ def as_number(column: str, numbers: list[str]) -> str:
     return f"to use it as a number, pass `{column}{text.conversion(numbers)}`"
 
 
+def or_levels(conversion: str, columns: Mapping[str, pl.Series]) -> str:
+    """Offer a `conversion` to numbers, and a cast to levels, which leads if a name is at stake."""
+    names = {column: text.first_name(values) for column, values in columns.items()}
+    for column, name in names.items():
+        if name is not None:
+            return f"if {name!r} is a level, use `{column}{TO_LEVELS}`; otherwise, {conversion}"
+    return f"{conversion}; for levels, use `{next(iter(columns))}{TO_LEVELS}`"
+
+
 def misread_numbers(columns: Mapping[str, pl.Series]) -> str:
-    """How to mend some columns, by their expressions, whose numbers were read as text."""
+    """How to convert some columns, by their expressions, whose numbers were read as text."""
     found = {column: text.split(values) for column, values in columns.items()}
     for column, (numbers, _) in found.items():
         if units := text.mixed_units(numbers):

@@ -21,7 +21,7 @@ from polars_regstats.request.options import (
     Kernel,
     ScreenNulls,
 )
-from polars_regstats.request.plan import Plan
+from polars_regstats.request.plan import Plan, is_repeatable
 
 NO_PLAN = Plan(pl.DataFrame())
 _INDEX = "\0index"
@@ -78,6 +78,12 @@ class Job:
     def across(self) -> tuple[Column, ...]:
         """The columns across the top of a matrix: the targets or, with none, the `columns`."""
         return self.targets or self.columns
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a second read is cheap, and gives the same values of all the inputs."""
+        computed = (c.source for c in self.inputs if isinstance(c.source, pl.Expr))
+        return self.plan.is_repeatable and all(map(is_repeatable, computed))
 
     @property
     def key_names(self) -> list[str]:

@@ -1,6 +1,7 @@
 """What a user's query does, from Polars' own account of it. No other module reads a plan's text.
 
-A source or a step that is not listed here is taken to be costly, and to give other rows each time.
+A source, a step or a function that is not listed here is taken to give other rows each time; a
+source or a step, also to be costly.
 """
 
 from __future__ import annotations
@@ -11,7 +12,8 @@ from functools import cached_property
 import polars as pl
 
 # The steps, as their labels begin in the graph of a plan.
-_FILES = ("Parquet SCAN", "Ipc SCAN", "Csv SCAN", "NDJson SCAN", "Lines SCAN")
+_COLUMNAR_FILES = ("Parquet SCAN", "Ipc SCAN")
+_FILES = (*_COLUMNAR_FILES, "Csv SCAN", "NDJson SCAN", "Lines SCAN")
 _IN_ORDER = (
     *("TABLE", "π", "WITH COLUMNS", "FILTER", "SLICE", "ROW INDEX", "EXPLODE", "UNNEST"),
     *("UNPIVOT", "hint.", "UNION[maintain_order: true", "HCONCAT", "CACHE"),
@@ -22,8 +24,18 @@ _COSTLY = ("SORT", "AGG", "DISTINCT", "OPAQUE_PYTHON")
 # The graph has one line for each step, whatever the names and the literals in it.
 _STEP = re.compile(r'^ *\S+\[label="(.*)', re.MULTILINE)
 _NAME_OR_LITERAL = re.compile(r'SCAN \[.*|"(?s:.*?)"(?=[]),.\s]|$)')
-# These may give other rows a second time, or other last digits of a key.
-_VARYING = re.compile(r"\.(python_udf|over|sample|shuffle|unique|mean|sum|std|var)\(")
+_CALL = re.compile(r"\b(?:([a-z]+)\.)?([a-z]\w*)\(")  # any namespace, and the function
+# These give the very same values each time. A sum may not: threads change its last digits.
+_STEADY_NAMESPACES = {"str", "dt", "cat", "bin", "name", "cs"}
+_STEADY = {
+    *("col", "nth", "alias", "element", "field", "field_by_name", "as_struct", "len", "int_range"),
+    *("cast", "strict_cast", "to_physical", "when", "then", "otherwise", "coalesce"),
+    *("not", "is_null", "is_not_null", "is_nan", "is_not_nan", "is_finite", "is_infinite"),
+    *("is_in", "is_between", "fill_null", "replace", "replace_strict", "clip", "get"),
+    *("abs", "sign", "negate", "round", "floor", "ceil", "pow", "sqrt", "cbrt", "exp"),
+    *("log", "log1p", "sin", "cos", "tan", "tanh", "shift", "diff", "min", "max"),
+    *(f"{name}_horizontal" for name in ("all", "any", "min", "max", "sum", "mean")),
+}
 
 
 class Plan:
@@ -58,6 +70,17 @@ class Plan:
         return self._has_only(*_FILES, *_IN_ORDER, *_REORDERING)
 
     @property
+    def has_cheap_tail(self) -> bool:
+        """Whether its last row can be found without computing the others."""
+        return self._has_only(*_FILES, "TABLE", "π", "WITH COLUMNS", "ROW INDEX")
+
+    @property
+    def may_be_a_sheet(self) -> bool:
+        """Whether it may hold what a spreadsheet saved, and can be looked at cheaply."""
+        is_columnar = any(step.startswith(_COLUMNAR_FILES) for step in self._steps)
+        return self.has_cheap_head and not is_columnar
+
+    @property
     def is_repeatable(self) -> bool:
         """Whether a second read is cheap, and gives the same rows."""
         if self._query is None:
@@ -87,8 +110,14 @@ def count_shifts(expr: pl.Expr) -> int:
     return _functions(str(expr)).count(".shift")
 
 
+def has_field_scope(expr: pl.Expr) -> bool:
+    """Whether it calls `struct.with_fields`, within which `pl.field` means that struct's fields."""
+    return ".with_fields(" in _functions(str(expr))
+
+
 def _varies(text: str) -> bool:
-    return bool(_VARYING.search(_functions(text)))
+    calls = _CALL.findall(_functions(text))
+    return not all(space in _STEADY_NAMESPACES or name in _STEADY for space, name in calls)
 
 
 def _functions(text: str) -> str:

@@ -9,7 +9,7 @@ from numbers import Integral
 
 import polars as pl
 
-from polars_regstats.errors import hinted, target_as_feature
+from polars_regstats.errors import ArgumentError, hinted, target_as_feature
 from polars_regstats.request import first_rows, limits
 from polars_regstats.request.columns import (
     Column,
@@ -68,6 +68,16 @@ class Request:
         limits.MATRIX_COLUMNS.check(len(job.across))
         limits.STATE.check(len(job.columns) * len(job.across))
         return job
+
+    def correlations(
+        self, columns: IntoColumns | None, target: IntoColumns | None = None, *, ranks: bool = False
+    ) -> Job:
+        """Resolve a `matrix` whose diagonal says nothing."""
+        return _with_partner(self.matrix(columns, target, ranks=ranks), columns)
+
+    def partial_correlations(self, columns: IntoColumns | None, target: IntoColumns | None) -> Job:
+        """Resolve a `joint` job whose diagonal says nothing."""
+        return _with_partner(self.joint(columns, target), columns)
 
     def joint(self, columns: IntoColumns | None, target: IntoColumns | None = None) -> Job:
         """Resolve a job on numbers that needs the rows complete in all of them."""
@@ -322,6 +332,17 @@ class Request:
     def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:
         for column in columns:
             column.require_number(role, peek=partial(first_rows.peek, self.frame))
+
+
+def _with_partner(job: Job, columns: IntoColumns | None) -> Job:
+    """Refuse one named column, which was likely meant as the target. A list may have any length."""
+    is_one_expr = isinstance(columns, pl.Expr) and not columns.meta.has_multiple_outputs()
+    if (isinstance(columns, str) or is_one_expr) and not job.targets:
+        label = job.columns[0].label
+        problem = f"{label!r} is the only column, so it has nothing to be correlated with"
+        hint = f"name a second; or for all the others, pass it as in `pearson(target={label!r})`"
+        raise ArgumentError(hinted(problem, hint))
+    return job
 
 
 def _union(jobs: Sequence[Job]) -> Job:

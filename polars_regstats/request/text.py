@@ -18,7 +18,13 @@ _NUMBER = rf"^(?:[-+−–(<>~'=\"\s\p{{Sc}}]|{_CURRENCY})*{_DIGITS}\s*({_UNIT})
 _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _ORDINAL_TIME_OR_PHONE = rf"(?i)\d\s*(st|nd|rd|th|am|pm|{_MONTHS})$|^\+\d{{8,}}$"
 _BOOLEAN = r"(?i)^\s*(true|false)\s*$"
-_NO_VALUE = r"(?i)^\s*(|na|n/a|n\.a\.|nan|null|none|nil|missing|[-+]?inf|#\D.*|[-–—.?]+|\\N)\s*$"
+_NO_VALUE = (
+    r"(?i)^\s*(|n[./]?a\.?|n[./]d\.?|nan|<na>|null|none|nil|missing|unknown|undefined|no data"
+    r"|not available|[-+]?inf(inity)?|#\D.*|[-–—.?*]+|\\N)\s*$"
+)
+# A bound or a subdivision names a class of numbers: ">60", "3+", or the stage "3b".
+_CLASS = r"^\s*[<>]|\d\s*\+\s*$|^\d+[a-fA-F]$"
+_FEW_NUMBERS = 12  # as many as there are months, or grades of a school
 
 # A reader would have parsed these, so a column of nothing else is text on purpose: codes.
 PLAIN = r"^([0-9]+|true|false)$"
@@ -37,6 +43,11 @@ def is_number(value: pl.Expr) -> pl.Expr:
     return is_figure | value.str.contains(_BOOLEAN)
 
 
+def is_name(value: pl.Expr) -> pl.Expr:
+    """Whether some text says what no single number does, and is no marker of a gap either."""
+    return (~is_number(value) & ~value.str.contains(_NO_VALUE)) | value.str.contains(_CLASS)
+
+
 def census(values: pl.LazyFrame) -> pl.LazyFrame:
     """Judge String columns by their distinct values; a row for each `column`.
 
@@ -44,6 +55,7 @@ def census(values: pl.LazyFrame) -> pl.LazyFrame:
     - `mostly_numbers`: more are numbers than words
     - `padded`: they are digits of one width with leading zeros, as postcodes are
     - `misread`: mostly numbers, and neither codes nor among many words, as ticket numbers are
+    - `has_names`: converting it to numbers would erase or merge a value, such as "other" or "3+"
     - `odd`: a value that kept a reader from parsing the column
     """
     rows = values.with_row_index("row").unpivot(index="row", variable_name="column").drop_nulls()
@@ -58,6 +70,7 @@ def census(values: pl.LazyFrame) -> pl.LazyFrame:
         plain.all(),
         numbers=numbers,
         words=words,
+        has_names=is_name(_VALUE).any(),
         padded=_VALUE.str.contains(r"^0\d{3,}$").any() & (width.min() == width.max()),
         late=pl.col("row").min() >= _INFERENCE_ROWS,
         odd=pl.coalesce(
@@ -88,13 +101,15 @@ def _numbers_and_words(value: pl.Expr, number: pl.Expr, unit: pl.Expr) -> tuple[
     """Count each among some distinct values.
 
     "1 kg", "2 kg" and "3 kg" are numbers, while "3G" and "4G" or "1a", "2b" and "3c" are names.
+    A few numbers beside a name are names too, as in the grades "9" to "12" and "other".
     """
     measures, units = unit.count(), unit.drop_nulls().n_unique()
     abbreviated = unit.str.len_chars().max() <= 3
     spaced = (unit.is_not_null() & value.str.contains(r"\d[\s.,]|\p{Sc}")).any()
     alike = (units == 1) | (abbreviated & (units < measures.clip(0, 4)))
     measured = alike & (measures >= pl.when(spaced).then(3).otherwise(5))
-    names = pl.when(measured).then(0).otherwise(measures)
+    are_levels = (number.sum() <= _FEW_NUMBERS) & is_name(value).any()
+    names = pl.when(are_levels).then(number.sum()).when(measured).then(0).otherwise(measures)
     return number.sum() - names, (~number & ~value.str.contains(_NO_VALUE)).sum() + names
 
 
@@ -121,6 +136,21 @@ def mostly_numbers(values: pl.Series) -> bool:
         return False
     distinct = values.alias("value").drop_nulls().unique().to_frame()
     return bool(distinct.select(are_mostly_numbers(_VALUE)).item())
+
+
+def first_name(values: pl.Series) -> str | None:
+    """The first value that converting to numbers would erase or merge, if there is one."""
+    names = values.alias("value").to_frame().filter(is_name(_VALUE))
+    return names.item(0, 0) if names.height else None
+
+
+def sorts_as_times(values: pl.Series) -> bool:
+    """Whether alphabetical order is the order in time, as for "2020-01-31", "2020Q1" or "t07".
+
+    The values must differ only in their digits. Those must begin with a year, or be one number.
+    """
+    layouts = values.drop_nulls().str.replace_all(r"\d", "0").unique()
+    return len(layouts) < 2 and layouts.str.contains(r"^\D*(0000\D.*|0{1,4}\D*)$").all()
 
 
 def split(values: pl.Series) -> tuple[list[str], list[str]]:

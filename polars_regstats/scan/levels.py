@@ -103,9 +103,12 @@ class Levels:
         """The levels that were seen: in Enum order, or else in code point order."""
         if column not in self._indexes:
             return []
-        names, order = self._indexes[column].sorted()
-        require_not_numbers(column, names.to_series(), allow_codes=column.is_optional)
-        seen = zip(names.to_series(), (self._indicators[column][i] for i in order), strict=True)
+        keys, order = self._indexes[column].sorted()
+        names = keys.to_series()
+        require_not_numbers(column, names, allow_codes=column.is_optional)
+        if column.is_effect:  # never shown, and Python cannot hold every value of a key
+            names = pl.Series(order).cast(pl.String).set(names.is_null(), None)
+        seen = zip(names, (self._indicators[column][i] for i in order), strict=True)
         return [Level(name, indicator) for name, indicator in seen if indicator is not None]
 
 
@@ -144,7 +147,7 @@ def require_not_numbers(column: Column, names: pl.Series, *, allow_codes: bool =
     numbers = text.split(names)[0]
     shown = " beside ".join(map(repr, dict.fromkeys([numbers[0], found["odd"][0]])))
     problem = f"feature {column.label!r} is String, but most of its values are numbers: {shown}"
-    hint = f"{hints.as_number(column.code, numbers)}; as levels, `{column.code}{hints.TO_LEVELS}`"
+    hint = hints.or_levels(hints.as_number(column.code, numbers), {column.code: names})
     raise DataError(hinted(problem, hint))
 
 
@@ -209,9 +212,8 @@ def require_classes(column: Column, names: pl.Series) -> None:
     names = names.head(FIRST_ROWS)
     if column.dtype == pl.String and text.mostly_numbers(names):
         problem = f"target {column.label!r} is String, but most of its values are numbers"
-        hint = hints.to_number(column.code, column.dtype, names)
-        hint += f"; as classes, `{column.code}{hints.TO_LEVELS}`"
-        raise ColumnTypeError(hinted(problem, hint))
+        conversion = hints.to_number(column.code, column.dtype, names)
+        raise ColumnTypeError(hinted(problem, hints.or_levels(conversion, {column.code: names})))
 
 
 def require_few_classes(column: Column, names: pl.Series) -> None:

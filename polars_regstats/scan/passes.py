@@ -211,7 +211,7 @@ class StreamingPass(Pass[Source]):
     def keep_rows(self) -> None:
         """Keep the rows for `read_again`, if that is free or the query may not give them twice."""
         is_held = isinstance(self.job.frame, pl.DataFrame) or self.job.plan.is_cached
-        if is_held or not self.job.plan.is_repeatable:
+        if is_held or not self.job.is_repeatable:
             self._kept, self._room = [], math.inf if is_held else _MOST_KEPT
 
     def read_again(

@@ -63,10 +63,11 @@ class Statistic(Generic[Source]):
         for label, count in Counter(labels).items():
             if count > 1:
                 problem = f"the result would have two columns named {label!r}"
-                hint = (
-                    f"rename yours with {hints.reference(label)}.alias(...);"
-                    " a matrix also takes another `label` for its first column"
-                )
+                alias = f"{hints.reference(label)}.alias({label + '_key'!r})"
+                if label in labels[: len(job.keys)]:
+                    hint = f"give the key another name, as in `group_by={alias}`"
+                else:
+                    hint = "pass another `label` for the first column, or `.alias()` yours"
                 raise pl.exceptions.DuplicateError(hinted(problem, hint))
         return dict(zip(job.key_names + inner, labels, strict=True))
 

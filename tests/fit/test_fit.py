@@ -209,7 +209,7 @@ def test_rows_that_lack_an_input_or_have_another_kind_are_refused(name, dtype):
 )
 def test_an_expression_that_is_not_row_wise_is_refused(expr):
     for arguments, keys in ((("y", expr), None), ((expr, "y"), "g"), (("y", "x1"), expr > 0)):
-        with pytest.raises(ValueError, match="'x0' looks at other rows"):
+        with pytest.raises(ValueError, match="'x0' may look at other rows"):
             TRAIN.regstats.fit(*arguments, group_by=keys)
 
 

@@ -211,3 +211,22 @@ def test_a_prediction_serves_as_a_column_of_another_call():
     assert predicted(stacked, train) == near(predicted(model, train))
     left = train.regstats.fit(model.residuals(), "x1")
     assert left.score(train)["r2"].item() == near(left.summary()["r2"].item())
+
+
+def test_an_expression_with_its_own_field_scope_reads_its_own_fields():
+    frame = linear(200, 2).select(
+        price="x0", old=pl.struct(price="x1"), y=pl.col("x0") - pl.col("x1") + pl.col("y") / 9
+    )
+    with_change = pl.col("old").struct.with_fields(change=pl.col("price") - pl.field("price"))
+    change = with_change.struct.field("change")
+    nested = pl.concat_list(change).list.first().alias("nested")
+    for feature in (change, nested):
+        expected = frame.select("y", x=feature).regstats.r2("y").item()
+        assert frame.regstats.fit("y", feature).score(frame)["r2"].item() == near(expected)
+        assert expected > 0.9
+
+
+def test_a_fold_is_refused_for_a_true_reason():
+    total = pl.fold(pl.lit(0.0), lambda a, b: a + b, ["x0", "x1"])
+    with pytest.raises(ValueError, match=r"(?s)may look at other rows.*pl.fold.*with_columns"):
+        linear(20, 2).regstats.fit("y", total)

@@ -60,7 +60,7 @@ def test_a_spent_reader_is_an_error():
 
 
 def test_an_expression_that_depends_on_the_cuts_is_refused(folder):
-    with pytest.raises(ValueError, match="'x0' looks at other rows"):
+    with pytest.raises(ValueError, match="'x0' may look at other rows"):
         Moments.from_parquet(folder, [pl.col("x0").shift(), "y"])
 
 
@@ -228,3 +228,10 @@ def test_the_working_directory_gives_no_hive_keys(source, above, tmp_path, monke
     found = Moments.from_parquet(source, group_by="k", hive_partitioning=True)
     wanted = pl.scan_parquet(source, hive_partitioning=True).regstats.moments(group_by="k")
     assert_same(found.summary("y"), wanted.summary("y"))
+
+
+def test_a_stored_state_is_not_summarised_as_rows(tmp_path):
+    mixed().regstats.moments(COLUMNS, group_by="g").write_parquet(tmp_path / "state.parquet")
+    for source in (tmp_path, tmp_path / "state.parquet"):
+        with pytest.raises(DataError, match=r"Moments\.read_parquet"):
+            Moments.from_parquet(source)

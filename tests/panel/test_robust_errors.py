@@ -9,7 +9,7 @@ from reference import DATA
 from samples import FEATURES, NUMBERS, in_chunks, mixed
 from statsmodels.stats.anova import anova_lm
 
-from polars_regstats import DataError
+from polars_regstats import ColumnTypeError, DataError
 from polars_regstats.numeric import arrays
 from polars_regstats.scan import passes
 
@@ -215,3 +215,45 @@ def test_compare_sees_containment_by_span_in_groups_and_in_a_stored_state(ask):
     assert found["f"].is_null().to_list() == [True, False, True] * 3
     assert_same(found.filter(g=1).drop("g"), ask(rows.filter(g=1), "compare", "y", models))
     assert_same(rows.regstats.moments(group_by="g").compare("y", models), found)
+
+
+MONTHLY = COMPLETE.with_columns(
+    t=pl.date(2000 + pl.row_index() // 60, 1 + pl.row_index() // 5 % 12, 28)
+)
+HAC = {"vcov": "HAC", "time": "t", "lags": 4}
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical], ids=str)
+@pytest.mark.parametrize("written", ["%d/%m/%Y", "%b %Y", "%Y-%-m", "%Y %b", "%d%m%Y"])
+def test_times_as_text_that_would_sort_wrongly_are_refused(ask, written, dtype):
+    frame = MONTHLY.with_columns(pl.col("t").dt.to_string(written).cast(dtype))
+    with pytest.raises(ColumnTypeError, match=r"(?s)`time` 't' is text.*parse it"):
+        ask(frame, "coefficients", "y", "x0", **HAC)
+
+
+@pytest.mark.parametrize("written", ["%Y-%m-%d", "%YM%m"])
+def test_times_as_text_that_begins_with_the_year_give_the_result_of_dates(ask, written):
+    frame = MONTHLY.with_columns(pl.col("t").dt.to_string(written))
+    expected = MONTHLY.regstats.coefficients("y", "x0", **HAC)
+    assert_same(ask(frame, "coefficients", "y", "x0", **HAC), expected)
+
+
+@pytest.mark.parametrize("option", ["absorb", "cluster"])
+@pytest.mark.parametrize("days", [10**7, 2 * 10**8])
+def test_a_date_that_python_cannot_hold_is_a_key_like_any_other(ask, option, days):
+    far = COMPLETE.with_columns((pl.col("year") * days).cast(pl.Int32).cast(pl.Date))
+    keys = {option: ["firm", "year"]}
+    expected = COMPLETE.regstats.coefficients("y", "x0", **keys)
+    assert_same(ask(far, "coefficients", "y", "x0", **keys), expected)
+
+
+def test_the_second_stage_of_fama_and_macbeth_by_the_hint(ask):
+    slopes = COMPLETE.regstats.coefficients("y", "x0", group_by="year")
+    options = {"vcov": "HAC", "time": "year", "lags": 2}
+    with pytest.raises(pl.exceptions.DuplicateError, match="give the key another name") as error:
+        ask(slopes, "coefficients", "estimate", [], group_by="term", **options)
+    key = eval(str(error.value).split("`")[1].removeprefix("group_by="))
+    found = ask(slopes, "coefficients", "estimate", [], group_by=key, **options)
+    hac = {"cov_type": "HAC", "cov_kwds": {"maxlags": 2, "use_correction": True}}
+    expected = by_statsmodels("estimate ~ 1", slopes.filter(term="x0"), **hac)
+    assert found["std_error"][-1] == relative(expected.bse.item())

@@ -60,7 +60,7 @@ def test_the_hinted_null_values_give_the_right_answer():
 WRITTEN = {
     **{
         marker: (["1", "3", marker, "8"], [1, 3, None, 8])
-        for marker in ("?", "n/a", "#DIV/0!", "", "-", "unknown", "about 5")
+        for marker in ("?", "n/a", "#DIV/0!", "", "-", "unknown", ".")
     },
     "decimals": (["1.5", "3", "-2e3", "8"], [1.5, 3, -2000, 8]),
     "spaces": ([" 1", " 3 ", "4", " 8"], [1, 3, 4, 8]),
@@ -69,7 +69,7 @@ WRITTEN = {
     "a word": (["1 year", "3 years", "12 years", "8 years"], [1, 3, 12, 8]),
     **{
         unit: ([unit.format(x) for x in (1, 3.5, 4, 8)], [1, 3.5, 4, 8])
-        for unit in ("{} °C", "{}GB", "{} m2", "{} sq ft", "{} kg.", "USD {}", "R$ {}", "{}+")
+        for unit in ("{} °C", "{}GB", "{} m2", "{} sq ft", "{} kg.", "USD {}", "R$ {}")
     },
     "euros": (["1.200 €", "950 €", "2.500 €", "8 €"], [1200, 950, 2500, 8]),
     "either mark": (["1,5", "2.5", "4", "8"], [1.5, 2.5, 4, 8]),
@@ -79,7 +79,7 @@ WRITTEN = {
     "thousands points": (["1.500.000", "3", "4.125", "8"], [1500000, 3, 4125, 8]),
     "thousands spaces": (["1\xa0500,5", "3", "4 125", "8'000"], [1500.5, 3, 4125, 8000]),
     "money": (["$1,500.00", "-$3.00", "($4.50)", "8 €"], [1500, -3, -4.5, 8]),
-    "percent": (["1%", "3.5 %", "#N/A", "<8%"], [1, 3.5, None, 8]),
+    "percent": (["1%", "3.5 %", "#N/A", "8%"], [1, 3.5, None, 8]),
     "minus signs": (["−1", "3-", "(4)", "8"], [-1, -3, -4, 8]),
     "full width": (["１２", "3", "4.5", "8"], [12, 3, 4.5, 8]),
     "Booleans": (["true", "FALSE", "NA", " true"], [1, 0, None, 1]),
@@ -99,6 +99,39 @@ def test_the_hinted_conversion_gives_the_numbers(ask, kind):
             ask(frame, *call)
         converted = frame.select(run(hinted_code(error, "pl.")[0]))
         assert converted.to_series().to_list() == numbers
+
+
+LEVELS = {
+    "grades": ["9", "10", "11", "12", "other"],
+    "children": ["0", "1", "2", "3+", "NA"],
+    "bounds": [">60", "<=60"],
+    "hours": ["<5", "5", "6", "7", "8", "9", "10+"],
+    "versions": ["10.1", "10.10", "8.1.0"],
+    "stages": ["1", "2", "3", "3b"],
+}
+
+
+@pytest.mark.parametrize("kind", LEVELS)
+def test_a_few_numbers_beside_a_name_are_levels(each_kernel, kind):
+    plain = linear(70, 2)
+    frame = plain.with_columns(k=pl.Series((LEVELS[kind] * 70)[:70]))
+    as_levels = frame.cast({"k": pl.Categorical})
+    assert_same(each_kernel(frame, "pearson"), plain.regstats.pearson())
+    for method, *arguments in (["r2", "y", "k"], ["screen", "k"], ["select_features", "y"]):
+        found, expected = (getattr(f.regstats, method)(*arguments) for f in (frame, as_levels))
+        assert_same(found, expected)
+
+
+@pytest.mark.parametrize(("odd", "number"), [("about 5", None), ("40+", 40), ("<1", 1)])
+def test_many_numbers_beside_a_name_are_refused_and_levels_are_offered_first(ask, odd, number):
+    frame = linear(31, 1).with_columns(age=pl.Series([*map(str, range(2, 32)), odd]))
+    first = rf"Hint: if '{re.escape(odd)}' is a level, use `pl.col\('age'\).cast\(pl.Categorical"
+    for call in (["r2", "y", "age"], ["r2", "age", "y"], ["pearson"]):
+        with pytest.raises((DataError, ColumnTypeError), match=first) as error:
+            ask(frame, *call)
+    assert run(hinted_code(error, "frame.")[0], frame=frame)["age"][-1] == number
+    with pytest.raises(InvalidOperationError, match="Hint: for levels"):
+        frame.lazy().regstats.pearson(kernel="expr").collect()
 
 
 @pytest.mark.parametrize("written", ["500 g|1.2 kg|750 g", "$1.2m|$500k|$3m", "1.2k|500|3.4k|7|8"])
@@ -224,6 +257,19 @@ def test_a_row_of_totals_is_refused(ask, label):
     assert_same(ask(mended, "r2", "y"), rows.regstats.r2("y"))
     rows[-1, "kind"] = label
     assert ask(rows, "summary", "y")["n"][0] == 30
+
+
+@pytest.mark.parametrize("rows", [30, 30_000])
+@pytest.mark.parametrize("kernel", ["auto", "expr", "blas"])
+@pytest.mark.parametrize("features", [None, "x0"])
+def test_a_row_of_totals_is_refused_in_a_scanned_csv(rows, kernel, features, tmp_path):
+    frame = linear(rows, 1).with_columns(pl.all() + 9, name=pl.lit("a"))
+    pl.concat([frame, frame.sum().with_columns(name=pl.lit("Total"))]).write_csv(tmp_path / "t.csv")
+    scan = pl.scan_csv(tmp_path / "t.csv")
+    with pytest.raises(InvalidOperationError, match="last row, 'Total', holds the total of 'x0'"):
+        scan.regstats.r2("y", features, kernel=kernel).collect()
+    found = scan.filter(name="a").regstats.r2("y", features, kernel=kernel).collect()
+    assert_same(found, frame.regstats.r2("y"))
 
 
 CLEAN = CSV.replace("NA", "5")

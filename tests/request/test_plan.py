@@ -64,3 +64,20 @@ def test_a_users_sql_runs_once(method, tmp_path):
     found, expected = (getattr(f.regstats, method)(*CALLS[method][:-1]) for f in (source, rows))
     assert_same(found.collect(), expected)
     assert len(seen) == rows.height
+
+
+DRAWN = {
+    "rank": pl.col("x0").rank("random") <= 1000,
+    "list.sample": pl.concat_list("x0", "y").list.sample(1).list.first() > 0,
+}
+
+
+@pytest.mark.parametrize("draw", DRAWN)
+def test_rows_that_are_drawn_at_random_are_read_once(draw):
+    frame = linear(3000, 1).with_columns(pl.col("x0").round(), near=X.round() + 1e-7 * pl.col("y"))
+    rows = frame.lazy().filter(DRAWN[draw])
+    assert rows.regstats.r2("y", "x0", "near").collect().item() == pytest.approx(1)
+    assert rows.regstats.coefficients("y", "x0", vcov="HC1").collect()["std_error"].min() > 0
+    by_weight = {"weights": DRAWN[draw].alias("w"), "vcov": "HC1"}
+    errors = frame.lazy().regstats.coefficients("near", "x0", **by_weight).collect()["std_error"]
+    assert errors.min() > 0

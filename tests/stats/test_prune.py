@@ -8,7 +8,7 @@ from exact import assert_same, near
 from reference import table
 from samples import linear, mixed
 
-from polars_regstats import RowLossWarning
+from polars_regstats import DataError, RowLossWarning
 
 
 def redundant(seed, gaps=0.0):
@@ -96,8 +96,19 @@ def test_a_nearly_empty_column_displaces_no_full_one(ask):
 
 
 def test_without_vifs_nothing_is_said_to_be_kept(ask):
-    frame = linear(60, 3).with_columns(flat=1, endless=1 / pl.row_index())
-    assert ask(frame, "prune", max_vif=5)["kept"].to_list() == [None] * 4 + [False, None]
+    frame = linear(60, 3).with_columns(flat=1, empty=pl.lit(None, pl.String))
+    found = ask(frame, "prune", pl.all(), max_vif=5, nulls="level", min_samples=61)
+    assert found["kept"].to_list() == [None] * 4 + [False, None]
+
+
+@pytest.mark.parametrize("options", [{}, {"max_vif": 5}, {"target": "y"}], ids=str)
+def test_an_infinite_value_is_named_and_the_hint_mends_it(ask, options):
+    frame = linear(60, 1).with_columns(a=1 / pl.row_index()).with_columns(b=2 * pl.col("a"))
+    with pytest.raises(DataError, match="infinite values in 'a', 'b'") as error:
+        ask(frame, "prune", **options)
+    as_gaps = str(error.value).split("`")[1]
+    mended = frame.with_columns(eval(as_gaps), eval(as_gaps.replace("'a'", "'b'")))
+    assert ask(mended, "prune", "a", "b", **options)["kept"].to_list() == [True, False]
 
 
 def test_moments_prune_as_their_rows_do():
