@@ -45,7 +45,8 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         table, target = self._table(X, y), _series(y).alias("y")
         if len(target) != table.height:
             raise ValueError(f"`X` has {table.height:,} rows, but `y` has {len(target):,}")
-        kept = self._choose(table, as_classes(target) if target.dtype == pl.String else target)
+        is_text = target.dtype in (pl.String, pl.Binary)
+        kept = self._choose(table, as_classes(target) if is_text else target)
         self.support_ = pl.Series(table.columns).is_in(kept.implode()).to_numpy()
         return self
 
@@ -64,10 +65,11 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         places = self.get_support(indices=True).tolist()
         validate_data(self, X, skip_check_array=True, reset=False)
         if isinstance(X, pa.Table | pa.RecordBatch):
-            return X.select(places)
-        if not isinstance(X, pl.DataFrame):
+            chosen = X.select(places)
+        elif isinstance(X, pl.DataFrame):
+            chosen = X[:, places] if places else pl.DataFrame(height=X.height)
+        else:
             return X.iloc[:, places]
-        chosen = X[:, places] if places else pl.DataFrame(height=X.height)
         # scikit-learn would take a Polars frame to pandas by way of one array.
         own = getattr(self, "_sklearn_output_config", {})
         wants_pandas = own.get("transform", get_config()["transform_output"]) == "pandas"
@@ -82,7 +84,9 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         validate_data(self, X, y, skip_check_array=True)
         if isinstance(X, pl.DataFrame | pa.Table | pa.RecordBatch):
             return pl.DataFrame(X)
-        array = X if _is_frame(X) else validate_data(self, X, ensure_all_finite="allow-nan")
+        array = (
+            X if _is_frame(X) else validate_data(self, _unmasked(X), ensure_all_finite="allow-nan")
+        )
         names = list(getattr(self, "feature_names_in_", (f"x{i}" for i in range(array.shape[1]))))
         if _is_frame(X):
             return pl.DataFrame({name: _series(X.iloc[:, i]) for i, name in enumerate(names)})
@@ -231,6 +235,11 @@ def _is_frame(table: Any) -> bool:
     return is_pandas or isinstance(table, pl.DataFrame | pa.Table | pa.RecordBatch)
 
 
+def _unmasked(values: Any) -> Any:
+    """scikit-learn would read the values under a mask."""
+    return values.astype(float).filled(np.nan) if np.ma.is_masked(values) else values
+
+
 def _for_polars(values: Any) -> Any:
     """Polars has no float that is longer than Float64."""
     return values.astype(np.float64) if values.dtype == np.longdouble else values
@@ -246,5 +255,5 @@ def _series(values: Any) -> pl.Series:
         return pl.Series(names, dtype=pl.Enum(names)).gather(codes.set(codes < 0, None))
     if hasattr(values, "iloc") and values.ndim == 1 and values.dtype != object:
         return pl.Series(_for_polars(values))
-    array = _for_polars(column_or_1d(values, warn=True))
+    array = _for_polars(column_or_1d(_unmasked(values), warn=True))
     return pl.Series(pa.array(array, from_pandas=True))  # which takes NaN among text for a gap

@@ -175,3 +175,6 @@ def test_other_forms_of_a_table_give_the_same_choice(selector):
     long = numbers.astype(np.longdouble), y.to_numpy().astype(np.longdouble)
     assert support(*long) == support(numbers, y) != [False] * 5
     assert support(numbers, np.where(is_high, "1", "0")) == support(numbers, is_high)
+    assert support(numbers, np.ma.masked_equal(np.r_[-9999, y[1:]], -9999)) == support(numbers, y)
+    as_pandas = selector().set_output(transform="pandas").fit_transform(x.to_arrow(), y)
+    assert as_pandas.equals(expected.to_pandas())

@@ -40,7 +40,9 @@ def find_leaves(expr: pl.Expr, wanted: Sequence[int], schema: pl.Schema) -> Iter
         for one in inputs:
             yield from selectors(one, expands)
 
-    yield from (Leaf(pl.col(name), [name], False) for name in expr.meta.root_names())
+    # Polars also lists the element of a `list.filter` among the roots, under an empty name.
+    roots = (name for name in expr.meta.root_names() if name in schema)
+    yield from (Leaf(pl.col(name), [name], False) for name in roots)
     if expr.meta.has_multiple_outputs():
         count = len(outputs(expr))
         yield from selectors(expr, count > 1)

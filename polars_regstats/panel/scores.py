@@ -95,8 +95,10 @@ def _require_time_order(time: Column, values: pl.Series) -> None:
     elif values.dtype in (pl.String, pl.Categorical):
         names = values.cast(pl.String).drop_nulls()
         if not text.sorts_as_times(names):
-            problem = f"`time` {time.label!r} is text, such as {names[0]!r}, with no order in time"
-            parse = f"{time.code}.cast(pl.String).str.to_date(format)"
+            problem = (
+                f"`time` {time.label!r} is text, such as {names[0]!r}, whose order is in doubt"
+            )
+            parse = f"{time.code}.cast(pl.String).str.to_datetime(format)"
             hint = f"parse it, as by `{parse}`, or cast it to an Enum of the times in their order"
             raise ColumnTypeError(hinted(problem, hint))
 

@@ -237,13 +237,24 @@ class Resolver:
             key.require_key(argument)
         return tuple(k.computed(k.expr.fill_nan(None)) if k.dtype.is_float() else k for k in keys)
 
-    def unclaimed(self, kind: type[pl.DataType] = pl.DataType) -> list[Column]:
-        """The columns of some kind that have no role."""
+    def unclaimed(self) -> list[Column]:
+        """The columns that have no role."""
         return [
             Column(name, dtype, position)
             for position, (name, dtype) in enumerate(self.schema.items())
-            if isinstance(dtype, kind) and name not in self._taken
+            if name not in self._taken
         ]
+
+    def read_by(self, columns: Iterable[Column]) -> list[Column]:
+        """The frame's own columns that some columns are, or that their expressions name."""
+        found: dict[str, Column] = {}
+        for column in columns:
+            if isinstance(column.source, pl.Expr):
+                names = (name for name in column.source.meta.root_names() if name in self.schema)
+                found |= {name: self._named("columns", name) for name in names}
+            else:
+                found[column.label] = column
+        return list(found.values())
 
     def rest(self, argument: str, wanted: IntoColumns) -> tuple[Column, ...]:
         """Resolve the columns or features, whose selectors leave out those with another role."""

@@ -23,45 +23,45 @@ _WITHOUT = "to go on without them, pass `cs.numeric()`, with `| cs.boolean()` fo
 def checked(
     frame: pl.DataFrame | pl.LazyFrame,
     plan: Plan,
-    texts: Sequence[Column],
+    labels: Sequence[Column],
     numbers: Sequence[Column],
     *,
     defaults: bool,
     native: bool,
 ) -> pl.DataFrame | pl.LazyFrame:
-    """The frame, after a check on a job's `numbers` and the `texts` that have no role in it.
+    """The frame, after a check on a job's `numbers` and the `labels` that have no role in it.
 
     Only `defaults` can pass over a column unasked. A lazy frame is checked as it runs, and for a
     `native` plan without Python.
     """
-    judged = texts if defaults else []
+    texts = [label for label in labels if defaults and label.dtype == pl.String]
     if isinstance(frame, pl.DataFrame):
-        if judged:
+        if texts:
             _require_numbers_parsed(texts, [_series(frame, c) for c in texts], frame.schema)
-        totals.require_none(frame, texts, numbers)
+        totals.require_none(frame, labels, numbers)
         return frame
-    may_end_in_total = texts and numbers and plan.may_be_a_sheet
-    if not (judged or may_end_in_total):
+    may_end_in_total = labels and numbers and plan.may_be_a_sheet
+    if not (texts or may_end_in_total):
         return frame
     # Polars shares a costly query between the check and the job by itself, but not any source.
     rows = frame if plan.is_known else frame.cache()
     if native:
         verdicts = (
-            [_native_verdict(texts, rows.select(with_unique_aliases(texts)))] if judged else []
+            [_native_verdict(texts, rows.select(with_unique_aliases(texts)))] if texts else []
         )
         if may_end_in_total:
-            verdicts.append(totals.native_verdict(rows, texts, numbers))
+            verdicts.append(totals.native_verdict(rows, labels, numbers))
         verdicts = list(map(_passed, verdicts))
         if plan.has_cheap_head:
             # Polars would share the scan between the check and the job, and so decode all the
             # text. But it shares only the largest step that is used twice, so use each one twice.
             verdicts = [verdict.join(verdict, how="cross") for verdict in verdicts]
     else:
-        inputs = rows.select(with_unique_aliases([*texts, *numbers]))
+        inputs = rows.select(with_unique_aliases([*labels, *numbers]))
         # One more row than is judged shows whether there are others.
         head = inputs.head(FIRST_ROWS + 1)
         whole = inputs if may_end_in_total and plan.has_cheap_tail else None
-        check = partial(_check_head, texts, numbers, frame.collect_schema(), whole, defaults)
+        check = partial(_check_head, labels, numbers, texts, frame.collect_schema(), whole)
         if plan.has_cheap_head:  # read it apart, within the step
             head, check = pl.LazyFrame({"ok": [True]}), partial(_collect_and_check, head, check)
         verdicts = [_passed(head.map_batches(check, schema={"ok": pl.Boolean}))]
@@ -93,28 +93,29 @@ def _series(frame: pl.DataFrame, column: Column) -> pl.Series:
 
 
 def _check_head(
-    texts: Sequence[Column],
+    labels: Sequence[Column],
     numbers: Sequence[Column],
+    texts: Sequence[Column],
     schema: pl.Schema,
     whole: pl.LazyFrame | None,
-    defaults: bool,
     head: pl.DataFrame,
 ) -> pl.DataFrame:
-    """The `head` has the `texts`, then the `numbers`. The `whole` is given if its end is cheap."""
-    moved = [column.computed(place) for place, column in enumerate([*texts, *numbers])]
+    """The `head` has the `labels`, then the `numbers`. The `whole` is given if its end is cheap."""
     is_whole = head.height <= FIRST_ROWS
-    if defaults and is_whole:
-        _require_numbers_parsed(texts, head.get_columns()[: len(texts)], schema)
-    elif defaults:
-        _warn_of_undecided(head, texts, schema)
+    if texts:
+        values = [head.to_series(labels.index(column)) for column in texts]
+        undecided = _require_numbers_parsed(texts, values, schema)
+        if not is_whole:
+            _warn_of_undecided(undecided)
     if (rows := head if is_whole else whole) is not None:
-        totals.require_none(rows, moved[: len(texts)], moved[len(texts) :])
+        moved = [column.computed(place) for place, column in enumerate([*labels, *numbers])]
+        totals.require_none(rows, moved[: len(labels)], moved[len(labels) :])
     return pl.DataFrame({"ok": [True]})
 
 
-def _warn_of_undecided(head: pl.DataFrame, texts: Sequence[Column], schema: pl.Schema) -> None:
-    """Judge the first rows of a longer source; the later ones could show digits to be numbers."""
-    if columns := _require_numbers_parsed(texts, head.get_columns()[: len(texts)], schema):
+def _warn_of_undecided(columns: Sequence[Column]) -> None:
+    """The later rows of a longer source could show digits to be numbers."""
+    if columns:
         named = ", ".join(repr(column.label) for column in columns)
         problem = (
             f"the first {FIRST_ROWS:,} rows cannot tell whether {named} holds numbers or codes,"
@@ -138,7 +139,8 @@ def _require_numbers_parsed(
     texts, rows = [texts[i] for i in doubtful], pl.DataFrame({str(i): values[i] for i in doubtful})
     sample = rows.head(FIRST_ROWS)
     found = text.census(sample.lazy()).collect()
-    settled = found.filter(pl.col("misread") | (pl.col("words") > 0))["column"]
+    has_words = (pl.col("words") > 0) & ~pl.col("are_levels")  # later rows may have more numbers
+    settled = found.filter(pl.col("misread") | has_words)["column"]
     if rows.height > FIRST_ROWS and len(settled) < rows.width:
         rest = map(_variety, rows.drop(settled.to_list()).slice(FIRST_ROWS))
         sample = pl.concat([sample, *rest], how="diagonal")

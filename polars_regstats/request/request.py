@@ -322,11 +322,11 @@ class Request:
     def _checked(
         self, plan: Plan, resolver: Resolver, variables: Sequence[Column], *, defaults: bool
     ) -> pl.DataFrame | pl.LazyFrame:
-        texts = resolver.unclaimed(pl.String)
-        numbers = [c for c in variables if c.dtype.is_numeric() and isinstance(c.source, int)]
+        labels = [column for column in resolver.unclaimed() if column.has_levels]
+        numbers = [c for c in resolver.read_by(variables) if c.dtype.is_numeric()]
         native = self.kernel == "expr"
         return first_rows.checked(
-            self.frame, plan, texts, numbers, defaults=defaults, native=native
+            self.frame, plan, labels, numbers, defaults=defaults, native=native
         )
 
     def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:

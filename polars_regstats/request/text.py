@@ -19,12 +19,13 @@ _MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _ORDINAL_TIME_OR_PHONE = rf"(?i)\d\s*(st|nd|rd|th|am|pm|{_MONTHS})$|^\+\d{{8,}}$"
 _BOOLEAN = r"(?i)^\s*(true|false)\s*$"
 _NO_VALUE = (
-    r"(?i)^\s*(|n[./]?a\.?|n[./]d\.?|nan|<na>|null|none|nil|missing|unknown|undefined|no data"
-    r"|not available|[-+]?inf(inity)?|#\D.*|[-–—.?*]+|\\N)\s*$"
+    r"(?i)^\s*[(<\[]?(|n[./]?[adr]\.?|na[nt]|null|none|nil|blank|missing|unknown|undefined|error"
+    r"|no data|not (available|applicable|reported)|[-+]?inf(inity)?|#\D.*|[-–—.:?*]+|\\N)[])>]?\s*$"
 )
 # A bound or a subdivision names a class of numbers: ">60", "3+", or the stage "3b".
-_CLASS = r"^\s*[<>]|\d\s*\+\s*$|^\d+[a-fA-F]$"
-_FEW_NUMBERS = 12  # as many as there are months, or grades of a school
+_CLASS = r"^\s*[<>]\W*\d|\d\s*(\+|plus|more)\s*$|^\d+[a-fA-F]$"
+# Levels may have as many numbers as there are months. More fractions than this are measurements.
+_FEW_NUMBERS, _FEW_FRACTIONS = 12, 4
 
 # A reader would have parsed these, so a column of nothing else is text on purpose: codes.
 PLAIN = r"^([0-9]+|true|false)$"
@@ -32,6 +33,7 @@ PLAIN = r"^([0-9]+|true|false)$"
 _MAYBE_NO_WORD = rf"^(?:[^a-zA-Z]|{_CURRENCY})|(?:{_BOOLEAN})|(?:{_NO_VALUE})"
 _DATE_OR_TIME = r"^[0-9]+[-:/][0-9]"
 _ISO_TIME = r"^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)[\d:.]*(?:Z|[-+][\d:]+)?)?$"
+_OFFSET = r":\d\d[.\d]*\s?([-+]\d\d:?\d\d)$"
 _INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
 _VALUE = pl.col("value")
@@ -55,6 +57,7 @@ def census(values: pl.LazyFrame) -> pl.LazyFrame:
     - `mostly_numbers`: more are numbers than words
     - `padded`: they are digits of one width with leading zeros, as postcodes are
     - `misread`: mostly numbers, and neither codes nor among many words, as ticket numbers are
+    - `are_levels`: a few numbers stand beside a name, so they too count as words
     - `has_names`: converting it to numbers would erase or merge a value, such as "other" or "3+"
     - `odd`: a value that kept a reader from parsing the column
     """
@@ -70,6 +73,7 @@ def census(values: pl.LazyFrame) -> pl.LazyFrame:
         plain.all(),
         numbers=numbers,
         words=words,
+        are_levels=_are_levels(_VALUE, number),
         has_names=is_name(_VALUE).any(),
         padded=_VALUE.str.contains(r"^0\d{3,}$").any() & (width.min() == width.max()),
         late=pl.col("row").min() >= _INFERENCE_ROWS,
@@ -101,16 +105,22 @@ def _numbers_and_words(value: pl.Expr, number: pl.Expr, unit: pl.Expr) -> tuple[
     """Count each among some distinct values.
 
     "1 kg", "2 kg" and "3 kg" are numbers, while "3G" and "4G" or "1a", "2b" and "3c" are names.
-    A few numbers beside a name are names too, as in the grades "9" to "12" and "other".
     """
     measures, units = unit.count(), unit.drop_nulls().n_unique()
     abbreviated = unit.str.len_chars().max() <= 3
     spaced = (unit.is_not_null() & value.str.contains(r"\d[\s.,]|\p{Sc}")).any()
     alike = (units == 1) | (abbreviated & (units < measures.clip(0, 4)))
     measured = alike & (measures >= pl.when(spaced).then(3).otherwise(5))
-    are_levels = (number.sum() <= _FEW_NUMBERS) & is_name(value).any()
-    names = pl.when(are_levels).then(number.sum()).when(measured).then(0).otherwise(measures)
+    names = pl.when(measured).then(0).otherwise(measures)
+    names = pl.when(_are_levels(value, number)).then(number.sum()).otherwise(names)
     return number.sum() - names, (~number & ~value.str.contains(_NO_VALUE)).sum() + names
+
+
+def _are_levels(value: pl.Expr, number: pl.Expr) -> pl.Expr:
+    """Aggregate whether a few numbers stand beside a name, as the grades 9 to 12 do by "other"."""
+    fractions = (number & value.str.contains(r"[.,]\d")).sum()
+    are_few = number.sum().is_between(1, _FEW_NUMBERS) & (fractions <= _FEW_FRACTIONS)
+    return are_few & is_name(value).any()
 
 
 def are_plainly_words(columns: Sequence[pl.Series]) -> Sequence[bool]:
@@ -147,10 +157,15 @@ def first_name(values: pl.Series) -> str | None:
 def sorts_as_times(values: pl.Series) -> bool:
     """Whether alphabetical order is the order in time, as for "2020-01-31", "2020Q1" or "t07".
 
-    The values must differ only in their digits. Those must begin with a year, or be one number.
+    The values must differ only in their digits, and not in their offset from UTC. Those digits must
+    begin with a year, or be one short number.
     """
-    layouts = values.drop_nulls().str.replace_all(r"\d", "0").unique()
-    return len(layouts) < 2 and layouts.str.contains(r"^\D*(0000\D.*|0{1,4}\D*)$").all()
+    layouts = values.str.replace_all(r"\d", "0") + values.str.extract(_OFFSET).fill_null("")
+    year_first = r"^\D*(1[5-9]|2[01])\d\d($|\D|0[1-9]|1[0-2])"
+    is_in_order = (
+        values.str.contains(year_first).all() or values.str.contains(r"^\D*\d{1,3}\D*$").all()
+    )
+    return layouts.drop_nulls().n_unique() < 2 and is_in_order
 
 
 def split(values: pl.Series) -> tuple[list[str], list[str]]:

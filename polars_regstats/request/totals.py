@@ -10,22 +10,26 @@ import polars as pl
 from polars_regstats.errors import DataError, hinted, raise_if
 from polars_regstats.request.columns import Column
 
-_TOTAL = r"(?i)^\W*((grand |sub)?totals?|totale|totaal|sum(me)?|gesamt|合計|合计|итого)\W*$"
+_TOTAL = r"(?i)\b((sub)?totals?|totale|totaal|sum(me)?|all|overall|gesamt|合計|合计|итого)\b"
+_LAST_ROWS = 5  # blank rows and notes may follow a total
 _ROUNDING = 1e-3  # a sheet may show fewer digits than it added up
 
 
 def require_none(
     rows: pl.DataFrame | pl.LazyFrame, labels: Sequence[Column], numbers: Sequence[Column]
 ) -> None:
-    """Look at the last row's `labels`, and only if one says "total", add up the `numbers`."""
+    """Look at the `labels` of the last rows, and only if one says "total", add up the `numbers`."""
     if not (labels and numbers):
         return
-    last = rows.tail(1) if isinstance(rows, pl.DataFrame) else rows.tail(1).collect()
-    words = {label: last.item(0, label.source) for label in labels if last.height}  # type: ignore[arg-type]
-    if suspects := [label for label, word in words.items() if word and re.match(_TOTAL, word)]:
-        message = rows.lazy().select(_complaint(suspects, numbers)).collect().item()
-        if message:
-            raise DataError(message)
+    last = rows.tail(_LAST_ROWS)
+    columns = (last if isinstance(last, pl.DataFrame) else last.collect()).get_columns()
+    suspects = []
+    for label in labels:
+        assert isinstance(label.source, int)
+        if re.search(_TOTAL, "\n".join(filter(None, columns[label.source].to_list()))):
+            suspects.append(label)
+    if suspects and (message := rows.lazy().select(_complaint(suspects, numbers)).collect().item()):
+        raise DataError(message)
 
 
 def native_verdict(
@@ -38,21 +42,24 @@ def native_verdict(
 
 
 def _complaint(labels: Sequence[Column], numbers: Sequence[Column]) -> pl.Expr:
-    """Aggregate the words of the refusal; null if the last row is no total."""
-    summed = pl.coalesce(pl.when(_ends_in_sum(c)).then(pl.lit(repr(c.label))) for c in numbers)
+    """Aggregate the words of the refusal; null if the rows end in no total."""
     template = hinted(
         "the last row, '{}', holds the total of {}",
         "leave it out with `frame.filter({}.ne_missing('{}'))`",
     )
     complaints = []
     for label in labels:
-        word = label.expr.last()
-        complaint = pl.format(template, word, summed, pl.lit(label.code), word)
-        complaints.append(pl.when(word.str.contains(_TOTAL), pl.len() > 2).then(complaint))
+        words = label.expr.cast(pl.String)
+        is_total = words.str.contains(_TOTAL).fill_null(False)
+        word = words.filter(is_total).last()
+        summed = (pl.when(_adds_up(c, is_total)).then(pl.lit(repr(c.label))) for c in numbers)
+        complaint = pl.format(template, word, pl.coalesce(summed), pl.lit(label.code), word)
+        complaints.append(pl.when(is_total.tail(_LAST_ROWS).any()).then(complaint))
     return pl.coalesce(complaints)
 
 
-def _ends_in_sum(column: Column) -> pl.Expr:
+def _adds_up(column: Column, is_total: pl.Expr) -> pl.Expr:
+    """Aggregate whether the last row that `is_total` holds the sum of two or more plain rows."""
     values = column.expr.cast(pl.Float64).fill_nan(None)
-    others = values.sum() - values.last()
-    return (others / values.last() - 1).abs() < _ROUNDING
+    parts, total = values.filter(~is_total), values.filter(is_total).last()
+    return ((parts.sum() / total - 1).abs() < _ROUNDING) & ((parts != 0).sum() > 1)

@@ -12,7 +12,6 @@ import polars as pl
 from polars_regstats.errors import DataError, hinted
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.numeric.tolerances import TIE
-from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_above, check_share
 from polars_regstats.scan import fits
@@ -99,8 +98,7 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
             order = ranked.cast(pl.Enum(labels)).to_physical().to_numpy().reshape(shape).astype(int)
         kept, twin, r = np.ones(shape, bool), np.full(shape, np.nan), np.full(shape, np.nan)
         if len(numbers):
-            is_finite = source.numbers.read(lambda sums: sums.finite).diagonal(0, 1, 2)
-            _require_finite([job.columns[i] for i in numbers[~is_finite.all(axis=0)]])
+            _require_finite(job, numbers, source)
             matrix = source.numbers.pearson(job.min_samples).r
             varies = source.numbers.read(lambda sums: sums.x_norm != 0).diagonal(0, 1, 2)
             among = np.argsort(np.argsort(order, axis=1)[:, numbers], axis=1)
@@ -120,10 +118,16 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
     return Statistic(partial(redundancy, joint=max_vif is not None), solve, solved)
 
 
-def _require_finite(infinite: list[Column]) -> None:
+def _require_finite(job: Job, numbers: Array, source: Redundancy) -> None:
     """A column with ±inf has no r, so neither keeping it nor dropping it would be a finding."""
+    is_finite = source.numbers.read(lambda sums: sums.finite).diagonal(0, 1, 2).all(axis=0)
+    infinite = [job.columns[number] for number in numbers[~is_finite]]
+    if source.univariate and not source.univariate.numbers.read(lambda sums: sums.finite).all():
+        infinite = infinite or list(job.targets)
     if infinite:
         named = ", ".join(repr(column.label) for column in infinite)
+        if job.weights and not is_finite.any():  # one infinite weight spoils every column
+            named += f" or the weights {job.weights.label!r}"
         problem = f"infinite values in {named} leave no correlation to prune by"
         as_gaps = f"{infinite[0].code}.replace([float('inf'), float('-inf')], None)"
         raise DataError(hinted(problem, f"make them gaps, as by `{as_gaps}`"))

@@ -230,3 +230,10 @@ def test_a_fold_is_refused_for_a_true_reason():
     total = pl.fold(pl.lit(0.0), lambda a, b: a + b, ["x0", "x1"])
     with pytest.raises(ValueError, match=r"(?s)may look at other rows.*pl.fold.*with_columns"):
         linear(20, 2).regstats.fit("y", total)
+
+
+def test_a_filter_within_lists_is_applied_to_new_rows():
+    frame = linear(50, 2).select("y", both=pl.concat_list("x0", "x1"))
+    positive = pl.col("both").list.filter(pl.element() > 0).list.len()
+    expected = frame.regstats.r2("y", positive).item()
+    assert frame.regstats.fit("y", positive).score(frame)["r2"].item() == near(expected)

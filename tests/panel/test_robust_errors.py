@@ -224,14 +224,14 @@ HAC = {"vcov": "HAC", "time": "t", "lags": 4}
 
 
 @pytest.mark.parametrize("dtype", [pl.String, pl.Categorical], ids=str)
-@pytest.mark.parametrize("written", ["%d/%m/%Y", "%b %Y", "%Y-%-m", "%Y %b", "%d%m%Y"])
+@pytest.mark.parametrize("written", ["%d/%m/%Y", "%b %Y", "%Y-%-m", "%Y %b", "%d%m%Y", "%m%y"])
 def test_times_as_text_that_would_sort_wrongly_are_refused(ask, written, dtype):
     frame = MONTHLY.with_columns(pl.col("t").dt.to_string(written).cast(dtype))
     with pytest.raises(ColumnTypeError, match=r"(?s)`time` 't' is text.*parse it"):
         ask(frame, "coefficients", "y", "x0", **HAC)
 
 
-@pytest.mark.parametrize("written", ["%Y-%m-%d", "%YM%m"])
+@pytest.mark.parametrize("written", ["%Y-%m-%d", "%YM%m", "%Y%m%d"])
 def test_times_as_text_that_begins_with_the_year_give_the_result_of_dates(ask, written):
     frame = MONTHLY.with_columns(pl.col("t").dt.to_string(written))
     expected = MONTHLY.regstats.coefficients("y", "x0", **HAC)
@@ -257,3 +257,9 @@ def test_the_second_stage_of_fama_and_macbeth_by_the_hint(ask):
     hac = {"cov_type": "HAC", "cov_kwds": {"maxlags": 2, "use_correction": True}}
     expected = by_statsmodels("estimate ~ 1", slopes.filter(term="x0"), **hac)
     assert found["std_error"][-1] == relative(expected.bse.item())
+
+
+def test_times_as_text_across_a_change_of_the_clocks_are_refused():
+    times = ["2020-10-25T02:30+02:00", "2020-10-25T02:10+01:00", "2020-10-25T02:20+01:00"]
+    with pytest.raises(ColumnTypeError, match="to_datetime"):
+        COMPLETE.head(3).with_columns(t=pl.Series(times)).regstats.coefficients("y", [], **HAC)

@@ -60,9 +60,10 @@ def test_the_hinted_null_values_give_the_right_answer():
 WRITTEN = {
     **{
         marker: (["1", "3", marker, "8"], [1, 3, None, 8])
-        for marker in ("?", "n/a", "#DIV/0!", "", "-", "unknown", ".")
+        for marker in ("?", "n/a", "#DIV/0!", "", "-", "unknown", ".", "<NA>", "(blank)", "NR")
     },
     "decimals": (["1.5", "3", "-2e3", "8"], [1.5, 3, -2000, 8]),
+    "measures": (["<0.5", "0.73", "1.21", "2.48", "3.9"], [0.5, 0.73, 1.21, 2.48, 3.9]),
     "spaces": ([" 1", " 3 ", "4", " 8"], [1, 3, 4, 8]),
     "one unit": (["1", "3", "4 kg", "8"], [1, 3, 4, 8]),
     "units": (["1kg", "3.5kg", "NA", "8kg"], [1, 3.5, None, 8]),
@@ -89,7 +90,7 @@ WRITTEN = {
 @pytest.mark.parametrize("kind", WRITTEN)
 def test_the_hinted_conversion_gives_the_numbers(ask, kind):
     written, numbers = WRITTEN[kind]
-    frame = linear(4, 1).with_columns(pl.Series("*", written))
+    frame = linear(len(written), 1).with_columns(pl.Series("*", written))
     with pytest.raises(DataError, match="read as text") as error:
         ask(frame, "pearson")
     [code] = hinted_code(error, "frame.")
@@ -97,7 +98,8 @@ def test_the_hinted_conversion_gives_the_numbers(ask, kind):
     for call, kind in ((["r2", "y", "*"], DataError), (["r2", "*", "y"], ColumnTypeError)):
         with pytest.raises(kind) as error:
             ask(frame, *call)
-        converted = frame.select(run(hinted_code(error, "pl.")[0]))
+        [code] = (code for code in hinted_code(error, "pl.") if "Float64" in code)
+        converted = frame.select(run(code))
         assert converted.to_series().to_list() == numbers
 
 
@@ -107,6 +109,7 @@ LEVELS = {
     "bounds": [">60", "<=60"],
     "hours": ["<5", "5", "6", "7", "8", "9", "10+"],
     "versions": ["10.1", "10.10", "8.1.0"],
+    "doors": ["2", "3", "4", "5more"],
     "stages": ["1", "2", "3", "3b"],
 }
 
@@ -270,6 +273,24 @@ def test_a_row_of_totals_is_refused_in_a_scanned_csv(rows, kernel, features, tmp
         scan.regstats.r2("y", features, kernel=kernel).collect()
     found = scan.filter(name="a").regstats.r2("y", features, kernel=kernel).collect()
     assert_same(found, frame.regstats.r2("y"))
+
+
+SHEET = "name,x,y\na,1,5\nb,4,2\nc,2,2\nd,5,4\ne,3,7\nTotal,15,20\n"
+
+
+@pytest.mark.parametrize("label", ["All", "UK total (n=5)"])
+@pytest.mark.parametrize("after", ["", ",,\nSource: us,,\n"])
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical], ids=str)
+def test_a_total_is_found_as_people_save_it(each_kernel, label, after, dtype):
+    frame = pl.read_csv((SHEET.replace("Total", label) + after).encode()).cast({"name": dtype})
+    with pytest.raises(InvalidOperationError, match="holds the total of 'x'"):
+        each_kernel(frame, "r2", pl.col("y").log(), pl.col("x").log())
+
+
+def test_later_numbers_show_that_a_few_were_no_levels():
+    values = ["<1", *["1", "2"] * 5000, *map(str, range(900))]
+    with pytest.raises(DataError, match="'c' holds '<1'"):
+        linear(len(values), 1).with_columns(c=pl.Series(values)).regstats.r2("y")
 
 
 CLEAN = CSV.replace("NA", "5")

@@ -133,3 +133,9 @@ def test_on_ames_the_living_area_stays():
         ames.regstats.prune(target="SalePrice", max_vif=10)
     names = kept(ames.regstats.prune(cs.all(), target="SalePrice", max_vif=10, nulls="level"))
     assert ames.regstats.vif(names, nulls="level")["vif"].max() <= 10
+
+
+@pytest.mark.parametrize(("role", "named"), [("target", "in 'z'"), ("weights", "weights 'z'")])
+def test_an_infinite_target_or_weight_is_named(role, named):
+    with pytest.raises(DataError, match=named):
+        linear(60, 2).with_columns(z=1 / pl.row_index()).regstats.prune(**{role: "z"})
