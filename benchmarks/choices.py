@@ -88,7 +88,7 @@ def at_random(table):
 def by_time(table, times):
     """The earlier rows predict the later ones, from three cuts."""
     for share in (0.6, 0.7, 0.8):
-        yield Split(table, times <= np.quantile(times, share))
+        yield Split(table, times < np.quantile(times, share))
 
 
 def by_entity(table, entity):

@@ -907,6 +907,7 @@ class RegStats(Generic[Frame]):
         *more_features: IntoColumns,
         keep: IntoColumns | None = None,
         max_features: int | None = None,
+        cluster: IntoColumn | None = None,
         weights: IntoColumn | None = None,
         max_rows: int | None = 100_000,
         seed: int = 0,
@@ -915,32 +916,39 @@ class RegStats(Generic[Frame]):
 
         The candidates are all the other columns, whatever their type, and no row is lost to a
         feature's gap. It finds lines, curves, levels, telling gaps and pairs that matter together.
-        The kept features come first, in the order that they entered; then the rest, by `r2_alone`.
+        Evidence is counted in effective rows, so time series, panels and weights need no care.
+
+        The kept features come first: the `too good`, those of `keep`, the `useful` and the
+        `unproven`, each being the one that adds most to those above it. The rest go by `r2_alone`.
 
         | column | meaning |
         |---|---|
         | `feature`, `kept` | its name, and whether to use it |
-        | `verdict` | `useful` or `too good`, which are kept; or else `redundant`, `no signal`, |
-        | | `constant`, `identifier` or `unsupported` |
+        | `verdict` | `useful`, `unproven` or `too good`, which are kept; or else `redundant`, |
+        | | `negligible`, `no signal`, `constant`, `identifier` or `unsupported` |
         | `shape` | `line`, `curve`, `levels`, `gaps` or `interaction`; null without a signal |
-        | `r2_alone` | its adjusted R² alone, in its best shape |
-        | `r2_gain`, `adj_r2` | the adjusted R² that it added, and that of the model so far |
-        | `duplicate_of` | for a redundant feature, the kept one that stands in for it best |
+        | `r2_alone` | its adjusted R² alone, in that shape |
+        | `r2_gain`, `adj_r2` | the adjusted R² that it adds, and that of the model so far |
+        | `duplicate_of` | for a redundant feature, the kept one that has half its signal or more |
         | `interacts_with` | the features with which it entered as a pair |
         | `n` | the rows searched |
+        | `reason` | where a verdict or a figure would surprise, what was seen and what to do |
 
-        A feature that alone explains 99% is `too good`: check it for a leak. The others are judged
-        without it, and it is not in `adj_r2`.
+        A feature that alone all but determines the target is `too good`: check it for a leak. The
+        others are judged without it, and it is not in `adj_r2`.
 
         Parameters
         ----------
         target
-            A number, a Boolean or classes. Whole numbers that could be counts or labels are
-            searched as both, and a feature that either search keeps is kept.
+            A number, a Boolean or classes. A skewed number is also searched by its ranks, and whole
+            numbers as labels. The figures are always of the target as it was given.
         keep
             Features to keep, whatever their verdict. The others are judged beside them.
         max_features
-            The most to keep. Later ones are still called `useful`, but are not `kept`.
+            The most to keep. Later ones have their verdict all the same, but are not `kept`.
+        cluster
+            A key whose rows are not independent, such as the firm in a panel. Pass it if you will
+            predict for new clusters: no column is then kept just for telling these apart.
         max_rows
             A longer table is read once, and searched on a sample of this size, which keeps the
             rows' order and does not starve a rare class. `None` searches all the rows.
@@ -966,7 +974,7 @@ class RegStats(Generic[Frame]):
         from polars_regstats.selection.verdicts import select_features
 
         job, kept = Request(self._frame, weights=weights).selection(
-            target, together(features, more_features), keep
+            target, together(features, more_features), keep, cluster
         )
         return self._run(*select_features(job, kept, max_features, max_rows, seed))
 

@@ -11,7 +11,7 @@ import polars as pl
 import polars.selectors as cs
 import pyarrow as pa
 
-from polars_regstats.errors import DataError, hinted, needing
+from polars_regstats.errors import DataError, hinted, needing, warn
 from polars_regstats.frame import RegStats
 from polars_regstats.numeric.arrays import Array
 from polars_regstats.request.options import Criterion, FitNulls, Method
@@ -42,11 +42,19 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         >>> SubsetSelector().fit(df["price", "ads"].to_numpy(), df["sales"]).get_support()
         array([ True,  True])
         """
-        table, target = self._table(X, y), _series(y).alias("y")
-        if len(target) != table.height:
-            raise ValueError(f"`X` has {table.height:,} rows, but `y` has {len(target):,}")
+        return self._fitted(X, y)
+
+    def _fitted(self, X: Any, y: Any, **by_row: Any) -> Self:
+        """Each of `by_row` is None, or has a value for each row."""
+        table = self._table(X, y)
+        given = {"y": y} | {name: values for name, values in by_row.items() if values is not None}
+        columns = {name: _series(values) for name, values in given.items()}
+        for name, values in columns.items():
+            if len(values) != table.height:
+                raise ValueError(f"`X` has {table.height:,} rows, but `{name}` has {len(values):,}")
+        target = columns.pop("y").alias("y")
         is_text = target.dtype in (pl.String, pl.Binary)
-        kept = self._choose(table, as_classes(target) if is_text else target)
+        kept = self._choose(table, as_classes(target) if is_text else target, columns)
         self.support_ = pl.Series(table.columns).is_in(kept.implode()).to_numpy()
         return self
 
@@ -76,7 +84,9 @@ class _Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         return chosen.to_pandas() if wants_pandas else chosen
 
     @abstractmethod
-    def _choose(self, table: pl.DataFrame, target: pl.Series) -> pl.Series:
+    def _choose(
+        self, table: pl.DataFrame, target: pl.Series, by_row: dict[str, pl.Series]
+    ) -> pl.Series:
         """The names of the columns to keep."""
 
     def _table(self, X: Any, y: Any) -> pl.DataFrame:
@@ -137,10 +147,46 @@ class FeatureSelector(_Selector):
         self.keep, self.max_features, self.weights = keep, max_features, weights
         self.max_rows, self.seed = max_rows, seed
 
-    def _choose(self, table: pl.DataFrame, target: pl.Series) -> pl.Series:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Search the columns of `X` for those that explain `y`, and warn of any that is `too good`.
+
+        Parameters
+        ----------
+        sample_weight
+            A weight for each row, in place of the option `weights`.
+        groups
+            A key for each row, as `cluster` in `select_features`. In a pipeline, scikit-learn's
+            metadata routing hands both on after `set_fit_request`.
+
+        Examples
+        --------
+        >>> from polars_regstats.sklearn import FeatureSelector
+        >>> x = pl.int_range(200)
+        >>> table = pl.select(size=x % 21, cost=x % 21 + x % 11, shop=x // 10)
+        >>> FeatureSelector().fit(table[["size"]], table["cost"], groups=table["shop"]).support_
+        array([ True])
+        """
+        if sample_weight is not None and self.weights is not None:
+            raise ValueError(hinted("`sample_weight` and `weights` are both given", "pass one"))
+        return self._fitted(X, y, sample_weight=sample_weight, groups=groups)
+
+    def _choose(
+        self, table: pl.DataFrame, target: pl.Series, by_row: dict[str, pl.Series]
+    ) -> pl.Series:
         rows, name = _joined(table, target)
-        self.verdicts_ = RegStats(rows).select_features(name, **self.get_params())
-        return self.verdicts_.filter("kept")["feature"]
+        options = self.get_params()
+        for given, option in (("sample_weight", "weights"), ("groups", "cluster")):
+            if given in by_row:
+                rows, options[option] = _joined(rows, by_row[given].alias(given))
+        self.verdicts_ = RegStats(rows).select_features(name, **options)
+        kept = self.verdicts_.filter("kept")
+        if leaks := kept.filter(verdict="too good")["feature"].to_list():
+            problem = (
+                f"{', '.join(map(repr, leaks))} alone all but determines `y`, and is handed on"
+            )
+            hint = "if it is computed from `y`, or is not known when you predict, drop it from `X`"
+            warn(hinted(problem, hint), UserWarning)
+        return kept["feature"]
 
 
 class SubsetSelector(_Selector):
@@ -190,7 +236,9 @@ class SubsetSelector(_Selector):
         self.keep, self.folds, self.seed, self.weights = keep, folds, seed, weights
         self.nulls, self.min_samples, self.classes = nulls, min_samples, classes
 
-    def _choose(self, table: pl.DataFrame, target: pl.Series) -> pl.Series:
+    def _choose(
+        self, table: pl.DataFrame, target: pl.Series, by_row: dict[str, pl.Series]
+    ) -> pl.Series:
         paths = [self._search(table, reading) for reading in self._readings(target)]
         self.path_ = max(paths, key=lambda path: path.filter("chosen")["size"].item())
         # Should two searches choose too many, those that entered first have the places.
@@ -216,12 +264,12 @@ class SubsetSelector(_Selector):
         return path
 
 
-def _joined(table: pl.DataFrame, target: pl.Series) -> tuple[pl.DataFrame, str]:
-    """The table with its target, and the name that this has there."""
-    name = "y"
+def _joined(table: pl.DataFrame, column: pl.Series) -> tuple[pl.DataFrame, str]:
+    """The table with one more column, and the name that this has there."""
+    name = column.name
     while name in table.columns:
         name += "_"
-    return table.with_columns(target.alias(name)), name
+    return table.with_columns(column.alias(name)), name
 
 
 def _in_order_of_entry(path: pl.DataFrame) -> pl.DataFrame:

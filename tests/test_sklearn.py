@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from samples import FEATURES, linear, mixed
+from sklearn import config_context
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.linear_model import LinearRegression
@@ -136,7 +137,9 @@ def test_it_runs_in_a_parallel_grid_search(form):
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_feature_selector_passes_scikit_learns_checks():
-    assert sum(result["status"] == "passed" for result in check_estimator(FeatureSelector())) > 40
+    repeats = {"check_sample_weight_equivalence_on_dense_data": "a weight is no count of rows"}
+    results = check_estimator(FeatureSelector(), expected_failed_checks=repeats)
+    assert sum(result["status"] == "passed" for result in results) > 40
 
 
 @pytest.mark.parametrize("form", ["clone", "to_pandas"])
@@ -175,6 +178,30 @@ def test_other_forms_of_a_table_give_the_same_choice(selector):
     long = numbers.astype(np.longdouble), y.to_numpy().astype(np.longdouble)
     assert support(*long) == support(numbers, y) != [False] * 5
     assert support(numbers, np.where(is_high, "1", "0")) == support(numbers, is_high)
-    assert support(numbers, np.ma.masked_equal(np.r_[-9999, y[1:]], -9999)) == support(numbers, y)
+    masked = np.ma.masked_equal(np.r_[-9999, y[1:]], -9999)
+    assert support(numbers, masked) == support(numbers[1:], y[1:])
     as_pandas = selector().set_output(transform="pandas").fit_transform(x.to_arrow(), y)
     assert as_pandas.equals(expected.to_pandas())
+
+
+def test_weights_and_groups_are_routed_to_the_feature_selector():
+    frame = mixed(600, gaps=0).with_columns(firm=pl.row_index() // 10)
+    x, y, by_row = (
+        frame.drop("y", "w", "firm", "kind"),
+        frame["y"],
+        {"sample_weight": frame["w"], "groups": frame["firm"]},
+    )
+    with config_context(enable_metadata_routing=True):
+        selector = FeatureSelector().set_fit_request(sample_weight=True, groups=True)
+        model = LinearRegression().set_fit_request(sample_weight=False)
+        make_pipeline(selector, model).fit(x, y, **by_row)
+    expected = frame.drop("kind").regstats.select_features("y", weights="w", cluster="firm")
+    assert selector.verdicts_.equals(expected)
+    with pytest.raises(ValueError, match="600 rows, but `groups` has 2"):
+        FeatureSelector().fit(x, y, groups=[1, 2])
+
+
+def test_the_feature_selector_warns_when_it_hands_on_a_leak():
+    frame = linear(100, 2).with_columns(twice=2 * pl.col("y"))
+    with pytest.warns(UserWarning, match="'twice' alone all but determines `y`"):
+        FeatureSelector().fit(frame.drop("y"), frame["y"])

@@ -69,6 +69,16 @@ def ratio(top: Array | float, bottom: Array) -> Array:
     return np.asarray(top / nonzero(bottom))
 
 
+def inner(a: Array, b: Array) -> float:
+    """Σab over all their values."""
+    return float(np.vdot(a, b))
+
+
+def quotient(top: float, bottom: float) -> float:
+    """The `ratio` of two numbers."""
+    return top / bottom if bottom else 0.0
+
+
 def nonzero(divisor: Array) -> Array:
     """A divisor that gives 0 where it is 0."""
     return divisor if divisor.all() else np.where(divisor == 0, np.inf, divisor)

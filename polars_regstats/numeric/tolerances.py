@@ -29,11 +29,11 @@ MOST_CANCELLED = 1 / MOST_INFLATION
 # level that the others do not determine keeps about the weight of a row.
 LEAST_PIVOT = 1e-12
 
-# The terms of `select_features` are held as Float32, and factored from their inner products. What
-# other terms leave of one counts only above this share of its norm.
+# The terms of `select_features` are factored from their inner products. What other terms leave of
+# one counts only above this share of its norm.
 SHAPE_NOISE = 1e-4
-# Added to their diagonal, far above its rounding and far below that noise, so that a factor exists.
-SHAPE_RIDGE = 1e-11
+# Its fits with keys iterate until no term would lower SSE by more than this share of SST.
+CONVERGED = 1e-10
 
 # Sums of squares outside this range have overflowed, or lost digits to underflow.
 SMALLEST_SQUARES, LARGEST_SQUARES = 1e-280, 1e280

@@ -127,18 +127,21 @@ class Plot:
         *more_features: IntoColumns,
         keep: IntoColumns | None = None,
         max_features: int | None = None,
+        cluster: IntoColumn | None = None,
         weights: IntoColumn | None = None,
         max_rows: int | None = 100_000,
         seed: int = 0,
     ) -> Chart:
         """The features that `RegStats.select_features` keeps: what each adds, and explains alone.
 
+        The colour is the verdict, and the tooltip has the `reason`.
+
         Examples
         --------
         >>> df.regstats.plot.select_features("sales", keep="price").save(folder / "kept.html")
         """
         job, kept = Request(self._frame, weights=weights).selection(
-            target, together(features, more_features), keep
+            target, together(features, more_features), keep, cluster
         )
         return kept_bars(*select_features(job, kept, max_features, max_rows, seed))
 

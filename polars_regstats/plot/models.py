@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import altair as alt
@@ -26,6 +27,7 @@ from polars_regstats.stats.importance import importance
 from polars_regstats.stats.report import Statistic
 
 _MEASURES = {"r2": ("R²", "#9ab"), "adj_r2": ("adjusted R²", BLUE), "cv_r2": ("held-out R²", RED)}
+_VERDICTS = {"too good": RED, "useful": BLUE, "unproven": "#f2b05e", "kept by name": "#9ab"}
 _HEIGHT, _WIDEST = 260, 1500  # pixels
 
 
@@ -52,13 +54,23 @@ def kept_bars(job: Job, statistic: Statistic[Sample]) -> Chart:
     note = pl.when(verdict="useful").then("shape").otherwise(pl.col("verdict").cast(pl.String))
     note = note.replace("too good", "too good: a leak?")
     kept = kept.with_columns(
-        pl.col("r2_alone").clip(0), feature=pl.format("{} ({})", "feature", note)
+        pl.col("r2_alone", "r2_gain").clip(0),
+        feature=pl.format("{} ({})", "feature", note),
+        verdict=pl.col("verdict")
+        .cast(pl.String)
+        .replace_strict({v: v for v in _VERDICTS}, default="kept by name"),
+        reason=pl.col("reason").fill_null("none needed"),
     )
     summary = f"{kept.height} of {verdicts.height} columns kept, on {kept['n'][0]:,} rows"
-    if kept["adj_r2"].count():
-        summary += f"; together, adjusted R² = {kept['adj_r2'].drop_nulls()[-1]:.3f}"
+    if len(proven := kept.filter(verdict="useful")["adj_r2"].drop_nulls()):
+        summary += f"; the useful ones together have adjusted R² = {proven[-1]:.3f}"
     measures = [("r2_gain", "adjusted R² added to those above"), ("r2_alone", "adjusted R² alone")]
-    return _bars(kept, measures, figures([f"Useful columns for {label}"], summary))
+    shown = {v: colour for v, colour in _VERDICTS.items() if v in kept["verdict"]}
+    colour = alt.Color("verdict:N", title=None).scale(
+        domain=list(shown), range=list(shown.values())
+    )
+    heading = figures([f"Columns kept for {label}"], summary)
+    return _bars(kept, measures, heading, colour=colour, notes=["verdict:N", "reason:N"])
 
 
 def _bars(
@@ -67,8 +79,10 @@ def _bars(
     heading: alt.Title,
     *,
     in_groups: bool = False,
+    colour: alt.Color | None = None,
+    notes: Sequence[str] = (),
 ) -> Chart:
-    """A panel for each measure and its title, with a bar for each `feature`."""
+    """A panel for each measure and its title, with a bar for each `feature`, and `notes` on it."""
     # Each has its own scale: R² alone is often many times the share.
     panels: list[Any] = []
     for field, title in measures:
@@ -81,8 +95,9 @@ def _bars(
         bars = bars.mark_bar(aria=False, color=BLUE if is_first else "#9ab").encode(
             x=alt.X(f"{field}:Q", title=title, stack=None).axis(labelSeparation=6, orient="top"),
             y=y,
-            tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f")],
+            tooltip=["feature:N", alt.Tooltip(f"{field}:Q", format=".4f"), *notes],
         )
+        bars = bars if colour is None else bars.encode(color=colour)
         row = alt.Row("group:N", title=None, sort=in_order("group_place")).header(labels=is_first)
         panels.append(bars.encode(row=row) if in_groups else bars)
     return alt.hconcat(*panels, title=heading)

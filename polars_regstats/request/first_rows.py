@@ -28,11 +28,12 @@ def checked(
     *,
     defaults: bool,
     native: bool,
+    reads_digits: bool = False,
 ) -> pl.DataFrame | pl.LazyFrame:
     """The frame, after a check on a job's `numbers` and the `labels` that have no role in it.
 
     Only `defaults` can pass over a column unasked. A lazy frame is checked as it runs, and for a
-    `native` plan without Python.
+    `native` plan without Python. A job that `reads_digits` as numbers is not warned of those.
     """
     texts = [label for label in labels if defaults and label.dtype == pl.String]
     if isinstance(frame, pl.DataFrame):
@@ -61,7 +62,9 @@ def checked(
         # One more row than is judged shows whether there are others.
         head = inputs.head(FIRST_ROWS + 1)
         whole = inputs if may_end_in_total and plan.has_cheap_tail else None
-        check = partial(_check_head, labels, numbers, texts, frame.collect_schema(), whole)
+        check = partial(
+            _check_head, labels, numbers, texts, frame.collect_schema(), whole, reads_digits
+        )
         if plan.has_cheap_head:  # read it apart, within the step
             head, check = pl.LazyFrame({"ok": [True]}), partial(_collect_and_check, head, check)
         verdicts = [_passed(head.map_batches(check, schema={"ok": pl.Boolean}))]
@@ -98,6 +101,7 @@ def _check_head(
     texts: Sequence[Column],
     schema: pl.Schema,
     whole: pl.LazyFrame | None,
+    reads_digits: bool,
     head: pl.DataFrame,
 ) -> pl.DataFrame:
     """The `head` has the `labels`, then the `numbers`. The `whole` is given if its end is cheap."""
@@ -105,7 +109,7 @@ def _check_head(
     if texts:
         values = [head.to_series(labels.index(column)) for column in texts]
         undecided = _require_numbers_parsed(texts, values, schema)
-        if not is_whole:
+        if not (is_whole or reads_digits):
             _warn_of_undecided(undecided)
     if (rows := head if is_whole else whole) is not None:
         moved = [column.computed(place) for place, column in enumerate([*labels, *numbers])]

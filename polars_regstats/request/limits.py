@@ -44,7 +44,7 @@ KEYS = Limit(
 SCORES = Limit(
     2**27, "clusters times estimates or more", "pass fewer features, or coarser clusters"
 )
-SHAPES = Limit(2**30, "rows times terms to search", "pass a smaller `max_rows`")
+SHAPES = Limit(2**29, "rows times terms to hold", "pass a smaller `max_rows`")
 PAIRS_WITH_GAPS = Limit(
     2**26,
     "groups times pairs, with missing values",

@@ -204,14 +204,23 @@ class Request:
         return self._with_kept(resolve, features, keep)
 
     def selection(
-        self, target: IntoColumn, features: IntoColumns | None, keep: IntoColumns | None
+        self,
+        target: IntoColumn,
+        features: IntoColumns | None,
+        keep: IntoColumns | None,
+        cluster: IntoColumn | None,
     ) -> tuple[Job, set[str]]:
         """Resolve `select_features`, which judges columns of any type; otherwise as `search`."""
         request = replace(self, nulls="level", takes_any_type=True)
 
         def resolve(wanted: IntoColumns | None) -> Job:
             resolver = Resolver(self.frame.collect_schema())
-            return request._with_features(resolver, wanted, [target]).with_any_classes()
+            clusters = resolver.claim_keys("cluster", cluster)
+            if len(clusters) > 1:
+                problem = f"`cluster` takes one key here, not {len(clusters)}"
+                raise ValueError(hinted(problem, "pass the key of the groups that will be new"))
+            job = request._with_features(resolver, wanted, [target]).with_any_classes()
+            return replace(job, clusters=clusters)
 
         return self._with_kept(resolve, features, keep)
 
@@ -326,7 +335,13 @@ class Request:
         numbers = [c for c in resolver.read_by(variables) if c.dtype.is_numeric()]
         native = self.kernel == "expr"
         return first_rows.checked(
-            self.frame, plan, labels, numbers, defaults=defaults, native=native
+            self.frame,
+            plan,
+            labels,
+            numbers,
+            defaults=defaults,
+            native=native,
+            reads_digits=self.takes_any_type,
         )
 
     def _require_numbers(self, role: str, columns: Sequence[Column]) -> None:

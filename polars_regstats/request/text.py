@@ -32,7 +32,6 @@ PLAIN = r"^([0-9]+|true|false)$"
 # A number or a marker of a gap matches the first of these, and a date or a time the second too.
 _MAYBE_NO_WORD = rf"^(?:[^a-zA-Z]|{_CURRENCY})|(?:{_BOOLEAN})|(?:{_NO_VALUE})"
 _DATE_OR_TIME = r"^[0-9]+[-:/][0-9]"
-_ISO_TIME = r"^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d)[\d:.]*(?:Z|[-+][\d:]+)?)?$"
 _OFFSET = r":\d\d[.\d]*\s?([-+]\d\d:?\d\d)$"
 _INFERENCE_ROWS = 100  # `pl.read_csv` takes a column for String if so many first rows are empty
 
@@ -131,13 +130,14 @@ def are_plainly_words(columns: Sequence[pl.Series]) -> Sequence[bool]:
     return rows.select((is_word.mean() >= 0.5).fill_null(False)).row(0)
 
 
-def as_times(values: pl.Series) -> pl.Series | None:
-    """Text that is all ISO 8601 dates or times, to the minute of their own clock; else None."""
-    if not values.drop_nulls().head(1).str.contains(_ISO_TIME).any():
-        return None
-    day, clock = values.str.extract_groups(_ISO_TIME).struct.unnest()
-    times = (day + clock.fill_null("00:00")).str.to_datetime("%Y-%m-%d%H:%M", strict=False)
-    return times.alias(values.name) if times.null_count() == values.null_count() else None
+def is_gap(values: pl.Series) -> pl.Series:
+    """Whether each text is a marker of a gap, such as "NA"."""
+    return values.str.contains(_NO_VALUE)
+
+
+def are_whole_numbers(values: pl.Series) -> bool:
+    """Whether all of some text is digits. Leading zeros would show it to be codes."""
+    return values.str.contains(r"^(0|-?[1-9][0-9]{0,36})$").all()
 
 
 def mostly_numbers(values: pl.Series) -> bool:

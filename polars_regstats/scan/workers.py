@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
@@ -13,6 +13,9 @@ from typing import Any, Self, TypeVar
 import numpy as np
 import polars as pl
 
+from polars_regstats.numeric.arrays import chunks
+
+Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 # NaN and inf are how the states say "undefined", so they are no cause for a warning.
@@ -99,6 +102,25 @@ class Workers:
         while self._running and (len(self._running) > keep or self._running[0][0].done()):
             future, consume = self._running.popleft()
             ignoring_float_errors(consume)(future.result())
+
+
+def mapped(
+    function: Callable[[Item], Outcome],
+    items: Sequence[Item],
+    values_each: int,
+    tick: Callable[[int], object] = bool,
+) -> list[Outcome]:
+    """Apply a function to some items, a block's worth to a task; `tick` counts those done."""
+    outcomes: list[Outcome] = []
+
+    def consume(some: list[Outcome]) -> None:
+        outcomes.extend(some)
+        tick(len(some))
+
+    with Workers() as workers:
+        for some in chunks(len(items), values_each):
+            workers.submit(functools.partial(list, map(function, items[some])), consume)
+    return outcomes
 
 
 class _BlasThreads:

@@ -23,28 +23,72 @@ class Forecast(NamedTuple):
     explained: Array  # (groups, features, targets): the share of the SSE that it would remove
     terms: Array  # how many it would add
     sure: Array  # whether it is far enough from the model for these to have all their digits
-    new_share: Array  # what the model leaves of its first term: 1 - R²
+
+
+class Remainders:
+    """What a model leaves of each candidate, which is all that scoring a forward step needs.
+
+    Let Q span the model, e be its residual, and X the terms of a candidate. With S = XᵀX - XᵀQQᵀX
+    and b = Xᵀe, the candidate would lower SSE by bᵀS⁻¹b. This holds each S, plus a `ridge` λ on
+    its diagonal, so that it is never singular.
+    """
+
+    def __init__(
+        self, owner: Array, features: int, ridge: float, columns: Array | None = None
+    ) -> None:
+        """The `columns` (groups, terms, rows) have norm 1. With none, each XᵀX is the identity."""
+        self._ridge, groups = ridge, 1 if columns is None else len(columns)
+        self._blocks = []  # the features that have equally many terms, those terms, and each S
+        for some, terms in by_width(owner, features):
+            width = terms.shape[1]
+            s = np.zeros((groups, len(some), width, width))
+            if width > 1 and columns is not None:
+                x = columns[:, terms]
+                s = x @ x.mT
+            s[..., range(width), range(width)] = 1 + ridge
+            self._blocks.append((some, terms, s))
+
+    def subtract(self, along: Array) -> None:
+        """Allow for some new directions of Q, given XᵀQ as (groups, terms, directions)."""
+        for _, terms, s in self._blocks:
+            block = along[:, terms]
+            s -= block @ block.mT
+
+    def forecast(self, products: Array, live: Array) -> Forecast:
+        """Score the `live` features, given b as (groups, terms, targets), for e of norm 1.
+
+        A feature would add tr(I - λS⁻¹) terms.
+        """
+        explained = np.zeros((*live.shape, products.shape[2]))
+        added, sure = np.zeros(live.shape), np.zeros(live.shape, bool)
+        for features, terms, s in self._blocks:
+            group, place = np.nonzero(live[:, features])
+            inverse, b = np.linalg.inv(s[group, place]), products[group[:, None], terms[place]]
+            inflation = np.abs(inverse.diagonal(0, 1, 2))
+            cells = group, features[place]
+            explained[cells] = (b * (inverse @ b)).sum(axis=1)
+            added[cells] = np.rint(terms.shape[1] - self._ridge * inflation.sum(axis=1))
+            sure[cells] = inflation.max(axis=1) < MOST_INFLATION
+        return Forecast(explained, added, sure)
 
 
 class GrowingModel:
     """A model for each group, which starts with the features to `keep`.
 
-    Let Q span the model, e be its residual, and X the terms of a candidate. With S = XᵀX - XᵀQQᵀX
-    and b = Xᵀe, the candidate would lower SSE by bᵀS⁻¹b. `forecast` gives that for all of them
-    from one pass over the design. S loses digits where X is close to Q; `trial` does not.
+    `forecast` scores all the candidates from one pass over the design. It loses digits for one that
+    is close to the model; `trial` does not.
     """
 
-    def __init__(self, model: Candidates, keep: Array, ridge: float = ARITHMETIC_NOISE) -> None:
-        """The `ridge`, λ, is added to S's diagonal, so that S is never singular."""
+    def __init__(self, model: Candidates, keep: Array) -> None:
         design = model.design
-        self.model, self._ridge = model, ridge
+        self.model = model
         self.basis = GramSchmidt.start(design.matrix[..., :0], design.noise[:, :0], design.df_total)
         self.members = np.zeros((len(model), model.features), bool)
         self.widths = model.per_feature(design.offered())
         self.exhausted = (self.widths == 0) | ~model.explainable[:, None]  # they can add no term
         self.residuals = design.targets.mT  # (groups, targets, rows)
         self.sse = np.ones(len(model))
-        self._subtracted = 0  # the directions of Q that S allows for
+        self._subtracted = 0  # the directions of the basis that the remainders allow for
         for feature in np.flatnonzero(keep):
             self.enter(np.full(len(model), feature), np.ones(len(model), bool))
 
@@ -54,44 +98,19 @@ class GrowingModel:
         return np.asarray(self.model.design.df_total - self.basis.df_resid)
 
     def forecast(self) -> Forecast:
-        """Score every feature that is not exhausted. It would add tr(I - λS⁻¹) terms."""
+        """Score every feature that is not exhausted."""
         new = np.moveaxis(self.basis.residuals[self._subtracted :], 2, 0)
         self._subtracted = len(self.basis.residuals)
         unit = ratio(self.residuals, np.sqrt(self.sse)[:, None, None])
         products = (np.concatenate([new, unit], axis=1) @ self.model.design.matrix).mT
-        shape = self.exhausted.shape
-        found = Forecast(
-            np.zeros((*shape, unit.shape[1])),
-            np.zeros(shape),
-            np.zeros(shape, bool),
-            np.zeros(shape),
-        )
-        for features, terms, s in self._blocks:
-            along, b = np.split(products[:, terms], [new.shape[1]], axis=3)
-            s -= along @ along.mT
-            live = ~self.exhausted[:, features]
-            inverse, b = np.linalg.inv(s[live]), b[live]
-            cells = np.nonzero(live)[0], features[np.nonzero(live)[1]]
-            inflation = np.abs(inverse.diagonal(0, 1, 2))
-            found.explained[cells] = (b * (inverse @ b)).sum(axis=1)
-            found.terms[cells] = np.rint(terms.shape[1] - self._ridge * inflation.sum(axis=1))
-            found.new_share[cells] = s[..., 0, 0][live]
-            found.sure[cells] = inflation.max(axis=1) < MOST_INFLATION
-        return found
+        along, with_residuals = np.split(products, [new.shape[1]], axis=2)
+        self._remainders.subtract(along)
+        return self._remainders.forecast(with_residuals, ~self.exhausted)
 
     @cached_property
-    def _blocks(self) -> list[tuple[Array, Array, Array]]:
-        """The features that have equally many terms, those terms, and the S of each."""
-        blocks = []
-        for features, terms in by_width(self.model.owner, self.model.features):
-            width = terms.shape[1]
-            s = np.ones((len(self.model), len(features), width, width))
-            if width > 1:
-                x = self.model.design.matrix.mT[:, terms]
-                s = x @ x.mT
-            s[..., range(width), range(width)] = 1 + self._ridge
-            blocks.append((features, terms, s))
-        return blocks
+    def _remainders(self) -> Remainders:
+        model = self.model
+        return Remainders(model.owner, model.features, ARITHMETIC_NOISE, model.design.matrix.mT)
 
     def trial(self, features: Array) -> tuple[Array, Array]:
         """The SSE and the rank that each of some features would give, (groups, features)."""

@@ -72,7 +72,7 @@ class Forward(NestedModels):
 
     def next_features(self) -> Array:
         """The best candidate of each group; of equals, the earliest."""
-        penalty, (explained, _, sure, _) = self.search.penalty, self.forecast()
+        penalty, (explained, _, sure) = self.search.penalty, self.forecast()
         share = np.where(sure, (1 - explained.sum(axis=2)).clip(0, 1), 0)  # of the SSE that is left
         rank = self.rank[:, None] + np.where(sure, self.widths, 1)
         best_case, worst_case = (

@@ -2,10 +2,13 @@
 
 | read in this order | job |
 |---|---|
+| `verdicts` | the whole way, from a sample to the result |
 | `sample` | keep a seeded sample of the rows |
-| `shapes` | the ways in which a column may relate to the target, each a few Polars expressions |
-| `terms` | evaluate those, and factor their inner products |
-| `evidence` | whether a gain in R² is more than chance |
-| `forward` | the search among the shapes, and among `pairs` of columns |
-| `verdicts` | the result |
+| `features`, `coding`, `shapes` | a code for each row of a column, and shapes over the codes |
+| `targets` | the target as it was given, as ranks and as labels |
+| `terms`, `additive` | inner products from crosstabs, and a least-squares fit that grows by them |
+| `evidence`, `design_effects` | whether a gain in R² is more than chance, in effective rows |
+| `alone`, `leaks` | each feature by itself, and those that are too good |
+| `forward`, `pairs` | the search among the shapes, and among pairs of columns |
+| `findings`, `figures`, `reasons` | each feature's verdict, its R², and the sentence on it |
 """

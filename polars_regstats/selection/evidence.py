@@ -1,74 +1,178 @@
-"""Whether a step of the search gains more than chance would, and enough to matter."""
+"""Whether a step of the search gains more than chance would, and enough to matter.
+
+Its F test is counted in effective rows. That the rows are uneven, or lie in the user's clusters,
+always counts. That they are alike in other groups or in their order is what stands between a step
+that *may help*, as it would where the same entities come again, and one that is *proven*.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from polars_regstats.formulas import f_statistic
-from polars_regstats.numeric.arrays import Array
-from polars_regstats.selection.terms import Fit, Target
+from polars_regstats.numeric.arrays import Array, inner
+from polars_regstats.request.folds import is_sorted
+from polars_regstats.selection import design_effects
+from polars_regstats.selection.additive import AdditiveModel, Step
+from polars_regstats.selection.coding import Codes
+from polars_regstats.selection.design_effects import DesignEffect, Grouping, Rows
+from polars_regstats.selection.features import Feature, repeat
+from polars_regstats.selection.shapes import LEAST_GROUPS, Shape
+from polars_regstats.selection.targets import Target
 
-_LEAST_GAIN = 1e-5  # of the SST; near an exact fit, anything gains a share of what is left
-_ORDERED = 0.3  # the lag-1 autocorrelation from which rows count as ordered
+_LEAST_GAIN = 1e-9  # of the SST; near an exact fit, rounding would gain a share of what is left
+_OF_WHAT_IS_LEFT, _OF_WHAT_IS_EXPLAINED = 0.001, 0.01
+_MOST_GROUPINGS = 32
+_MANY_GROUPS = 200  # so many leave a true feature enough evidence, even if they are no entities
 
 
-class Standard(NamedTuple):
-    """What a step must show."""
-
-    level: float | Array  # a p-value under this
-    share: float | Array  # a net gain of this share of the SSE
-    rows: float = 6  # that about so many rows make the gain: t², by White's standard error
-    rows_a_term: float = 1  # and so many more for each further term
-
-
-def net_gain(gain: Array, terms: Array, before: Fit, price: float = 2) -> Array:
+def net_gain(gain: Array, terms: Array, sse: float, df_resid: int, price: float = 2) -> Array:
     """A fall in SSE, less a `price` in residual variances for each term; 2 is Mallows' Cp."""
-    df_resid = before.residuals.shape[1] - 1 - before.rank - terms
-    variance = (before.sse - gain).clip(0) / df_resid
-    return np.where((df_resid > 0) & (terms > 0), gain - price * terms * variance, -np.inf)
+    df_after = df_resid - terms
+    variance = np.maximum(sse - gain, 0) / df_after
+    return np.where((df_after > 0) & (terms > 0), gain - price * terms * variance, -np.inf)
 
 
-def is_gain(gain: Array, terms: Array, before: Fit, target: Target, standard: Standard) -> Array:
-    """Whether some falls in SSE, each by adding so many terms, meet a standard."""
-    enough = net_gain(gain, terms, before) > np.maximum(standard.share * before.sse, _LEAST_GAIN)
-    return np.asarray(
-        enough & (_p_value(gain / before.sse, terms, before, target) < standard.level)
-    )
+def schwarz(n: int) -> float:
+    """The price of a term in BIC. Shapes are ranked at it, so that the simpler goes first."""
+    return max(2.0, math.log(n))
 
 
-def holds(before: Fit, after: Fit, target: Target, standard: Standard) -> bool:
-    """Whether a step that was fitted meets a standard, also where the F test's assumptions fail."""
-    gain, terms = np.array(before.sse - after.sse), np.array(after.rank - before.rank)
-    if not is_gain(gain, terms, before, target, standard):
-        return False
-    residuals, fitted = before.residuals, before.residuals - after.residuals
-
-    # With heavy tails or rare flags, a few rows may make the whole gain. Row i makes cᵢ = fᵢ·eᵢ
-    # of it, and (Σc)²/Σc² is about how many rows share it. Chance gives one for each term.
-    c = (fitted * residuals).sum(axis=0)
-    if c.sum() ** 2 < min(standard.rows + standard.rows_a_term * (terms - 1), len(c) / 5) * (c @ c):
-        return False
-
-    # Two series that each drift will seem related. So, as Cochrane and Orcutt do, test again on
-    # each row less ρ times the row before. A table sorted by its target only seems to drift.
-    rho = _autocorrelation(residuals)
-    if target.is_sorted or min(rho, _autocorrelation(fitted)) < _ORDERED:
-        return True
-    residuals, fitted = (rows[:, 1:] - rho * rows[:, :-1] for rows in (residuals, fitted))
-    r = np.vdot(fitted, residuals) / np.linalg.norm(fitted) / np.linalg.norm(residuals)
-    return bool(r > 0 and _p_value(np.square(r), terms, before, target) < standard.level)
+def matters(gain: Array, terms: Array, model: AdditiveModel) -> Array:
+    """Whether some falls in SSE, less what chance gives, are too large to neglect."""
+    least = min(_OF_WHAT_IS_LEFT * model.sse, _OF_WHAT_IS_EXPLAINED * (1 - model.sse))
+    beyond_chance = net_gain(gain, terms, model.sse, model.df_resid, price=1)
+    return np.asarray(beyond_chance > max(least, _LEAST_GAIN))
 
 
-def _p_value(partial_r2: Array, terms: Array, before: Fit, target: Target) -> Array:
-    """The F test of some terms, which explain that share of what the model before them leaves."""
+def p_value(share: Array, terms: Array, df_resid: int, target: Target) -> Array:
+    """The F test of some terms that explain a `share` of the SSE, were the rows independent."""
+    return _upper_tail(share, terms, df_resid - terms, target.df)
+
+
+def _upper_tail(
+    share: Array, terms: Array, df_after: Array, df_target: int, factor: float = 1, kept: float = 1
+) -> Array:
     from scipy.special import fdtrc
 
-    df_resid = before.residuals.shape[1] - 1 - before.rank - terms
-    f = f_statistic(partial_r2, terms, np.maximum(1 - partial_r2, 0), df_resid)
-    return np.asarray(fdtrc(terms * target.df, df_resid * target.df, f))
+    f = f_statistic(share, terms, np.maximum(1 - share, 0), df_after) / factor
+    tail = fdtrc(terms * df_target, np.maximum(df_after * kept, 1) * df_target, f)
+    return np.where((terms > 0) & (df_after > 0), np.nan_to_num(tail, nan=1), 1.0)
 
 
-def _autocorrelation(rows: Array) -> float:
-    return float(np.vecdot(rows[:, 1:], rows[:, :-1]).sum() / np.vdot(rows, rows))
+class Test(NamedTuple):
+    """The p-values of a step, and the design effect that weighs most in each."""
+
+    may_help: float
+    proven: float
+    firm_doubt: DesignEffect
+    doubt: DesignEffect
+
+
+class Evidence:
+    """Tests steps, knowing in which ways the rows of one table may be alike."""
+
+    def __init__(
+        self, features: Mapping[int, Feature], y: pl.Series, clusters: Codes | None
+    ) -> None:
+        self._features, self._y = features, y
+        self.clusters = None if clusters is None else Grouping(clusters, len(clusters))
+        self._by_feature: dict[int, Grouping] = {}
+        self._groupings: list[Grouping] = []
+
+    def find_groups(self, likeliest_first: Sequence[int], target: Target) -> None:
+        """Look for entities among the features that seem to explain most.
+
+        A column that is constant within each entity has them as its groups, so no ID is needed.
+        If it has few values, several such columns have them as their combinations.
+        """
+        features = [self._features[place] for place in likeliest_first]
+        places = [feature.place for feature in features if feature.has_groups]
+        found = [self._grouping(place) for place in places[:_MOST_GROUPINGS]]
+        found += self._combinations([feature for feature in features if feature.repeats])
+        self._groupings = design_effects.most_alike(found, target.rows[:, :8])
+
+    def _combinations(self, features: Sequence[Feature]) -> Iterator[Grouping]:
+        """Of the first 2, 4, 8, ... features, where far fewer occur than could.
+
+        Features that are merely correlated have few combinations too, but many that occur once.
+        """
+        for count in (2, 4, 8, 16, 32):
+            some = features[:count]
+            if 2 * len(some) <= count:
+                return
+            codes = Codes.of_hashes(*(feature.groups.of_row for feature in some))
+            if not repeat(codes.counts):
+                return
+            is_sparse = LEAST_GROUPS <= len(codes) < math.prod(f.distinct for f in some) / 2
+            if is_sparse and (np.mean(codes.counts == 1) < 0.1 or len(codes) >= _MANY_GROUPS):
+                yield Grouping(codes, len(codes))
+
+    def test(self, model: AdditiveModel, step: Step) -> Test:
+        """Test a step that was tried on a model."""
+        terms, share = model.terms, min(step.gain / model.sse, 1.0) if model.sse else 0.0
+        rows = Rows(*model.rows_of(step), terms.root, share, step.terms)
+        leverage = terms.leverage(step.shape) if step.terms > 1 else None
+        uneven = design_effects.of_uneven_rows(rows, leverage)
+        firm = [self.clusters.effect(rows, "clusters")] if self.clusters else []
+        others = [grouping.effect(rows, "groups") for grouping in self._groupings_for(step.shape)]
+        order = design_effects.of_order(rows)
+        if order.factor > 1 and not self._is_sorted_by(step.shape, rows):
+            others.append(order)
+
+        def tested(alike: list[DesignEffect]) -> tuple[float, DesignEffect]:
+            worst = max([rows.effect(1, 1, "rows"), *alike])
+            counts = np.array(step.terms), np.array(model.df_resid - step.terms)
+            factor, kept = uneven.factor * worst.factor, min(uneven.rows, worst.rows) / rows.n
+            tail = _upper_tail(np.array(share), *counts, model.target.df, factor, kept)
+            return float(tail), max(uneven, worst)
+
+        (may_help, firm_doubt), (proven, doubt) = tested(firm), tested(firm + others)
+        return Test(may_help, proven, firm_doubt, doubt)
+
+    def drifts(self, target: Target) -> bool:
+        """Whether neighbouring rows have much the same target, as in a series."""
+        return bool(inner(target.rows[1:], target.rows[:-1]) > 0.9)
+
+    def _grouping(self, place: int) -> Grouping:
+        if place not in self._by_feature:
+            feature = self._features[place]
+            self._by_feature[place] = Grouping(feature.groups, feature.distinct, place)
+        return self._by_feature[place]
+
+    def _groupings_for(self, shape: Shape) -> list[Grouping]:
+        """Those by which a shape is tested: the most alike, and its feature's own.
+
+        Levels are there to tell their own groups apart, and the hours of a day all come again. The
+        same dates do not.
+        """
+        feature = self._features[shape.features[0]]
+        if shape.kind == "interaction":
+            return self._groupings
+        others = [grouping for grouping in self._groupings if grouping.feature != feature.place]
+        own = [self._grouping(feature.place)] if feature.has_groups else []
+        if shape.kind != "levels":
+            return others + own
+        if shape.is_calendar:
+            return [grouping for grouping in others + own if grouping.count > 2 * len(shape.codes)]
+        return others + own if feature.values.dtype.is_temporal() else others
+
+    def _is_sorted_by(self, shape: Shape, rows: Rows) -> bool:
+        """Whether the rows are alike merely because they were sorted, by the feature or the target.
+
+        A series that always rises is sorted too, but its features are smooth as well.
+        """
+        is_of_values = shape.kind != "interaction" and not shape.is_calendar
+        if is_of_values and self._features[shape.features[0]].sorts_the_rows:
+            return True
+        return self._is_sorted_by_target and design_effects.is_rough(rows.fitted)
+
+    @cached_property
+    def _is_sorted_by_target(self) -> bool:
+        return bool(self._y.to_frame("y").select(is_sorted(pl.col("y"), self._y.dtype)).item())

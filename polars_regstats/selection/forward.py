@@ -1,199 +1,249 @@
-"""Forward selection among the shapes, for one target.
+"""Forward selection among the shapes, for one reading of the target.
 
-Each step takes the best shape whose gain holds up. When none does, pairs are tried, and then single
-shapes again. Where the shapes are too many to hold, those that best explain the residuals go first.
+Each round scores every shape against the residuals, and offers the promising ones to the model.
+Each step then takes the best whose gain holds up. When none does, pairs are tried, and last the
+keys, so that an ID never makes the traits of its entities redundant.
+
+The search runs twice: for the steps that are proven, and then for those that may help. If a
+column of many levels has entered, it also finds what would help for a level that was not seen.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from polars_regstats.formulas import adjusted_r_squared
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.search.growing import Forecast
-from polars_regstats.selection.evidence import Standard, holds, is_gain, net_gain
-from polars_regstats.selection.pairs import Pairs
-from polars_regstats.selection.shapes import Shape, Variable
-from polars_regstats.selection.terms import Fit, Target, Terms, count_terms
+from polars_regstats.progress import Progress
+from polars_regstats.selection import pairs
+from polars_regstats.selection.additive import AdditiveModel, Step
+from polars_regstats.selection.alone import Alone, Scores
+from polars_regstats.selection.evidence import Test, matters, net_gain, p_value, schwarz
+from polars_regstats.selection.features import Feature
+from polars_regstats.selection.shapes import Shape, features_of, traits_of
 
-# The chance that noise is kept, shared out among the shapes and among the pairs as by Bonferroni.
-_LEVEL, _PAIR_LEVEL = 0.05, 0.02
-_LEAST_SHARE = 0.001  # of the SSE
+_PAIRS_CHANCE = 0.4  # that a pair of noise passes, as a share of the chance for single features
 _LENIENT_LEVEL, _ROWS_A_SIGNAL = 0.1, 10
+_POOL = 128  # the dense shapes that are offered in a round, and as many others
 COPY = 0.9  # the R² on the kept features from which another is a near copy
 
 
-class Alone(NamedTuple):
-    """A feature by itself, in its best shape."""
-
-    shape: Shape
-    adj_r2: float
-    has_signal: bool
-
-
-class Selection:
-    """The search for one of so many `readings` of the target, which share the chance of noise."""
+class ForwardSearch:
+    """A search among some of the shapes that were scored `alone`."""
 
     def __init__(
         self,
-        terms: Terms,
-        variables: Sequence[Variable],
-        target: Target,
-        readings: int,
-        tick: Callable[[], object],
+        features: Mapping[int, Feature],
+        alone: Alone,
+        shapes: Sequence[Shape],
+        progress: Progress,
     ) -> None:
-        self.terms, self.target, self._tick = terms, target, tick
-        self._variables, self._pair_level = variables, _PAIR_LEVEL / readings
-        self._shapes = [shape for variable in variables for shape in variable.shapes]
-        self._standard = Standard(_LEVEL / readings / max(1, len(self._shapes)), _LEAST_SHARE)
-        # Shapes are ranked at Schwarz's price for a term, so that the simpler goes first.
-        self._price = max(2.0, float(np.log(terms.n)))
-        self._promise: dict[Shape, float] = {}
-        self.alone = self._each_alone()
-        # Among many signals on few rows, one would always pass by chance.
-        signals = sum(found.has_signal for found in self.alone.values())
-        level = _LENIENT_LEVEL * min(1, terms.n / _ROWS_A_SIGNAL / max(1, signals)) ** 2
-        self._lenient = Standard(level, _LEAST_SHARE, rows=2, rows_a_term=0)
+        self.model, self.alone = AdditiveModel(alone.empty.terms, alone.empty.target), alone
+        self._features, self._shapes, self._progress = features, shapes, progress
+        self._evidence, self._level = alone.evidence, alone.level
+        self._scores, self._scored_after = alone.scores, 0
+        self._seeming = set(alone.seeming_features)
+        self._cells: pairs.CellSearch | None = None
+        self._pairs: list[Shape] = []
+        self.proven: list[Shape] = []
+        self.unproven: dict[Shape, Test] = {}
+        self.for_new_levels: list[Shape] = []
 
-    def search(self, keep: Collection[int], leave_out: Collection[int]) -> list[Shape]:
-        """The shapes that enter, in their order, beginning with the features to `keep`."""
-        shapes = [shape for shape in self._shapes if shape.features[0] not in leave_out]
-        start = [self.alone[f].shape for f in keep if f in self.alone and f not in leave_out]
-        pool = self._shortlist(shapes, start)
-        self.terms.hold([self.target.shape, *pool])
-        fit = self.terms.fit(start, self.target)
-        is_wide, pairs = len(pool) < len(shapes), None
-        while True:
-            before, fit = fit, self._extended(fit, pool, pairs)
-            if is_wide and fit is not before:
-                self._rank_against(fit, shapes)
-                pool = self._shortlist(shapes, fit.shapes)
+    def run(self, keep: Collection[int]) -> None:
+        """Search, from the best shapes of the features to `keep`."""
+        self._begin_with([self.alone.best(feature) for feature in keep])
+        while self._steps(proven=True) or self._pair_steps() or self._key_steps(proven=True):
+            pass
+        self._pairs = []  # cells that are not proven could stand in for the groups themselves
+        while self._steps(proven=False) or self._key_steps(proven=False):
+            pass
+        entered = list(self.model.entered)
+        if any(shape.has_many_levels for shape in entered):
+            few = [shape for shape in self._shapes if not shape.has_many_levels]
+            without = ForwardSearch(self._features, self.alone, few, self._progress)
+            without._begin_with([shape for shape in entered if not shape.has_many_levels])
+            while without._steps(proven=False):
+                pass
+            self.for_new_levels = list(without.unproven)
+
+    def _begin_with(self, shapes: Sequence[Shape]) -> None:
+        self.model.offer([shape for shape in shapes if not shape.is_key])
+        for shape in shapes:
+            self.model.enter(self.model.trial(shape))
+
+    def too_small(self) -> dict[int, Shape]:
+        """The features that would add to the final model beyond chance, but too little."""
+        gain, terms = self.model.forecast()
+        is_real = self._p_values(gain, terms) < self._level
+        found, kept = {}, set(features_of(self.model.entered))
+        for place in np.flatnonzero(is_real & ~matters(gain, terms, self.model)):
+            shape = self.model.pool[place]
+            feature = shape.features[0]
+            if feature in kept or feature in found:
                 continue
-            kept = features_of(fit.shapes)
-            pairs = pairs or self._pairs(kept, leave_out)
-            if not (offered := pairs.promising(fit, set(kept))):
-                return list(fit.shapes)
-            if fit is before and any(shape.kind == "interaction" for shape in pool):
-                return list(fit.shapes)  # the best pairs have failed, so the next would too
-            pool = [*(shape for shape in pool if shape.kind != "interaction"), *offered]
-
-    def _each_alone(self) -> dict[int, Alone]:
-        found, n = {}, self.terms.n
-        for batch in self.terms.batches(self._shapes, [self.target.shape]):
-            empty = self.terms.fit([], self.target)
-            gain, terms = self._gains(batch, self.target)
-            merit = net_gain(gain, terms, empty, self._price)
-            passes = is_gain(gain, terms, empty, self.target, self._standard)
-            adj_r2 = np.where(
-                merit > -np.inf, adjusted_r_squared(gain, n - 1, n - 1 - terms), np.nan
-            )
-            self._promise |= zip(batch, net_gain(gain, terms, empty), strict=True)
-            places, is_gaps = defaultdict(list), [shape.kind == "gaps" for shape in batch]
-            for place in np.argsort(-merit, kind="stable"):
-                places[batch[place].features[0]].append(place)
-            for feature, best_first in places.items():
-                fits = (
-                    (p, self.terms.fit([batch[p]], self.target)) for p in best_first if passes[p]
-                )
-                signals = (p for p, fit in fits if holds(empty, fit, self.target, self._standard))
-                signal = next(signals, None)
-                # Without a signal, a feature is described by its values, and not just its gaps.
-                of_values = min(best_first, key=is_gaps.__getitem__)
-                best = of_values if signal is None else signal
-                found[feature] = Alone(batch[best], min(adj_r2[best], 1), signal is not None)
+            test = self._evidence.test(self.model, self.model.trial(shape))
+            if test.proven < self._level and not self.is_copy(feature):
+                found[feature] = shape
         return found
 
-    def _gains(self, shapes: Sequence[Shape], target: Target) -> tuple[Array, Array]:
-        """The share of a target that each shape explains alone, and its terms."""
-        found = self.terms.growing(shapes, target).forecast()
-        self._tick()
-        return found.explained[0].sum(axis=1), found.terms[0]
+    def best_chances(self, under: float) -> dict[int, tuple[float, Shape]]:
+        """Each feature's least p-value, alone or as the next step, times its number of shapes.
 
-    def _rank_against(self, fit: Fit, shapes: Sequence[Shape]) -> None:
-        """Score every shape again, by what it explains of a model's residuals."""
-        scale = np.sqrt(np.vecdot(fit.residuals, fit.residuals) / fit.sse)
-        target = Target(self.terms.as_shape(fit.residuals), scale)
-        for batch in self.terms.batches(shapes, [target.shape]):
-            share, terms = self._gains(batch, target)
-            self._promise |= zip(batch, net_gain(share * fit.sse, terms, fit), strict=True)
-
-    def _shortlist(self, shapes: Sequence[Shape], entered: Sequence[Shape]) -> list[Shape]:
-        """The shapes of the features that have entered, and of the best others that fit."""
-        if count_terms(shapes) <= self.terms.room:
-            return list(shapes)
-        wanted, width = set(features_of(entered)), defaultdict[int, int](int)
-        for shape in shapes:
-            width[shape.features[0]] += len(shape.terms)
-        room = self.terms.room
-        for feature in features_of(sorted(shapes, key=self._promise.__getitem__, reverse=True)):
-            if feature not in wanted and room > 0:
-                wanted.add(feature)
-                room -= width[feature]
-        return [shape for shape in shapes if shape.features[0] in wanted]
-
-    def _pairs(self, kept: Collection[int], leave_out: Collection[int]) -> Pairs:
-        def promise(variable: Variable) -> tuple[bool, float]:
-            return variable.feature in kept, max(self._promise[shape] for shape in variable.shapes)
-
-        variables = (v for v in self._variables if v.feature not in leave_out)
-        in_order = sorted(variables, key=promise, reverse=True)
-        return Pairs(in_order, self.terms.root, self.target, self._pair_level)
-
-    def _standards(
-        self, shapes: Sequence[Shape], new_share: Array, pairs: Pairs | None
-    ) -> list[Standard]:
-        """What each shape must show, given the share of it that is new to the model.
-
-        The strict standard keeps noise out. A feature with a signal of its own is known not to be
-        noise, so it only has to add something, unless it is a near copy of what has entered.
+        One that is `under` a bound is tested in effective rows; the others need not be.
         """
-        copies = {
-            shape.features[0]
-            for shape, share in zip(shapes, new_share, strict=True)
-            if share < 1 - COPY and shape.kind not in ("gaps", "interaction")
-        }
+        model, kept = self.model, set(features_of(self.model.entered))
+        found = {f: self.alone.least_p_value(f, under) for f in features_of(self._shapes)}
+        for least, shape in zip(self._p_values(*model.forecast()), model.pool, strict=True):
+            feature = shape.features[0]
+            tries = len(self._features[feature].shapes)
+            if feature in kept:
+                continue
+            if tries * least < min(under, found[feature][0]):
+                least = self._evidence.test(model, model.trial(shape)).may_help
+                if tries * least < found[feature][0]:
+                    found[feature] = tries * least, shape
+        return found
 
-        def standard(shape: Shape) -> Standard:
-            if pairs and shape.kind == "interaction":
-                return pairs.standard
-            [feature] = shape.features
-            is_known = self.alone[feature].has_signal and feature not in copies
-            return self._lenient if is_known else self._standard
+    def is_copy(self, feature: int) -> bool:
+        """Whether the model all but spans what a feature that is not in it would predict alone."""
+        shape = self.alone.best(feature)
+        if shape.is_key or feature in features_of(self.model.entered):
+            return False
+        return self.model.share_spanned(shape, self.alone.slopes(shape)) >= COPY
 
-        return list(map(standard, shapes))
-
-    def _extended(self, fit: Fit, pool: Sequence[Shape], pairs: Pairs | None) -> Fit:
-        """Add shapes of the pool to a model, for as long as one holds up."""
-        shapes = list(dict.fromkeys([*fit.shapes, *pool]))
-        if len(shapes) == len(fit.shapes):
-            return fit
-        self.terms.hold([self.target.shape, *shapes])
-        model = self.terms.growing(shapes, self.target, len(fit.shapes))
+    def _steps(self, *, proven: bool) -> bool:
+        """Add shapes of a new pool for as long as one holds up; whether any did."""
+        self._offer()
+        model, failed, count = self.model, set[Shape](), len(self.model.entered)
         while True:
-            found = Forecast(*(part[0] for part in model.forecast()))
-            gain, terms = found.explained.sum(axis=1) * fit.sse, found.terms
-            standards = self._standards(shapes, found.new_share, pairs)
-            all_standards = Standard(*np.array(standards).T)
-            hopeful = np.flatnonzero(is_gain(gain, terms, fit, self.target, all_standards))
-            kept = set(features_of(fit.shapes))
-            # A kept feature's further shapes go first, or its near copy could enter in their place.
-            new = np.array([len(set(shapes[place].features) - kept) for place in hopeful])
-            merit = net_gain(gain, terms, fit, self._price)[hopeful]
-            for place in hopeful[np.lexsort((-merit.round(9), new))]:
-                after = self.terms.fit([*fit.shapes, shapes[place]], self.target)
-                self._tick()
-                if holds(fit, after, self.target, standards[place]):
-                    model.enter(np.array([place]), np.ones(1, bool))
-                    fit = after
+            gain, terms = model.forecast()
+            for shape in self._in_turn(model.pool, gain, terms, failed, proven=proven):
+                if self._entered(model.trial(shape), proven=proven):
                     break
+                failed.add(shape)
             else:
-                return fit
+                break
+        if len(model.entered) > count:
+            model.refit()
+        return len(model.entered) > count
 
+    def _pair_steps(self) -> bool:
+        """Offer the best pairs. If they all fail, the next would too."""
+        kept = set(features_of(self.model.entered))
+        if self._cells is None:
+            wanted = set(features_of(self._shapes))
+            in_order = [feature for feature in self.alone.likeliest_first if feature in wanted]
+            in_order.sort(key=lambda feature: feature not in kept)
+            variables = [variable for f in in_order for variable in self._features[f].coarse]
+            self._cells = pairs.CellSearch(variables, self.model, _PAIRS_CHANCE * self.alone.chance)
+        offered = self._cells.promising(self.model, kept)
+        self._pairs += offered
+        return bool(offered) and self._steps(proven=True)
 
-def features_of(shapes: Sequence[Shape]) -> list[int]:
-    """The features of some shapes, in the order that they first appear."""
-    return list(dict.fromkeys(feature for shape in shapes for feature in shape.features))
+    def _key_steps(self, *, proven: bool) -> bool:
+        """Add keys for as long as one holds up; whether any did."""
+        model, failed, count = self.model, set[Shape](), len(self.model.entered)
+        while keys := [s for s in self._shapes if s.is_key and s not in model.entered]:
+            scores = Scores(keys, model, self._progress)
+            for key in self._in_turn(keys, scores.gain, scores.terms, failed, proven=proven):
+                if self._entered(model.trial(key, scores.products[key]), proven=proven):
+                    break
+                failed.add(key)
+            else:
+                break
+        return len(model.entered) > count
+
+    def _offer(self) -> None:
+        """Offer the best dense shapes, and the others that promise more than their own line."""
+        model = self.model
+        if self._scored_after < len(model.entered):
+            shapes = [s for s in self._shapes if not s.is_key and s not in model.entered]
+            self._scores, self._scored_after = (
+                Scores(shapes, model, self._progress),
+                len(model.entered),
+            )
+        scores, wanted = self._scores, set(self._shapes)
+        promise = dict(zip(scores.shapes, scores.promise, strict=True))
+        of_line = {s.features: max(promise[s], 0) for s in scores.shapes if s.kind == "line"}
+        dense, others = [], []
+        for place in np.argsort(-scores.promise, kind="stable"):
+            shape = scores.shapes[place]
+            if shape.is_key or shape not in wanted:
+                continue
+            if model.terms.is_dense(shape):
+                dense.append(shape)
+            elif promise[shape] > of_line.get(shape.features, 0):
+                others.append(shape)
+        pool = dense[:_POOL] + others[:_POOL]
+        waiting = [pair for pair in self._pairs if pair not in model.entered]
+        products = [scores.products[shape] for shape in pool]
+        model.offer(pool + waiting, products + model.terms.products(waiting, model.residuals()))
+
+    def _in_turn(
+        self,
+        shapes: Sequence[Shape],
+        gain: Array,
+        terms: Array,
+        failed: set[Shape],
+        *,
+        proven: bool,
+    ) -> Iterator[Shape]:
+        """The shapes that would pass if the rows were independent, in the order to test them."""
+        model, kept = self.model, set(features_of(self.model.entered))
+        levels = [self._mildest_level(shape, proven=proven) for shape in shapes]
+        passes = (self._p_values(gain, terms) < levels) & matters(gain, terms, model)
+        places = np.flatnonzero(passes).tolist()
+        # A kept feature's further shapes go first, or its near copy could enter in their place.
+        new = np.array([len(set(shapes[place].features) - kept) for place in places])
+        merit = net_gain(gain, terms, model.sse, model.df_resid, schwarz(model.terms.n))[places]
+        # Of equals, such as a column and its copy, the first in the table goes first.
+        first = np.array([shapes[place].features[0] for place in places])
+        hopeful = [shapes[places[at]] for at in np.lexsort((first, -merit.round(12), new))]
+        for shape in hopeful:
+            for one in [*traits_of(shape, hopeful), shape]:
+                if one not in failed:
+                    yield one
+
+    def _p_values(self, gain: Array, terms: Array) -> Array:
+        return p_value(gain / self.model.sse, terms, self.model.df_resid, self.model.target)
+
+    def _mildest_level(self, shape: Shape, *, proven: bool) -> float:
+        """The p-value that a shape needs, if its feature has a signal and is no near copy.
+
+        Such a feature is known not to be noise, so only those like it share its chance. To be kept
+        as unproven it needs less still; but among many signals on few rows, one would always pass.
+        """
+        if self._cells and shape.kind == "interaction":
+            return self._cells.level
+        if shape.features[0] not in self._seeming:
+            return self._level
+        signals = len(self._seeming)
+        strict = self.alone.chance / signals / len(self._features[shape.features[0]].shapes)
+        lenient = _LENIENT_LEVEL * min(1, self.model.terms.n / _ROWS_A_SIGNAL / signals) ** 2
+        return strict if proven else max(strict, lenient)
+
+    def _entered(self, step: Step, *, proven: bool) -> bool:
+        """Take a step if it holds up."""
+        model, shape, feature = self.model, step.shape, step.shape.features[0]
+        is_pair = shape.kind == "interaction"
+        repaid = net_gain(np.array(step.gain), np.array(step.terms), model.sse, model.df_resid)
+        if is_pair and repaid < pairs.LEAST_SHARE * model.sse:
+            return False
+        if shape.is_key and proven and repaid < 0:  # a mean for each level would predict worse
+            return False
+        test = self._evidence.test(model, step)
+        found = test.proven if proven else test.may_help
+        if found >= self._mildest_level(shape, proven=proven):
+            return False
+        needs_a_signal = found >= self._level and not is_pair
+        if needs_a_signal and (
+            not self.alone.signal(feature, proven=proven) or self.is_copy(feature)
+        ):
+            return False
+        model.enter(step)
+        if proven:
+            self.proven.append(shape)
+        else:
+            self.unproven[shape] = test
+        return True

@@ -1,39 +1,35 @@
 """The ways in which a column may relate to the target, each a few terms of a linear model.
 
-A column gives one *variable*; a date also gives its weekday, month and hour. A variable holds
-numbers from 0 to 1, or the codes of levels, and -1 in its gaps. Its *shapes* are expressions of it:
+Most terms depend on a row's code alone, so a *shape* is a small matrix, (codes, terms).
 
 | shape | terms |
 |---|---|
-| line | x |
-| curve | x clipped to each stretch between its knots: a broken line, or linear spline |
+| line | the values themselves |
+| curve | a broken line in the ranks, the bins' medians, and a step at a value that stands out |
+| curve | for a skewed number, also its ranks alone |
 | levels | an indicator for each value but one |
 | gaps | the indicator of the gaps, which the other shapes include |
+| interaction | an indicator for each cell of two columns' coarse bins |
+
+Levels that are too many for a matrix are a *key*, which is fitted by the mean of each.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-import polars as pl
 
-from polars_regstats.native.rows import as_number
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.request import text
-from polars_regstats.request.columns import Column
-from polars_regstats.scan.levels import require_not_numbers
+from polars_regstats.scan.levels import is_id
+from polars_regstats.selection.coding import Codes, Distribution, least_rows
 
-GAP = -1
-MOST_LEVELS = 64
-_MOST_VALUES_AS_LEVELS = 32
-_CALENDAR = {
-    pl.Date: ["weekday", "month"],
-    pl.Datetime: ["weekday", "month", "hour"],
-    pl.Time: ["hour"],
-}
+LEAST_GROUPS = 16  # fewer values than this, as the months are, are never taken for entities
+_MOST_LEVELS_IN_A_MATRIX = 64
+_MOST_STEPS = 6
+_SKEWED = 0.9  # the correlation of a number with its ranks is under this
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,158 +38,126 @@ class Shape:
 
     kind: str
     features: tuple[int, ...]
-    terms: Sequence[pl.Expr]
+    codes: Codes
+    matrix: Array | None  # None for a key
+    line: Callable[[], Array] | None = None  # gives one more term, which comes first; NaN in gaps
+    unpooled: Shape | None = None  # with a term for each rare level too, as `adj_r2` has
+    is_calendar: bool = False  # whether its levels are a time's weekdays, months or hours
+
+    @property
+    def is_key(self) -> bool:
+        """Whether it has a mean for each of many levels."""
+        return self.matrix is None
+
+    @property
+    def has_many_levels(self) -> bool:
+        """Whether its levels could be entities, of which new ones may come."""
+        return self.kind == "levels" and len(self.codes) >= LEAST_GROUPS and not self.is_calendar
+
+    @property
+    def in_full(self) -> Shape:
+        """The shape whose figures are reported."""
+        return self.unpooled or self
 
 
-@dataclass(frozen=True, eq=False)
-class Variable:
-    """A column that is ready for its shapes to be evaluated."""
-
-    feature: int
-    values: pl.Series  # under a name of its own
-    shapes: list[Shape]
-    edges: Array  # where each of its bins but the first begins, for pairs
+def features_of(shapes: Iterable[Shape]) -> list[int]:
+    """The features of some shapes, in the order that they first appear."""
+    return list(dict.fromkeys(feature for shape in shapes for feature in shape.features))
 
 
-def least_rows(n: int) -> int:
-    """The rows that a level needs, to have a term of its own."""
-    return int(np.clip(n // 20, 2, 5))
+def traits_of(shape: Shape, others: Iterable[Shape]) -> list[Shape]:
+    """If a shape has many levels: the other features' shapes that are constant within each.
 
-
-def variables_of(
-    feature: int, column: Column, values: pl.Series, rows_read: int
-) -> list[Variable] | str:
-    """The variables of a column or, if it can have none, its verdict."""
-    name = f"{feature}"
-    values = values.alias(name)
-    if column.dtype == pl.String and (times := text.as_times(values)) is not None:
-        column, values = replace(column, dtype=times.dtype), times
-    if column.has_levels or isinstance(column.dtype, pl.Boolean):
-        if column.has_levels:
-            require_not_numbers(column, values.unique(maintain_order=True), allow_codes=True)
-        distinct = values.n_unique()
-        if distinct > 1 and distinct >= 0.9 * len(values):
-            return "identifier"
-        return (
-            [_of_levels(feature, level_codes(values, MOST_LEVELS))] if distinct > 1 else "constant"
-        )
-    if column.dtype.is_integer() and _is_counter(values, rows_read):
-        return "identifier"
-    found = [_of_numbers(feature, scaled(values))]
-    for part in _CALENDAR.get(type(column.dtype), ()):
-        codes = getattr(values.dt, part)().fill_null(GAP).alias(f"{name} {part}")
-        found.append(_of_levels(feature, codes))
-    return [variable for variable in found if variable.shapes] or "constant"
-
-
-def level_codes(values: pl.Series, most: int) -> pl.Series:
-    """Number the levels from the commonest down. Those after the first `most` share a code."""
-    names = values.cast(pl.String)
-    counts = (
-        names.drop_nulls().value_counts(name="n").sort("n", names.name, descending=[True, False])
-    )
-    common = counts.to_series()[:most]
-    codes = names.cast(pl.Enum(common), strict=False).to_physical().cast(pl.Int16)
-    return codes.fill_null(most).set(names.is_null(), GAP)
-
-
-def scaled(values: pl.Series) -> pl.Series:
-    """Numbers or times, from 0 to 1, once any wild ones are clipped.
-
-    Set aside 0.2% of the distinct values at each end, and at least one. An end is *wild* if it
-    lies further from the rest than their whole range, as 9999 for "unknown" does.
+    It would make them redundant, though they alone say something of a level that was not seen.
     """
-    numbers = values.to_frame().select(as_number(Column("", values.dtype, 0))).to_series()
-    if numbers.dtype.is_integer() and (numbers.min() or 0) > 2**52:  # type: ignore[operator]
-        numbers -= numbers.sort(nulls_last=True)[:1]  # Float64 would round their differences away
-    x = numbers.cast(pl.Float64).to_numpy() / 2  # so that no range overflows
-    distinct, _ = _counted(x[np.isfinite(x)])
-    low, high = distinct[[0, -1]] if len(distinct) else (0, 0)
-    if len(distinct) > 7:
-        aside = max(1, len(distinct) // 500)
-        inner_low, inner_high = distinct[aside], distinct[-1 - aside]
-        low = inner_low if inner_low - low > inner_high - inner_low else low
-        high = inner_high if high - inner_high > inner_high - inner_low else high
-    x = (x.clip(low, high) - low) / (high - low or 1)
-    x[np.isnan(x)] = GAP
-    return pl.Series(values.name, x)
+    if not shape.has_many_levels:
+        return []
+    return [
+        other
+        for other in others
+        if other.features != shape.features
+        and (other.kind != "levels" or len(other.codes) < len(shape.codes))
+        and shape.in_full.codes.determines(other.codes)
+    ]
 
 
-def indicators(codes: pl.Expr, values: Array, counts: Array) -> list[pl.Expr]:
-    """One for each value that has enough rows; the others together are the reference."""
-    common = values[counts >= least_rows(counts.sum())].tolist()
-    return [codes == value for value in common[len(common) == len(values) :]]
+def of_gaps(feature: int, codes: Codes) -> Shape:
+    """The indicator of the last code."""
+    return Shape("gaps", (feature,), codes, np.eye(len(codes), 1)[::-1])
 
 
-def _is_counter(values: pl.Series, rows_read: int) -> bool:
-    """Whether integers fill their range, yet hardly repeat: far less than by the birthday rule."""
-    known = values.drop_nulls()
-    n, span = len(known), known.max() - known.min() + 1 if len(known) else 0  # type: ignore[operator]
-    if not 0 < 0.9 * n <= span <= 10 * rows_read:
-        return False
-    repeats_by_chance = n * n / (2 * span)
-    return bool(repeats_by_chance >= 10 and n - known.n_unique() <= repeats_by_chance / 20)
+def of_cells(features: tuple[int, ...], codes: Codes, kind: str = "levels") -> Shape:
+    """An indicator for each code but the first."""
+    is_key = len(codes) > _MOST_LEVELS_IN_A_MATRIX and kind == "levels"
+    return Shape(kind, features, codes, None if is_key else np.eye(len(codes))[:, 1:])
 
 
-def _of_levels(feature: int, codes: pl.Series) -> Variable:
-    x, (values, counts) = pl.col(codes.name), _counted(codes.to_numpy())
-    terms = {"gaps": _gaps(x, values), "levels": indicators(x, values, counts)}
-    if len(values) > 1 and not terms["levels"]:  # no level is common, so there is little to find
-        terms["levels"] = [x == int(values[-1])]
-    return _variable(feature, codes, terms, _edges(values, counts))
+def of_levels(feature: int, codes: Codes) -> list[Shape]:
+    """The levels, with the rare ones pooled; nothing if that leaves just one."""
+    pooled = with_rare_pooled(codes)
+    if len(pooled) < 2:
+        return []
+    shape = of_cells((feature,), pooled)
+    if pooled is codes or is_id(len(codes), len(codes.of_row)):
+        return [shape]
+    return [replace(shape, unpooled=of_cells((feature,), codes))]
 
 
-def _of_numbers(feature: int, numbers: pl.Series) -> Variable:
-    x, (values, counts) = pl.col(numbers.name), _counted(numbers.to_numpy())
-    gaps, known = _gaps(x, values), values != GAP
-    terms = {"gaps": gaps}
-    if known.sum() > 1:
-        terms["line"] = [x.clip(0), *gaps]
-    knots = _pieces(counts[known].sum())
-    if known.sum() > knots + 2:
-        # A value at either end that many rows share, such as 0 for "none", gets a step.
-        is_shared = counts[known][[0, -1]] >= max(least_rows(len(numbers)), len(numbers) / 100)
-        steps = [x == end for end in np.flatnonzero(is_shared).tolist()]
-        inner = _quantiles(values[known][1:-1], counts[known][1:-1], knots + 1).tolist()
-        terms["curve"] = [*(x.clip(*ends) for ends in pairwise([0, *inner, 1])), *steps, *gaps]
-    if 2 < known.sum() <= _MOST_VALUES_AS_LEVELS and counts.mean() >= least_rows(len(numbers)):
-        terms["levels"] = indicators(x, values, counts)
-    return _variable(feature, numbers, terms, _edges(values, counts))
+def with_rare_pooled(codes: Codes) -> Codes:
+    """Pool the levels of a few rows; if those are most of the table, just the levels of one row."""
+    n = len(codes.of_row)
+    is_rare = codes.counts < least_rows(n)
+    if 2 * codes.counts[is_rare].sum() > n:
+        is_rare = codes.counts == 1
+    return codes.pooled(is_rare)
 
 
-def _variable(
-    feature: int, values: pl.Series, terms: dict[str, list[pl.Expr]], edges: Array
-) -> Variable:
-    shapes = [Shape(kind, (feature,), some) for kind, some in terms.items() if some]
-    return Variable(feature, values, shapes, edges)
+def of_curves(feature: int, codes: Codes, values: Distribution, bounds: Array) -> list[Shape]:
+    """The curves of a number whose bins begin at some ranks, the `bounds`."""
+    known, counts = len(values.ordered), np.diff(bounds)
+    middles = (bounds[:-1] + bounds[1:]) // 2
+    ranks, medians = (bounds[:-1] + counts / 2) / known, values.ordered[middles]
+    is_finite = np.isfinite(medians)
+    medians = np.where(is_finite, medians, 0) / 2  # so that no difference overflows
+    medians -= medians[len(medians) // 2]
+    medians /= np.abs(medians).max() or 1
+
+    def curve(*terms: Array) -> Shape:
+        matrix = np.zeros((len(codes), len(terms) + bool(values.gaps)))
+        matrix[: len(counts), : len(terms)] = np.transpose(terms)
+        matrix[len(counts) :, -1] = 1
+        return Shape("curve", (feature,), codes, matrix)
+
+    curves = []
+    if not is_finite.all() or _correlation(ranks, medians, counts) < _SKEWED:
+        curves.append(curve(ranks))
+    if len(counts) > (count := pieces(known)) + 2:
+        stretches = (ranks.clip(*ends) for ends in pairwise(np.arange(count + 1) / count))
+        steps = (np.arange(len(counts)) == place for place in _steps(values, bounds))
+        curves.append(curve(*stretches, medians, *steps))
+    return curves
 
 
-def _counted(values: Array) -> tuple[Array, Array]:
-    """The distinct values in rising order, and the rows of each."""
-    return np.unique(values, return_counts=True)  # asked for counts, it sorts and does not hash
-
-
-def _gaps(x: pl.Expr, values: Array) -> list[pl.Expr]:
-    return [x == GAP] if len(values) > 1 and values[0] == GAP else []
-
-
-def _pieces(n: int) -> int:
+def pieces(n: int) -> int:
     """How finely so many rows can be cut: ∛n/2.5, from 2 to 8."""
-    return int(np.clip(round(n ** (1 / 3) / 2.5), 2, 8))
+    return min(max(round(float(n ** (1 / 3)) / 2.5), 2), 8)
 
 
-def _quantiles(values: Array, counts: Array, parts: int) -> Array:
-    """The distinct values at which to cut some counted ones into equal parts."""
-    running = counts.cumsum()
-    return np.unique(values[running.searchsorted(running[-1] * np.arange(1, parts) / parts)])
+def _steps(values: Distribution, bounds: Array) -> Array:
+    """The bins of the values that stand out, such as 0 for "none", or 9999 for "unknown".
+
+    Many rows share such a value, and it lies at an end or is three times as common as most.
+    """
+    shared = values.shared
+    if not len(shared):
+        return shared
+    counts = values.counts
+    stands_out = (counts[shared] >= 3 * np.median(counts)) | np.isin(shared, [0, len(counts) - 1])
+    places = shared[stands_out]
+    places = places[np.argsort(-counts[places], kind="stable")[:_MOST_STEPS]]
+    return np.asarray(bounds.searchsorted(counts.cumsum()[places]) - 1)
 
 
-def _edges(values: Array, counts: Array) -> Array:
-    """Bins of about equal size. The gaps have their own, as has each value if they are few."""
-    known, bins = values != GAP, _pieces(counts.sum())
-    if known.sum() <= bins + 1:
-        return values[1:]
-    ends = values.searchsorted(_quantiles(values[known], counts[known], bins))
-    return np.unique(
-        values[np.r_[[1] * (not known[0]), ends + 1].clip(max=len(values) - 1).astype(int)]
-    )
+def _correlation(a: Array, b: Array, counts: Array) -> float:
+    a, b = (x - x @ counts / counts.sum() for x in (a, b))
+    return float((a * b) @ counts / np.sqrt((a * a) @ counts * ((b * b) @ counts)))

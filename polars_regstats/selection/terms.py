@@ -1,166 +1,229 @@
-"""Evaluate shapes on the sample, and make them into a design for least squares."""
+"""Inner products of the shapes' terms, from sums by code. No table of all the terms is built.
+
+Each shape's terms are made orthonormal, and are centred. If A and B are the matrices of two shapes,
+and C is the crosstab of their codes, their inner products are AᵀCB. A shape of one or two terms is
+quicker to hold as *dense* columns, whose inner products come from one matrix product.
+
+Columns of rows, such as residuals, are (rows, columns), and are multiplied by √w.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
-import polars as pl
 
-from polars_regstats.numeric.arrays import Array, chunks, padded, ratio
-from polars_regstats.numeric.tolerances import SHAPE_NOISE, SHAPE_RIDGE, TIE
+from polars_regstats.numeric.arrays import Array, padded, ratio
+from polars_regstats.numeric.keyed import indicator_matrix
+from polars_regstats.numeric.tolerances import SHAPE_NOISE
 from polars_regstats.request import limits
-from polars_regstats.scan.workers import Workers
-from polars_regstats.search.growing import GrowingModel
+from polars_regstats.scan.workers import mapped
+from polars_regstats.selection.coding import Codes
 from polars_regstats.selection.shapes import Shape
-from polars_regstats.solve.design import Design
-from polars_regstats.solve.model import Candidates
 
-# The terms that are offered to one search, unless they would hold too many values.
-_LEAST_ROOM, _MOST_ROOM, _MOST_VALUES = 256, 1200, 2**26
-_BATCH = 128  # terms that are scored together, where all are too many
-
-
-@dataclass(frozen=True, eq=False)
-class Target:
-    """One or more columns to explain. Each is its term, at norm 1, times its `scale`."""
-
-    shape: Shape
-    scale: Array
-    df: int = 1  # one less than its classes
-    is_sorted: bool = False
-
-
-class Fit(NamedTuple):
-    """A model of a target whose SST is 1."""
-
-    shapes: tuple[Shape, ...]
-    sse: float
-    rank: int
-    residuals: Array  # (target's columns, rows), times √w
+_MOST_DENSE_TERMS = 2
 
 
 class Terms:
-    """Holds the terms of some shapes, and their inner products, until others replace them.
+    """The terms of any shapes, on some weighted rows."""
 
-    Each term is centred, multiplied by √w and scaled to norm 1. Float32 is enough to hold it, and
-    halves the memory; the products are summed in Float64.
-    """
+    def __init__(self, n: int, weights: Array | None) -> None:
+        self.n = n
+        self.weights = None if weights is None else weights / weights.max()
+        self.root = None if self.weights is None else np.sqrt(self.weights)[:, None]
+        self._bases: dict[Shape, Any] = {}
+        self._lines: dict[Shape, tuple[float, float]] = {}  # the mean, and 1 over the norm
+        self._dense: list[Array] = []  # blocks of (terms, rows)
+        self._dense_places: dict[Shape, range] = {}
+        self._dense_terms: list[Array] = []  # the rows of those blocks
+        self._dense_gram = np.zeros((0, 0))
+        self._crosses: dict[tuple[Shape, Shape], Array] = {}
 
-    def __init__(self, variables: Iterable[pl.Series], n: int, weights: Array | None) -> None:
-        self._frame, self.n = pl.DataFrame([pl.Series("row", np.arange(n)), *variables]), n
-        self.root = np.ones(n) if weights is None else np.sqrt(weights / weights.max())
-        self.room = int(np.clip(_MOST_VALUES // n, _LEAST_ROOM, _MOST_ROOM))
-        self._held: dict[Shape, Array] = {}
-        self._places: dict[Shape, range] = {}
-        self._gram = np.zeros((0, 0))
+    def rooted(self, columns: Array) -> Array:
+        """Some columns times √w."""
+        return columns if self.root is None else columns * self.root
 
-    def hold(self, shapes: Iterable[Shape]) -> None:
-        """Hold just these; only what is new is computed."""
-        wanted = dict.fromkeys(shapes)
-        old = [shape for shape in self._held if shape in wanted]
-        new = [shape for shape in wanted if shape not in self._held]
-        width, known = count_terms(wanted), count_terms(old)
-        limits.SHAPES.check(width * self.n)
-        gram, self._held = padded(self._gram_of(old), width, width), {s: self._held[s] for s in old}
-        self._held |= zip(new, self._evaluated(new), strict=True)
-        for rows in chunks(self.n, width // 2) if new else ():
-            block = self._stacked(self._held, rows)
-            gram[known:] += block[known:] @ block.T
+    def width(self, shape: Shape) -> int:
+        """The columns of a shape. A key has one for each level, and so one more than its df."""
+        return int(self._basis(shape).shape[1]) + (shape.line is not None)
+
+    def df(self, shape: Shape) -> int:
+        """The terms that a shape adds to an intercept."""
+        return self.width(shape) - shape.is_key
+
+    def is_dense(self, shape: Shape) -> bool:
+        """Whether it is held as columns, once it is held."""
+        return self.width(shape) <= _MOST_DENSE_TERMS
+
+    def products(
+        self, shapes: Sequence[Shape], rows: Array, tick: Callable[[int], object] = bool
+    ) -> list[Array]:
+        """Tᵀrows for the terms T of each shape, as (terms, columns)."""
+        weighted = self.rooted(rows)
+
+        def of_one_column(alike: list[Shape]) -> list[Array]:
+            has_bins = any(self._basis(shape).shape[1] for shape in alike)
+            sums = _sums(alike[0].codes, weighted) if has_bins else weighted[:0]
+            found = []
+            for shape in alike:
+                basis = self._basis(shape)
+                parts = [self._line(shape)[None] @ rows] if shape.line else []
+                parts += [basis.T @ sums] if basis.shape[1] else []
+                found.append(np.concatenate([rows[:0], *parts]))
+            return found
+
+        runs = [list(alike) for _, alike in groupby(shapes, lambda shape: shape.codes)]
+        return [one for run in mapped(of_one_column, runs, rows.size, tick) for one in run]
+
+    def combined(self, shapes: Sequence[Shape], slopes: Array) -> Array:
+        """T·slopes, where T is the terms of all the shapes, side by side."""
+        total, at = np.zeros((self.n, slopes.shape[1])), 0
+        on_dense = np.zeros((len(self._dense_terms), slopes.shape[1]))
+        lines = []
+        for shape in shapes:
+            own, at = slopes[at : at + self.width(shape)], at + self.width(shape)
+            if shape in self._dense_places:
+                on_dense[self._dense_places[shape]] += own
+                continue
+            if shape.line:
+                lines.append((shape, own[0]))
+                own = own[1:]
+            if len(own):
+                total += (self._basis(shape) @ own).take(shape.codes.of_row, axis=0)
+        total = self.rooted(total)
+        for shape, slope in lines:
+            total += self._line(shape)[:, None] * slope
+        for block in self._dense:
+            used = np.flatnonzero(on_dense[: len(block)].any(axis=1))
+            if len(used):
+                some = np.s_[used[0] : used[-1] + 1]
+                total += block[some].T @ on_dense[some]
+            on_dense = on_dense[len(block) :]
+        return total
+
+    def leverage(self, shape: Shape) -> Array:
+        """The diagonal of TTᵀ: how much each row counts in a fit on the shape alone."""
+        basis = self._basis(shape)
+        leverage = np.asarray((basis * basis).sum(axis=1)).take(shape.codes.of_row)
+        leverage = leverage if self.weights is None else leverage * self.weights
+        return np.asarray(leverage + self._line(shape) ** 2 if shape.line else leverage)
+
+    def hold(self, shapes: Sequence[Shape]) -> None:
+        """Make the narrow ones of some shapes ready for `cross`."""
+        new = [s for s in shapes if self.is_dense(s) and s not in self._dense_places]
+        if not new:
+            return
+        known = count = len(self._dense_terms)
+        starts = {}
+        for shape in new:
+            starts[shape], count = count - known, count + self.width(shape)
+        limits.SHAPES.check(count * self.n)
+        block = np.empty((count - known, self.n))
+
+        def fill(shape: Shape) -> None:
+            at = starts[shape]
+            if shape.line:
+                block[at], at = self._line(shape), at + 1
+            for place, term in enumerate(self._basis(shape).T, at):
+                block[place] = self.rooted(term.take(shape.codes.of_row)[:, None])[:, 0]
+
+        mapped(fill, new, self.n)
+        for shape, start in starts.items():
+            self._dense_places[shape] = range(known + start, known + start + self.width(shape))
+        self._dense.append(block)
+        self._dense_terms.extend(block)
+        gram = self._dense_gram = padded(self._dense_gram, count, count)
+        gram[known:] = np.hstack([block @ other.T for other in self._dense])
         gram[:known, known:] = gram[known:, :known].T
-        ends = np.cumsum([len(shape.terms) for shape in self._held])
-        self._places = {
-            s: range(e - len(s.terms), e) for s, e in zip(self._held, ends, strict=True)
-        }
-        self._gram = gram
 
-    def batches(self, shapes: Sequence[Shape], beside: Sequence[Shape]) -> Iterator[list[Shape]]:
-        """Hold some shapes in turn, `beside` others; all at once if there is room for them."""
-        batches: list[list[Shape]] = [[]]
-        is_wide = count_terms(shapes) > self.room
-        for shape in shapes:
-            # The shapes of one feature stay together.
-            if (
-                is_wide
-                and count_terms(batches[-1]) > _BATCH
-                and shape.features != batches[-1][-1].features
-            ):
-                batches.append([])
-            batches[-1].append(shape)
-        for batch in filter(None, batches):
-            self.hold([*beside, *batch])
-            yield batch
+    def cross(self, shape: Shape, others: Sequence[Shape]) -> Array:
+        """The inner products of a held shape's terms with those of some other held shapes."""
+        places = self._dense_places
+        by_code = [other for other in others if shape not in places or other not in places]
+        missing = [other for other in by_code if (shape, other) not in self._crosses]
+        for other, block in zip(
+            missing, mapped(lambda o: self._by_code(shape, o), missing, self.n), strict=True
+        ):
+            self._crosses[shape, other], self._crosses[other, shape] = block, block.T
+        if shape not in places:
+            blocks = [self._crosses[shape, other] for other in others]
+        else:
+            gram = self._dense_gram[places[shape]]
+            blocks = [
+                gram[:, places[o].start : places[o].stop]
+                if o in places
+                else self._crosses[shape, o]
+                for o in others
+            ]
+        return np.concatenate([np.zeros((self.width(shape), 0)), *blocks], axis=1)
 
-    def candidates(self, shapes: Sequence[Shape], target: Target) -> Candidates:
-        """Some held shapes as the features of a design, whose rows are their factor's."""
-        gram, width = self._gram_of([*shapes, target.shape]), count_terms(shapes)
-        norm = np.sqrt(gram.diagonal())
-        gram[np.diag_indices_from(gram)] += SHAPE_RIDGE  # shapes overlap, so it is singular
-        matrix = np.linalg.cholesky(gram[None], upper=True)
-        matrix *= ratio(np.r_[np.ones(width), target.scale], norm)
-        noise = SHAPE_NOISE * np.r_[norm[:width] > 0, 1][None]
-        owner = np.arange(len(shapes)).repeat([len(shape.terms) for shape in shapes])
-        design = Design(matrix, noise, np.array([self.n - 1]))
-        return Candidates(design, owner, len(shapes), np.ones(1, bool))
+    def _by_code(self, a: Shape, b: Shape) -> Array:
+        """The inner products of two shapes, of which at most one is dense."""
+        if a in self._dense_places:
+            return self._by_code(b, a).T
+        if b in self._dense_places:
+            columns = (self._dense_terms[place][:, None] for place in self._dense_places[b])
+            sums = [_sums(a.codes, self.rooted(column)) for column in columns]
+            return np.asarray(self._basis(a).T @ np.hstack([np.zeros((len(a.codes), 0)), *sums]))
+        cells = a.codes.of_row * np.intp(len(b.codes)) + b.codes.of_row
+        crosstab = np.bincount(cells, self.weights, len(a.codes) * len(b.codes))
+        return np.asarray(self._basis(a).T @ crosstab.reshape(len(a.codes), -1) @ self._basis(b))
 
-    def growing(self, shapes: Sequence[Shape], target: Target, entered: int = 0) -> GrowingModel:
-        """A model of the first few `entered` shapes, to which the others may be added."""
-        keep = np.arange(len(shapes)) < entered
-        return GrowingModel(self.candidates(shapes, target), keep, ridge=10 * SHAPE_NOISE**2)
+    def _basis(self, shape: Shape) -> Any:
+        """A shape's matrix, centred and orthonormal; for a key, a sparse diagonal one."""
+        if shape not in self._bases:
+            self._bases[shape] = self._orthonormal(shape)
+        return self._bases[shape]
 
-    def fit(self, shapes: Sequence[Shape], target: Target) -> Fit:
-        """The least-squares fit on some held shapes."""
-        residuals = self._held[target.shape] * target.scale[:, None]
-        if not shapes:
-            return Fit((), 1.0, 0, residuals)
-        design, start = self.candidates(shapes, target).design, 0
-        # The ridge lets every term take part, so none counts against the rows.
-        fit = replace(design, df_total=design.df_total + design.terms).decompose(design.offered())
-        rank = np.count_nonzero(np.abs(fit.chol[0].diagonal()[: fit.rank[0]]) > SHAPE_NOISE)
-        slopes = fit.slopes()[:, 0].astype(np.float32)
-        for shape in shapes:
-            residuals -= slopes[:, start : start + len(shape.terms)] @ self._held[shape]
-            start += len(shape.terms)
-        return Fit(tuple(shapes), float(fit.sse[0]), int(rank), residuals)
+    def _orthonormal(self, shape: Shape) -> Any:
+        if shape.matrix is not None and not shape.matrix.size:
+            return shape.matrix
+        codes = shape.codes
+        weight = codes.counts if self.weights is None else np.bincount(codes.of_row, self.weights)
+        if shape.matrix is None:
+            from scipy.sparse import diags_array
 
-    def as_shape(self, rows: Array) -> Shape:
-        """Some columns of values that are multiplied by √w already, such as residuals."""
-        return Shape("given", (), [pl.lit(pl.Series(ratio(row, self.root))) for row in rows])
+            return diags_array(ratio(1, np.sqrt(weight)), format="csr")
+        matrix = shape.matrix - weight @ shape.matrix / weight.sum()
+        gram = matrix.T @ (matrix * weight[:, None])
+        scale = ratio(1, np.sqrt(gram.diagonal()))
+        return (matrix * scale) @ inverse_root(gram * scale * scale[:, None])
 
-    def _gram_of(self, shapes: Iterable[Shape]) -> Array:
-        places = np.array([place for shape in shapes for place in self._places[shape]], int)
-        return np.asarray(self._gram[places[:, None], places])
-
-    def _stacked(self, shapes: Iterable[Shape], rows: slice) -> Array:
-        return np.asarray(
-            np.concatenate([self._held[shape][:, rows] for shape in shapes], dtype=np.float64)
-        )
-
-    def _evaluated(self, shapes: Sequence[Shape]) -> list[Array]:
-        found = [np.empty((len(shape.terms), self.n), np.float32) for shape in shapes]
-        terms = [term for shape in shapes for term in shape.terms]
-        places, weights = [row for array in found for row in array], self.root**2
-
-        def evaluate(some: slice) -> None:
-            named = (term.cast(pl.Float64).alias(str(i)) for i, term in enumerate(terms[some]))
-            values = self._frame.select(named).to_numpy(order="fortran", writable=True).T
-            means = values @ weights / weights.sum()
-            values -= means[:, None]
-            values *= self.root
-            norms = np.sqrt(np.vecdot(values, values))
-            norms *= norms > TIE * np.abs(means) * np.sqrt(self.n)  # a constant leaves rounding
-            for place, row, scale in zip(places[some], values, ratio(1, norms), strict=True):
-                np.multiply(row, scale, out=place)
-
-        with Workers() as workers:
-            for some in chunks(len(terms), 2 * self.n) if terms else ():
-                workers.submit(partial(evaluate, some))
-        return found
+    def _line(self, shape: Shape) -> Array:
+        """The values, centred and at norm 1. The gaps hold 0, so it is orthogonal to those."""
+        if shape in self._dense_places:
+            return self._dense_terms[self._dense_places[shape][0]]
+        assert shape.line
+        x = shape.line()
+        gaps = np.isnan(x) if self._basis(shape).size else None
+        mean, scale = self._lines.get(shape, (None, None))
+        if mean is None:
+            known = np.s_[:] if gaps is None else ~gaps
+            mean = np.average(
+                x[known], weights=None if self.weights is None else self.weights[known]
+            )
+        x -= mean
+        if gaps is not None:
+            x[gaps] = 0
+        x = self.rooted(x[:, None])[:, 0]
+        if scale is None:
+            scale = float(ratio(1, np.sqrt(x @ x)))
+            self._lines[shape] = mean, scale
+        x *= scale
+        return x
 
 
-def count_terms(shapes: Iterable[Shape]) -> int:
-    """The terms of some shapes."""
-    return sum(len(shape.terms) for shape in shapes)
+def inverse_root(gram: Array) -> Array:
+    """V with VᵀGV = I, for terms of norm 1 at most. What is mere rounding gets no column."""
+    squares, directions = np.linalg.eigh(gram)
+    is_new = squares > SHAPE_NOISE**2
+    return np.asarray(directions[:, is_new] / np.sqrt(squares[is_new]))
+
+
+def _sums(codes: Codes, rows: Array) -> Array:
+    """The sum of the rows of each code, (codes, columns)."""
+    if rows.shape[1] == 1:
+        return np.bincount(codes.of_row, rows[:, 0], len(codes))[:, None]
+    return np.asarray(indicator_matrix(codes.of_row.astype(np.int32), len(codes)) @ rows)

@@ -1,8 +1,8 @@
-"""Search a sample for each reading of its target, and give each feature its verdict."""
+"""Search a sample for each reading of its target, and lay out the verdict on each feature."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,20 +10,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_regstats.errors import DataError, hinted
-from polars_regstats.formulas import adjusted_r_squared
-from polars_regstats.progress import progress_bar
+from polars_regstats.progress import Progress
 from polars_regstats.request.columns import Column
-from polars_regstats.request.folds import is_sorted
 from polars_regstats.request.job import Job
 from polars_regstats.request.options import check_count
-from polars_regstats.scan.levels import could_be_labels
-from polars_regstats.scan.workers import Workers
-from polars_regstats.selection.forward import COPY, Alone, Selection, features_of
+from polars_regstats.scan.workers import mapped
+from polars_regstats.selection import features, findings, reasons, targets
+from polars_regstats.selection.additive import AdditiveModel
+from polars_regstats.selection.alone import Alone
+from polars_regstats.selection.coding import Codes
+from polars_regstats.selection.evidence import Evidence
+from polars_regstats.selection.features import Feature
+from polars_regstats.selection.figures import Entry, Figures
+from polars_regstats.selection.findings import Finding
+from polars_regstats.selection.forward import COPY, ForwardSearch
+from polars_regstats.selection.leaks import leaks
 from polars_regstats.selection.sample import Sample, Sampling
-from polars_regstats.selection.shapes import Shape, Variable, level_codes, scaled, variables_of
-from polars_regstats.selection.terms import Target, Terms
-from polars_regstats.solve.design import sequential_gains
+from polars_regstats.selection.shapes import Shape, features_of
+from polars_regstats.selection.terms import Terms
 from polars_regstats.stats.report import (
     BOOLEAN,
     COUNT,
@@ -35,7 +39,10 @@ from polars_regstats.stats.report import (
 )
 from polars_regstats.stats.subsets import check_max_features
 
-VERDICTS = ["useful", "too good", "redundant", "no signal", "constant", "identifier", "unsupported"]
+VERDICTS = [
+    *("useful", "unproven", "too good", "redundant", "negligible", "no signal"),
+    *("constant", "identifier", "unsupported"),
+]
 SCHEMA: dict[str, pl.DataType] = {
     "feature": TEXT,
     "kept": BOOLEAN,
@@ -45,9 +52,12 @@ SCHEMA: dict[str, pl.DataType] = {
     "duplicate_of": TEXT,
     "interacts_with": NAMES,
     "n": COUNT,
+    "reason": TEXT,
 }
-_TOO_GOOD = 0.99
-_MOST_CLASSES = 128  # rarer ones are merged
+_CHANCE = 0.05  # that a column of noise is called useful
+_STANDS_IN = 0.5  # the share of a feature's signal that its `duplicate_of` explains
+_SURPRISING = 0.05  # an R² of a column that is dismissed
+_FINEST_FIRST = ["levels", "curve", "line", "gaps", "interaction"]
 
 Row = dict[str, Any]
 
@@ -65,184 +75,220 @@ def select_features(
     keep = [place for place, column in enumerate(columns) if column.label in kept]
 
     def solve(sample: Sample) -> pl.DataFrame:
-        targets = _readings(job, sample)
-        rows, variables = [_blank_row(c, len(sample.target)) for c in columns], list[Variable]()
-
-        def note(place: int, found: list[Variable] | str) -> None:
-            if isinstance(found, str):
-                rows[place]["verdict"] = found
-            else:
-                variables.extend(found)
-            bar.update()
-
-        with progress_bar("step") as bar:
-            with Workers() as workers:
-                for (place, column), values in zip(usable.items(), sample.features, strict=True):
-                    describe = partial(variables_of, place, column, values, sample.rows_read)
-                    workers.submit(describe, partial(note, place))
-            order = _judge(rows, sample, variables, targets, keep, bar.update)
-        return _table(rows, _within_limit(rows, order, keep, max_features))
+        [target] = job.targets
+        targets.require_searchable(target, sample.target, sample.weights)
+        with Progress("column") as progress:
+            candidates = _read(usable, sample, keep, progress)
+            terms = Terms(len(sample.target), sample.weights)
+            found = _search(target, sample, candidates, terms, keep, progress)
+            progress.stage("figures", 0)
+            rows = [_blank_row(column, terms.n) for column in columns]
+            steps = _fill_in(rows, candidates, found, _figures(target, sample, terms), keep)
+        return _table(rows, _within_limit(rows, steps, keep, max_features))
 
     reading = replace(job, columns=tuple(usable.values())).with_row_numbers()
     return reading, Statistic(partial(Sampling, size=max_rows, seed=int(seed)), solve, SCHEMA)
 
 
+def _read(
+    columns: dict[int, Column], sample: Sample, keep: Collection[int], progress: Progress
+) -> dict[int, Feature]:
+    values = dict(zip(columns, sample.features, strict=True))
+
+    def read(place: int) -> Feature:
+        is_kept = place in keep
+        return features.read(
+            place, columns[place], values[place], sample.rows_read, is_kept=is_kept
+        )
+
+    tick = progress.stage("reading", len(columns))
+    return dict(
+        zip(columns, mapped(read, list(columns), 2 * len(sample.target), tick), strict=True)
+    )
+
+
+def _search(
+    column: Column,
+    sample: Sample,
+    candidates: dict[int, Feature],
+    terms: Terms,
+    keep: Sequence[int],
+    progress: Progress,
+) -> dict[int, Finding]:
+    """The finding on each feature that has a shape."""
+    found: dict[int, Finding] = {}
+    clusters = sample.clusters
+    if clusters is not None:
+        found = _drop_names_of_clusters(candidates, clusters)
+    evidence, readings = (
+        Evidence(candidates, sample.target, clusters),
+        targets.readings(column, sample.target, terms),
+    )
+    shapes = [shape for feature in candidates.values() for shape in feature.shapes]
+    chance = _CHANCE / len(readings)
+    alone = [Alone(shapes, AdditiveModel(terms, r), evidence, chance, progress) for r in readings]
+    likeliest = alone[0].likeliest_first
+    evidence.find_groups(
+        likeliest, readings[-1] if readings[-1].reading == "ranks" else readings[0]
+    )
+    too_good = leaks(candidates, sample.target, alone, has_classes=column.has_levels)
+    for feature, by_order in too_good.items():
+        best = alone[0].best(feature)
+        reason = reasons.too_good(best.kind, by_order=by_order, drifts=evidence.drifts(readings[0]))
+        found[feature] = Finding("too good", [best], reason)
+    keep = [f for f in keep if f in candidates and candidates[f].shapes and f not in too_good]
+    searches = []
+    for reading in alone:
+        shapes = [shape for shape in reading.shapes if shape.features[0] not in too_good]
+        searches.append(ForwardSearch(candidates, reading, shapes, progress))
+        searches[-1].run(keep)
+    independent_rows = terms.n if clusters is None else len(clusters)
+    found |= findings.of_searches(candidates, searches, keep, too_good, independent_rows)
+    for place, finding in found.items():
+        if finding.verdict == "useful" and not finding.reason:
+            finding.reason = _caveat(candidates[place], finding, evidence.drifts(readings[0]))
+    return found
+
+
+def _drop_names_of_clusters(candidates: dict[int, Feature], clusters: Codes) -> dict[int, Finding]:
+    """Levels that each lie within one cluster will not come again, so they are not searched."""
+    found = {}
+    for place, feature in candidates.items():
+        names = [
+            s for s in feature.shapes if s.kind == "levels" and s.in_full.codes.determines(clusters)
+        ]
+        feature.shapes = [shape for shape in feature.shapes if shape not in names]
+        if names and not feature.is_number:
+            feature.coarse = []
+            found[place] = Finding("no signal", names, reasons.TELLS_CLUSTERS_APART)
+    return found
+
+
+def _caveat(feature: Feature, finding: Finding, drifts: bool) -> str | None:
+    """What to know about a useful feature."""
+    for shape in finding.shapes:
+        if shape.in_full.is_key:
+            return reasons.many_levels(len(shape.in_full.codes))
+    is_trend = feature.is_number and feature.has_groups | (feature.distinct > 15)
+    return reasons.SORTS_THE_ROWS if drifts and is_trend and feature.sorts_the_rows else None
+
+
+def _figures(column: Column, sample: Sample, terms: Terms) -> Figures:
+    """A sample that favours rare classes is weighted back to the table's own shares."""
+    back = sample.represents
+    if back is None:
+        return Figures(terms, targets.as_given(column, sample.target, terms), terms.n)
+    terms = Terms(terms.n, back if sample.weights is None else back * sample.weights)
+    target = targets.as_given(column, sample.target, terms)
+    # Chance explains Σs²e²/(Σs·Σse²) for each term, where s is what each row stands for.
+    return Figures(terms, target, back.sum() / (back @ np.vecdot(target.rows, target.rows)))
+
+
 def _blank_row(column: Column, n: int) -> Row:
     verdict = "constant" if isinstance(column.dtype, pl.Null) else "unsupported"
-    return {
-        "feature": column.label,
-        "kept": False,
-        "verdict": verdict,
-        "interacts_with": [],
-        "n": n,
-    }
+    return {"feature": column.label, "verdict": verdict, "interacts_with": [], "n": n}
 
 
-def _readings(job: Job, sample: Sample) -> list[Target]:
-    """The target as a number or as classes; as both, if it has whole numbers that may be labels."""
-    [column], y, weights = job.targets, sample.target, sample.weights
-    problem = None
-    if len(y) < 3:
-        problem, hint = (
-            f"has a value in only {len(y)} sample(s), or rows",
-            "a search needs at least 3",
-        )
-    elif y.dtype.is_float() and y.is_infinite().any():
-        problem, hint = "has infinite values", "filter out their rows"
-    elif weights is not None and np.isinf(weights).any():
-        problem, hint = "has infinite weights", "filter out their rows"
-    elif y.n_unique() == 1:
-        problem, hint = "is constant", "there is nothing to explain"
-    elif column.has_levels and y.unique_counts().max() == 1:
-        problem, hint = "has a class for each row", "pass a number, or classes that repeat"
-    if problem:
-        raise DataError(hinted(f"target {column.label!r} {problem}", hint))
-
-    def in_order(values: pl.Series) -> bool:
-        return bool(values.to_frame().select(is_sorted(pl.first(), values.dtype)).item())
-
-    readings = []
-    if not column.has_levels:
-        number = scaled(y)
-        readings.append(
-            Target(Shape("target", (), [pl.lit(number)]), np.ones(1), 1, in_order(number))
-        )
-    if column.has_levels or could_be_labels(y):
-        codes = level_codes(y, _MOST_CLASSES)
-        counts = np.bincount(codes.to_numpy())
-        classes = np.flatnonzero(counts > 1)  # a class of one row has nothing to generalise
-        # As in `Model`: each indicator is over the root of its share, so its SST is 1 - share.
-        weight = np.bincount(codes.to_numpy(), weights)
-        left, df = 1 - weight[classes] / weight.sum(), max(1, len(classes) - 1)
-        if len(counts) == 2:
-            classes, left = classes[:1], left[:1]
-        shape = Shape("target", (), [pl.lit(codes) == code for code in classes.tolist()])
-        readings.append(Target(shape, np.sqrt(left / left.sum()), df, in_order(codes)))
-    return readings
-
-
-def _judge(
+def _fill_in(
     rows: list[Row],
-    sample: Sample,
-    variables: Sequence[Variable],
-    targets: Sequence[Target],
+    candidates: dict[int, Feature],
+    found: dict[int, Finding],
+    figures: Figures,
     keep: Sequence[int],
-    tick: Callable[[], object],
 ) -> list[list[int]]:
     """Fill in the rows. Give the features to keep in their order; a pair may enter together."""
-    terms = Terms((v.values for v in variables), len(sample.target), sample.weights)
-    selections = [Selection(terms, variables, target, len(targets), tick) for target in targets]
-    alone = {
-        feature: max((s.alone[feature] for s in selections), key=lambda a: (a.has_signal, a.adj_r2))
-        for feature in sorted(selections[0].alone)
-    }
-    leaks = [f for f, found in alone.items() if found.has_signal and found.adj_r2 >= _TOO_GOOD]
-    searches = [selection.search(keep, leaks) for selection in selections]
-
-    # The figures are those of the reading that is explained best. The other's features follow.
-    terms.hold([*(t.shape for t in targets), *(shape for found in searches for shape in found)])
-    best = int(np.argmin([terms.fit(s, t).sse for s, t in zip(searches, targets, strict=True)]))
-    entered = searches.pop(best)
-    entered += [
-        s for found in searches for s in found if set(s.features) - set(features_of(entered))
-    ]
-    steps = _enter(rows, terms, entered, targets[best])
-
-    for feature, found in alone.items():
-        row = rows[feature]
-        row["r2_alone"] = None if np.isnan(found.adj_r2) else found.adj_r2
-        own = [shape for shape in entered if feature in shape.features]
-        is_forced = feature in keep and len(own) == 1 and not found.has_signal
-        if own and not is_forced:
-            partners = [rows[f]["feature"] for f in features_of(own) if f != feature]
-            kind = _kind(own, is_weak_alone=4 * found.adj_r2 < row["r2_gain"])
-            row |= {"verdict": "useful", "shape": kind, "interacts_with": partners}
-        elif found.has_signal:
-            row |= {
-                "verdict": "too good" if feature in leaks else "redundant",
-                "shape": found.shape.kind,
-            }
+    alone = {f: finding.own_shapes for f, finding in found.items()}
+    for place, feature in candidates.items():
+        finding = found.get(place)
+        if feature.is_identifier and (not finding or finding.verdict == "no signal"):
+            found.pop(place, None)
+            rows[place]["verdict"] = "identifier"
+            if feature.line_of_identifier:
+                alone[place] = [feature.line_of_identifier]
+        elif finding:
+            rows[place] |= {"verdict": finding.verdict, "reason": finding.reason}
+            alone[place] = alone[place] or feature.shapes[-1:]
         else:
-            row["verdict"] = "no signal"
-    others = {f: a for f, a in alone.items() if f not in leaks and f not in features_of(entered)}
-    stand_ins = [*entered, *(alone[feature].shape for feature in leaks)]
+            rows[place]["verdict"] = "constant" if feature.distinct < 2 else "no signal"
+    for place, r2 in figures.each_alone(alone).items():
+        rows[place]["r2_alone"] = None if np.isnan(r2) else r2
+        if rows[place]["verdict"] == "identifier" and r2 >= _SURPRISING + 10 / rows[place]["n"]:
+            rows[place]["reason"] = reasons.counter(r2)
+
+    def having(verdict: str) -> list[int]:
+        return [f for f, finding in found.items() if finding.verdict == verdict]
+
+    too_good = sorted(having("too good"), key=lambda f: -(rows[f]["r2_alone"] or 0))
+    tiers = [
+        [f for f in keep if f in found and f not in too_good],
+        having("useful"),
+        having("unproven"),
+    ]
+    inside = {feature for tier in tiers for feature in tier}
+    shapes = list(dict.fromkeys(s for f in found if f in inside for s in found[f].shapes))
+    entries = list(figures.in_order(shapes, tiers))
+    _add_gains(rows, entries, found)
+    for place, finding in found.items():
+        if finding.verdict != "no signal":
+            partners = [rows[f]["feature"] for f in features_of(finding.shapes) if f != place]
+            rows[place] |= {"shape": _kind(finding.shapes, rows[place]), "interacts_with": partners}
     _name_duplicates(
-        rows, selections[best], others, [alone[f].shape for f in features_of(stand_ins)] + stand_ins
+        rows, found, alone, figures, [*(f for e in entries for f in e.features), *too_good]
     )
-    return [*([feature] for feature in leaks), *steps]
+    return [*([feature] for feature in too_good), *(entry.features for entry in entries)]
 
 
-def _enter(rows: list[Row], terms: Terms, entered: list[Shape], target: Target) -> list[list[int]]:
-    """Give each feature what it adds to those before it, in all its shapes. A pair shares that."""
-    steps: list[list[int]] = []
-    step_of: dict[int, int] = {}
-    for shape in entered:
-        if new := [feature for feature in shape.features if feature not in step_of]:
-            step_of |= dict.fromkeys(new, len(steps))
-            steps.append(new)
-    if not steps:
-        return steps
-    shapes = sorted(entered, key=lambda shape: max(step_of[f] for f in shape.features))
-    owner = np.array([max(step_of[f] for f in s.features) for s in shapes for _ in s.terms])
-    design, total = terms.candidates(shapes, target).design, 0.0
-    [gains] = sequential_gains(design, owner, np.arange(len(steps))[None])[1]
-    for step, gain in zip(steps, np.nan_to_num(gains, posinf=0, neginf=0), strict=True):
-        for feature in step:
-            total += gain / len(step)
-            rows[feature] |= {"r2_gain": gain / len(step), "adj_r2": min(total, 1.0)}
-    return steps
+def _add_gains(rows: list[Row], entries: Sequence[Entry], found: dict[int, Finding]) -> None:
+    """Give each feature what it adds to those above it. A pair shares that."""
+    total, is_below_a_key = 0.0, False
+    for features_, adj_r2 in entries:
+        if np.isnan(adj_r2):  # no degree of freedom is left
+            return
+        gain = (adj_r2 - total) / len(features_)
+        for feature in features_:
+            total += gain
+            row = rows[feature]
+            row |= {"r2_gain": gain, "adj_r2": min(total, 1.0)}
+            if is_below_a_key and not row["reason"] and gain <= max(row["r2_alone"] or 0, 0) / 20:
+                row["reason"] = reasons.BESIDE_A_KEY
+            is_below_a_key |= any(shape.in_full.is_key for shape in found[feature].shapes)
 
 
-def _kind(shapes: Sequence[Shape], *, is_weak_alone: bool) -> str:
-    """How a feature relates to the target: by the finest of the shapes in which it entered."""
+def _kind(shapes: Sequence[Shape], row: Row) -> str:
+    """How a feature relates to the target: by the finest of its shapes, or mostly in a pair."""
     kinds = [shape.kind for shape in shapes]
-    if "interaction" in kinds and (is_weak_alone or kinds[0] == "interaction"):
+    if "interaction" in kinds and 4 * (row["r2_alone"] or 0) < (row.get("r2_gain") or 0):
         return "interaction"
-    return min(kinds, key=["levels", "curve", "line", "gaps", "interaction"].index)
+    return min(kinds, key=_FINEST_FIRST.index)
 
 
 def _name_duplicates(
-    rows: list[Row], selection: Selection, others: dict[int, Alone], stand_ins: list[Shape]
+    rows: list[Row],
+    found: dict[int, Finding],
+    alone: dict[int, list[Shape]],
+    figures: Figures,
+    kept: list[int],
 ) -> None:
-    """Find the kept feature that best explains what each other one predicts alone."""
-    terms, target = selection.terms, selection.target
-    stand_ins = [shape for shape in dict.fromkeys(stand_ins) if len(shape.features) == 1]
-    shapes = [found.shape for found in others.values()] if stand_ins else []
-    for batch in terms.batches(shapes, [target.shape, *stand_ins]):
-        actual, predictions = terms.fit([], target).residuals, []
-        for shape in batch:
-            fitted = actual - terms.fit([shape], target).residuals
-            predictions.append(fitted[np.vecdot(fitted, fitted).argmax()])
-        predicted = Target(terms.as_shape(np.array(predictions)), np.ones(len(batch)))
-        terms.hold([target.shape, *stand_ins, predicted.shape])
-        r2, df, *_ = (part[0] for part in terms.growing(stand_ins, predicted).forecast())
-        r2 = adjusted_r_squared(r2, terms.n - 1, np.maximum(terms.n - 1 - df[:, None], 1))
-        for shape, column in zip(batch, r2.T, strict=True):
-            row, nearest = rows[shape.features[0]], stand_ins[column.argmax()].features[0]
-            is_copy = column.max() >= COPY and rows[nearest]["verdict"] != "no signal"
-            if row["verdict"] == "redundant" or is_copy:
-                row |= {"verdict": "redundant", "duplicate_of": rows[nearest]["feature"]}
-                row.setdefault("shape", rows[nearest].get("shape"))
+    """Name the kept feature that stands in for each redundant one, if a single one does.
+
+    A feature with no signal alone is redundant too, if it is a near copy of one that is kept for
+    what it does beside others.
+    """
+
+    def others(verdict: str) -> dict[int, Shape]:
+        return {f: alone[f][0] for f in found if rows[f]["verdict"] == verdict and f not in kept}
+
+    stand_ins = [s for f in kept if rows[f]["verdict"] != "no signal" for s in alone[f]]
+    for feature, (nearest, r2) in figures.nearest(others("redundant"), stand_ins).items():
+        if r2 >= _STANDS_IN:
+            rows[feature]["duplicate_of"] = rows[nearest]["feature"]
+        else:
+            rows[feature]["reason"] = reasons.TOGETHER
+    in_pairs = [s for s in stand_ins if rows[s.features[0]]["shape"] == "interaction"]
+    for feature, (nearest, r2) in figures.nearest(others("no signal"), in_pairs).items():
+        if r2 >= COPY:
+            rows[feature] |= {"verdict": "redundant", "shape": "interaction", "reason": None}
+            rows[feature]["duplicate_of"] = rows[nearest]["feature"]
 
 
 def _within_limit(

@@ -52,11 +52,11 @@ def test_the_kept_come_first_and_then_the_rest_by_r2_alone(ask):
     found = ask(frame, "select_features", "y")
     assert found.columns == [
         *("feature", "kept", "verdict", "shape", "r2_alone", "r2_gain", "adj_r2"),
-        *("duplicate_of", "interacts_with", "n"),
+        *("duplicate_of", "interacts_with", "n", "reason"),
     ]
     assert sorted(found["feature"]) == sorted(frame.drop("y").columns)
     assert found["kept"].is_sorted(descending=True)
-    assert found["kept"].equals(found["verdict"] == "useful", check_names=False)
+    assert found["kept"].equals(found["verdict"].is_in(["useful", "unproven"]), check_names=False)
     rest = found.filter(~pl.col("kept"))
     assert rest["r2_alone"].is_sorted(descending=True, nulls_last=True)
     assert rest["r2_gain"].count() == rest["adj_r2"].count() == 0
@@ -66,7 +66,7 @@ def test_the_kept_come_first_and_then_the_rest_by_r2_alone(ask):
 
 
 def test_keep_and_max_features_change_what_is_kept_but_not_what_is_said(ask):
-    frame = mixed(900, gaps=0).with_columns(y=pl.col("y") + pl.col("x1"), copy="x0", flat=1)
+    frame = mixed(5000, gaps=0).with_columns(y=pl.col("y") + pl.col("x1"), copy="x0", flat=1)
     found = ask(frame, "select_features", "y", keep=["copy", "g", "flat"], max_features=4)
     said = {name: rest for name, *rest in found.select("feature", "kept", "verdict").rows()}
     assert found["kept"].sum() == 4
@@ -104,7 +104,7 @@ def test_every_type_and_any_name_is_taken(ask):
 
 
 def sample(frame, size, seed=0):
-    job, _ = Request(frame).selection("y", None, None)
+    job, _ = Request(frame).selection("y", None, None, None)
     return Sampling(job.with_row_numbers(), size, seed).now()[1]
 
 

@@ -1,0 +1,221 @@
+"""A least-squares fit on shapes, which grows a step at a time.
+
+The terms T that have entered are known by their inner products alone. Gram-Schmidt on those gives
+an orthonormal basis Q = TW. Keys have too many terms for that, so they are fitted by
+conjugate gradients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_regstats.numeric.arrays import Array, inner, padded, quotient
+from polars_regstats.numeric.tolerances import CONVERGED, SHAPE_NOISE
+from polars_regstats.search.growing import Remainders
+from polars_regstats.selection.shapes import Shape
+from polars_regstats.selection.targets import Target
+from polars_regstats.selection.terms import Terms, inverse_root
+
+_EXACT_ITERATIONS, _MOST_ITERATIONS = 25, 200
+_MOST_DIRECTIONS = 4  # of a target of classes, in which a step's rows are looked at
+
+
+class Step(NamedTuple):
+    """What a shape would add to a model."""
+
+    shape: Shape
+    terms: int
+    effects: Array  # (new directions, target's columns): the new part of Qᵀy
+    recipe: Array | None  # (the shape's terms, new directions); None if it is fitted by itself
+
+    @property
+    def gain(self) -> float:
+        """The fall in SSE."""
+        return inner(self.effects, self.effects)
+
+
+class AdditiveModel:
+    """A model of a target whose SST is 1, and a *pool* of shapes that may enter it next."""
+
+    def __init__(self, terms: Terms, target: Target, *, is_reported: bool = False) -> None:
+        """A model whose R² `is_reported` fits its keys more closely than a search needs."""
+        self._exact_iterations = _EXACT_ITERATIONS if is_reported else 0
+        self.terms, self.target, self.sse = terms, target, 1.0
+        self.entered: dict[Shape, int] = {}  # in their order, with the terms that each added
+        self._shapes: list[Shape] = []  # those that are no keys
+        self._keys: list[Shape] = []
+        self._w = np.zeros((0, 0))
+        # The residuals are these rows less T times these slopes, which is computed on demand.
+        self._rows, self._slopes = target.rows, np.zeros((0, target.rows.shape[1]))
+        self.offer([], [])
+
+    @property
+    def df_resid(self) -> int:
+        """The rows, less the intercept and the terms."""
+        return self.terms.n - 1 - sum(self.entered.values())
+
+    def residuals(self) -> Array:
+        """What the model leaves of the target."""
+        if self._slopes.any():
+            self._rows = self._rows - self.terms.combined(self._shapes, self._slopes)
+            self._slopes = np.zeros_like(self._slopes)
+        return self._rows
+
+    def offer(self, pool: Sequence[Shape], products: Sequence[Array] | None = None) -> None:
+        """Replace the pool, given its shapes' `products` with the residuals, if they are known."""
+        self.pool, widths = list(pool), [self.terms.width(shape) for shape in pool]
+        self.terms.hold(pool)
+        ends = np.cumsum(widths)
+        self._places = {s: np.s_[e - w : e] for s, e, w in zip(pool, ends, widths, strict=True)}
+        if products is None:
+            products = self.terms.products(pool, self.residuals())
+        self._products = np.concatenate([self._rows[:0], *products])  # b = Xᵀe
+        crosses = [self.terms.cross(shape, pool) for shape in self._shapes]
+        self._along = self._w.T @ np.concatenate([np.zeros((0, sum(widths))), *crosses])  # QᵀX
+        owner = np.arange(len(pool)).repeat(widths)
+        self._remainders = Remainders(owner, len(pool), ridge=10 * SHAPE_NOISE**2)
+        self._subtracted = 0  # the directions of Q that the remainders allow for
+
+    def forecast(self) -> tuple[Array, Array]:
+        """The fall in SSE that each shape of the pool would give, and the terms it would add."""
+        self._remainders.subtract(self._along[self._subtracted :].T[None])
+        self._subtracted = len(self._along)
+        live = np.array([[shape not in self.entered for shape in self.pool]], bool)
+        found = self._remainders.forecast(self._products[None], live)
+        return found.explained[0].sum(axis=1), found.terms[0]
+
+    def trial(self, shape: Shape, products: Array | None = None) -> Step:
+        """The step of a shape of the pool; or of a key, by the variance between its levels.
+
+        Neither allows for what a key shares with other terms, so beside a key a gain is a floor.
+        """
+        if shape.is_key:
+            if products is None:
+                [products] = self.terms.products([shape], self.residuals())
+            within = (n for s, n in self.entered.items() if shape.codes.determines(s.codes))
+            terms = 0 if self._is_absorbed(shape) else self.terms.df(shape) - sum(within)
+            return Step(shape, max(terms, 0), products, None)
+        along = self._along[:, self._places[shape]]
+        recipe = inverse_root(np.eye(along.shape[1]) - along.T @ along)
+        terms = 0 if self._is_absorbed(shape) else recipe.shape[1]
+        return Step(shape, terms, recipe.T @ self._products[self._places[shape]], recipe)
+
+    def joint_gain(self, shapes: Sequence[Shape]) -> tuple[float, int]:
+        """The fall in SSE that several shapes would give together, and their terms."""
+        steps = [self.trial(shape) for shape in shapes if shape.is_key or len(shapes) == 1]
+        if steps:  # a key spans the other shapes of its feature
+            best = max(steps, key=lambda step: step.gain)
+            return best.gain, best.terms
+        places = np.r_[*(self._places[shape] for shape in shapes)]
+        gram = np.concatenate([self.terms.cross(shape, shapes) for shape in shapes])
+        recipe = inverse_root(gram - self._along[:, places].T @ self._along[:, places])
+        return float(np.square(recipe.T @ self._products[places]).sum()), recipe.shape[1]
+
+    def share_spanned(self, shape: Shape, slopes: Array) -> float:
+        """The R², on the terms that have entered, of a shape's terms times some slopes."""
+        self.terms.hold([shape])
+        along = self._w.T @ self.terms.cross(shape, self._shapes).T @ slopes
+        return quotient(inner(along, along), inner(slopes, slopes))
+
+    def rows_of(self, step: Step) -> tuple[Array, Array]:
+        """What a step adds to the fit, and the residuals before it; of classes, the main part."""
+        main = np.ones((1, 1))
+        if step.effects.shape[1] > 1:
+            directions = np.linalg.eigh(step.effects.T @ step.effects)[1]
+            main = directions[:, -min(_MOST_DIRECTIONS, len(step.effects)) :]
+        effects, before = step.effects @ main, self._rows.dot(main)
+        if step.recipe is None:
+            shapes, slopes = [step.shape], effects
+        else:
+            shapes, slopes = [*self._shapes, step.shape], self._new_w(step) @ effects
+        if self._slopes.any():
+            before -= self.terms.combined(self._shapes, self._slopes @ main)
+        return self.terms.combined(shapes, slopes), before
+
+    def enter(self, step: Step) -> None:
+        """Take a step that was tried on the model as it is now."""
+        self.entered[step.shape] = max(step.terms - self._shared_terms(step.shape), 0)
+        if step.recipe is None:
+            self._keys.append(step.shape)
+            self.refit()
+            return
+        own, new_w = self._along[:, self._places[step.shape]], self._new_w(step)
+        along = step.recipe.T @ (self.terms.cross(step.shape, self.pool) - own.T @ self._along)
+        self._along = np.concatenate([self._along, along])
+        self._products -= along.T @ step.effects
+        self._w = np.hstack([padded(self._w, len(new_w)), new_w])
+        self._slopes = padded(self._slopes, len(new_w)) + new_w @ step.effects
+        self._shapes.append(step.shape)
+        self.sse = max(self.sse - step.gain, 0.0)
+
+    def refit(self) -> None:
+        """Fit the keys and the other terms together. Until then, each takes the others as fixed.
+
+        Let Z be the keys' terms, and B = ZᵀQ. With Q partialled out, as by Frisch and Waugh, the
+        keys' effects α change by the solution of (ZᵀZ - BBᵀ)α = Zᵀe - BQᵀe.
+        """
+        if not self._keys:
+            return
+        terms, keys, rows = self.terms, self._keys, self.residuals()
+        crosses = np.concatenate([terms.cross(key, self._shapes) for key in keys])
+        b = crosses @ self._w
+
+        def by_keys(rows: Array) -> Array:
+            return np.concatenate(terms.products(keys, rows))
+
+        def normal_matrix_times(effects: Array) -> Array:
+            among_keys = effects if len(keys) == 1 else by_keys(terms.combined(keys, effects))
+            return np.asarray(among_keys - b @ (b.T @ effects))
+
+        along = self._w.T @ np.concatenate([rows[:0], *terms.products(self._shapes, rows)])
+        effects = self._solved(normal_matrix_times, by_keys(rows) - b @ along)
+        slopes = np.concatenate([self._w @ (along - b.T @ effects), effects])
+        self._rows = rows = rows - terms.combined([*self._shapes, *keys], slopes)
+        self.sse = inner(rows, rows)
+        self._products = np.concatenate([rows[:0], *terms.products(self.pool, rows)])
+
+    def _solved(self, matrix_times: Callable[[Array], Array], right: Array) -> Array:
+        """The conjugate gradient method. Each key is orthonormal, so it needs few iterations."""
+        solution, left, direction = np.zeros_like(right), right, right
+        size = inner(left, left)
+        for iteration in range(_MOST_ITERATIONS):
+            if size < CONVERGED:
+                break
+            change = matrix_times(direction)
+            length = size / inner(direction, change)
+            solution += length * direction
+            # Keys that nearly determine each other converge slowly, so stop once a step lowers SSE
+            # by a small part of what one term would by chance.
+            if iteration >= self._exact_iterations and length * size < self.sse / self.terms.n / 4:
+                break
+            left = left - length * change
+            size, last_size = inner(left, left), size
+            direction = left + size / last_size * direction
+        return solution
+
+    def _new_w(self, step: Step) -> Array:
+        """The columns that a step adds to W: its terms less their projections, made orthonormal."""
+        own = self._along[:, self._places[step.shape]]
+        return np.concatenate([-self._w @ (own @ step.recipe), step.recipe])
+
+    def _is_absorbed(self, shape: Shape) -> bool:
+        return any(key.codes.determines(shape.codes) for key in self._keys)
+
+    def _shared_terms(self, shape: Shape) -> int:
+        """Crossed levels span one thing twice for each set of rows that only they connect.
+
+        Gram-Schmidt finds that for the others. For a key it is counted against the largest levels.
+        """
+        crossed = [
+            other
+            for other in self.entered
+            if other.kind == shape.kind == "levels"
+            and (other.is_key or shape.is_key)
+            and not shape.codes.determines(other.codes)
+        ]
+        if not crossed:
+            return 0
+        return shape.codes.components(max(crossed, key=lambda other: len(other.codes)).codes) - 1

@@ -1,0 +1,195 @@
+"""How many rows count as one in the test of a step: its *design effect*, by which F is divided.
+
+Rows that are alike repeat the same evidence. Let f be what a step adds to the fit, and e the
+residuals. The variance of Σfe is that of independent rows, times:
+
+| the rows are | design effect |
+|---|---|
+| uneven in weight or in variance | White's n·Σf²e² / (Σf²·Σe²) |
+| alike within groups of mean size m = Σn²/Σn | Moulton's 1 + (m - 1)·ρ_f·ρ_e |
+| alike in their order | the plain t² over Hannan's, which weighs each frequency by 1/spectrum |
+
+In the first two, the residuals from before the step give a safe test. It is too harsh where the
+step explains the likeness itself. Those from after it show when that is so, but they understate the
+likeness wherever some is left. So their design effect is squared, which changes little near 1, and
+the better of the two tests counts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from polars_regstats.numeric.arrays import Array, inner, quotient, ratio
+from polars_regstats.selection.coding import Codes
+
+Cause = Literal["rows", "clusters", "groups", "order"]
+
+_FEW_ROWS = 12  # a gain that fewer rows make has no normal distribution
+_SLOW_WAVES, _LEAST_BAND = 8, 12  # cosines
+_MOST_ALIKE = 3  # the groupings that are chosen by each of two measures
+_SAME = 0.03  # two groupings whose measures are this close are taken for one
+
+
+class DesignEffect(NamedTuple):
+    """The `factor` by which F falls, its cause, and the `rows` that give F's degrees of freedom."""
+
+    factor: float
+    cause: Cause
+    rows: float
+    units: float = 0  # the groups, the rows that make the gain, or the rows that a series counts as
+
+
+class Rows:
+    """A step that explains a `share` of the SSE by some `terms`; columns are (columns, rows)."""
+
+    def __init__(
+        self, fitted: Array, before: Array, root: Array | None, share: float, terms: int
+    ) -> None:
+        self.fitted, self.before = np.ascontiguousarray(fitted.T), np.ascontiguousarray(before.T)
+        self.n, self.share, self.terms = len(fitted), share, terms
+        # Σwfe is what is tested, so its likeness is that of wf, and of e without its weight.
+        self.scores, self.errors = self.fitted, (self.before, self.before - self.fitted)
+        if root is not None:
+            self.scores = self.fitted * root.T
+            self.errors = ratio(self.errors[0], root.T), ratio(self.errors[1], root.T)
+
+    def effect(self, before: float, after: float, cause: Cause, count: float = 0) -> DesignEffect:
+        """The better of two tests: F/after², and the F of a partial R² of share/before."""
+        before, after = max(before, 1.0), max(after, 1.0)
+        factor = min(after**2, (before - self.share) / max(1 - self.share, 1e-300))
+        return DesignEffect(max(factor, 1.0), cause, self.n / min(max(factor, 1.0), before), count)
+
+
+def of_uneven_rows(rows: Rows, leverage: Array | None) -> DesignEffect:
+    """White's. For several terms, their `leverage` replaces f², which gives the mean over them.
+
+    Row i makes cᵢ = fᵢeᵢ of the gain, so about (Σc)²/Σc² rows make it. Chance gives one a term.
+    """
+    fitted, gain = rows.fitted, inner(rows.fitted, rows.fitted)
+
+    def squared_parts(residuals: Array) -> float:
+        c = (fitted * residuals).sum(axis=0)
+        return inner(c, c)
+
+    def variance(residuals: Array) -> float:
+        return inner(residuals, residuals) / residuals.size
+
+    spread, enough = squared_parts(rows.before), min(rows.terms + 2, rows.n / 4)
+    makers = quotient(inner(fitted, rows.before) ** 2, spread)
+    if leverage is None or makers < min(enough, _FEW_ROWS):
+        before = quotient(spread, gain * variance(rows.before))
+    else:
+        squares = np.square(rows.before).mean(axis=0)
+        before = quotient(inner(squares, leverage), leverage.sum() * variance(rows.before))
+    after = np.inf
+    if makers >= enough:
+        left = rows.before - fitted
+        after = quotient(squared_parts(left), gain * variance(left))
+    return rows.effect(before, after, "rows", makers)
+
+
+class Grouping:
+    """Groups of rows, such as the entities or the dates of a panel."""
+
+    def __init__(self, codes: Codes, count: int, feature: int | None = None) -> None:
+        self.count, self.feature = count, feature
+        self._of_row = codes.of_row.astype(np.intp)
+        self._others = (codes.counts - 1.0).take(self._of_row)  # in each row's group
+        self.others = float(self._others.mean())  # m - 1
+
+    def likeness(self, columns: Array) -> float:
+        """The intraclass correlation: that of all the pairs of rows that share a group."""
+        sums = np.array([np.bincount(self._of_row, column) for column in columns])
+        products = inner(sums, sums) - inner(columns, columns)
+        return max((quotient(products, inner(columns * self._others, columns))), 0.0)
+
+    def effect(self, rows: Rows, cause: Cause) -> DesignEffect:
+        """Moulton's. A step with a term for every other group has not explained their likeness."""
+        weight = self.others * self.likeness(rows.scores)
+        if weight < _SAME:
+            return rows.effect(1, 1, cause, self.count)
+        before, after = (1 + weight * self.likeness(errors) for errors in rows.errors)
+        return rows.effect(
+            before, after if 2 * rows.terms < self.count else np.inf, cause, self.count
+        )
+
+
+def most_alike(groupings: Sequence[Grouping], target: Array) -> list[Grouping]:
+    """The few groupings within which a target is most alike: by ρ, and by (m - 1)·ρ."""
+    columns = np.ascontiguousarray(target.T)
+    rho = np.array([grouping.likeness(columns) for grouping in groupings])
+    others = np.array([grouping.others for grouping in groupings])
+    chosen: dict[int, None] = {}
+    for measure in (rho, rho * others):
+        best: list[int] = []
+        for place in np.argsort(-measure, kind="stable"):
+            is_same = np.isclose(rho, rho[place], _SAME) & np.isclose(others, others[place], _SAME)
+            # One more of the same groups is kept, since a key is not tested by its own.
+            if len(best) < _MOST_ALIKE + is_same[best].sum() and is_same[best].sum() < 2:
+                best.append(place)
+        chosen |= dict.fromkeys(best)
+    return [groupings[place] for place in chosen if rho[place] * others[place] > _SAME]
+
+
+def of_order(rows: Rows) -> DesignEffect:
+    """Test the step on the cosine transform of the rows, whose coefficients are nearly independent.
+
+    With S the spectrum of the residuals after the step, t² = (Σfe/S)² / Σf²/S. Any two series that
+    drift can match in their slowest few waves, so those are left out. A true cause, or yesterday's
+    value, also shows in the faster ones. The rows count as n over Bartlett's 1 + 2·Σρ_f(k)·ρ_e(k).
+    """
+    from scipy import fft
+
+    def transform(columns: Array) -> Array:
+        return np.asarray(fft.dct(columns[:, : fft.prev_fast_len(rows.n, real=True)], norm="ortho"))
+
+    before = transform(rows.errors[0])
+    if _is_white(before):
+        return rows.effect(1, 1, "order")
+    scores, after = transform(rows.scores), transform(rows.errors[1])
+    bartlett = quotient(inner(scores**2, before**2), inner(scores, scores) * np.mean(before**2))
+    plain = quotient(inner(scores, before) ** 2, inner(scores, scores) * np.mean(after**2))
+
+    slow = min(_SLOW_WAVES, rows.n // 8)
+    scores, before, after = scores[:, slow:], before[:, slow:], after[:, slow:]
+    weighted = ratio(scores, _spectrum(after, slow))
+    # The second is White's variance, in case the spectrum has peaks that its bands do not show.
+    variance = max(inner(weighted, scores), inner(weighted * after, weighted * after))
+    hannan = quotient(max(inner(weighted, before), 0) ** 2, variance)
+    factor = max(plain / max(hannan, 1e-300), 1)
+    return DesignEffect(factor, "order", rows.n, rows.n / max(bartlett, 1))
+
+
+def _spectrum(coefficients: Array, first: int) -> Array:
+    """The mean square in each one's band. The bands widen by half, from the `first` frequency."""
+    squares = np.square(coefficients).mean(axis=0)
+    starts = [0]
+    while (end := starts[-1] + max(_LEAST_BAND, (first + starts[-1]) // 2)) + _LEAST_BAND <= len(
+        squares
+    ):
+        starts.append(end)
+    widths = np.diff(starts, append=len(squares))
+    return np.asarray((np.add.reduceat(squares, starts) / widths).repeat(widths))
+
+
+def _is_white(coefficients: Array) -> bool:
+    """Whether neighbours are not alike, and no frequency stands out, as in Fisher's test."""
+    power = np.square(coefficients).mean(axis=0)
+    n, power = len(power), ratio(power, power.mean())
+    lag_1 = power @ _cosines(n) / n
+    return bool(lag_1 < 2 / np.sqrt(n) and power.max() < 2 * np.log(n) + 3)
+
+
+@lru_cache(1)
+def _cosines(n: int) -> Array:
+    return np.cos(np.pi * np.arange(n) / n)
+
+
+def is_rough(columns: Array) -> bool:
+    """Whether it scatters about its course. Its changes then have an autocorrelation near -1/2."""
+    changes = np.diff(columns)
+    return bool(inner(changes[:, 1:], changes[:, :-1]) < -inner(changes, changes) / 4)
