@@ -138,7 +138,7 @@ def _differs(fit: LeastSquares, check: Array) -> Array:
 
 
 @dataclass
-class _Part:
+class _BlockSums:
     """What a block adds to the `_Total`."""
 
     check: Array  # Σue and Σe², which are 0 and SSE if these are the rows that were fitted
@@ -182,7 +182,7 @@ class _Recipe:
             group = panel.effects.indexes[0].groups(panel.groups)
             self._of_means = _row_products(means, self._matrix[:, :-1], group)
 
-    def of_block(self, absorbed: int, keys: int, block: Block) -> _Part:
+    def of_block(self, absorbed: int, keys: int, block: Block) -> _BlockSums:
         """The sums of a block whose keys are the `absorbed` ones and then those of the clusters."""
         groups, count = block.shape[0], self._count
         block, units = block.checked() if self._coding.gappy else block, self._panel.units
@@ -191,7 +191,7 @@ class _Recipe:
         prepared = Prepared.whole(block, self._coding.gappy, anchor=anchor, unit=unit)
         ids, used = [block.key(absorbed + key) for key in range(keys)], prepared.used
         squares, blind = np.zeros((2, groups, count))
-        part = _Part(np.zeros((groups, count + 1)), squares, blind, [], [], [])
+        part = _BlockSums(np.zeros((groups, count + 1)), squares, blind, [], [], [])
         sums = [KeySums(count + 1) for _ in ids]
         for rows, values, leverage in self._values(prepared, unit):
             u, e = values[..., :count], values[..., count].copy()
@@ -278,7 +278,7 @@ class _Total(Table[Any]):
         self.sums = [*self.by_key, self.by_pair] if keys == 2 else self.by_key
         self.homes = [np.full(len(i), _UNSEEN) for i in panel.effects.indexes for _ in range(keys)]
 
-    def merge_block(self, ids: Array, part: _Part, groups: int) -> None:
+    def merge_block(self, ids: Array, part: _BlockSums, groups: int) -> None:
         """Add a block's sums, and note the absorbed values that lie in more than one cluster."""
         self.check[ids] += part.check
         self.squares[ids] += part.squares

@@ -16,13 +16,13 @@ from polars_regstats.plot.common import (
     inline,
     nothing_to_draw,
 )
-from polars_regstats.plot.sample import Sample, shown
+from polars_regstats.plot.sample import Points, shown
 from polars_regstats.request.job import Job
 
 
 def errors(job: Job, score: pl.DataFrame, max_points: int, seed: int) -> Chart:
     """The job's columns are the prediction and the residual; `score` is that of all its rows."""
-    sample = Sample(job, max_points, seed)
+    sample = Points(job, max_points, seed)
     points = sample.rows.select(
         predicted="x0", actual="y", residual="x1", extreme=sample.is_extreme
     )

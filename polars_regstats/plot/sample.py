@@ -13,7 +13,7 @@ from polars_regstats.request.options import check_count
 _EXTREMES = 10  # at each end of each axis
 
 
-class Sample:
+class Points:
     """A job's target as `y` and its columns as `x0`, `x1`, ..., read in flat memory."""
 
     def __init__(self, job: Job, size: int, seed: int) -> None:

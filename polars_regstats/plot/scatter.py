@@ -24,7 +24,7 @@ from polars_regstats.plot.common import (
     inline,
     nothing_to_draw,
 )
-from polars_regstats.plot.sample import Sample, shown
+from polars_regstats.plot.sample import Points, shown
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
@@ -41,7 +41,7 @@ _MILLISECONDS = {"day": 864e5, "ms": 1, "us": 1e-3, "ns": 1e-6}
 def scatter(job: Job, max_points: int, seed: int) -> Chart:
     """Draw a panel for each feature, the strongest first."""
     limits.CHART_PANELS.check(len(job.columns))
-    statistic, sample = screen(job), Sample(job.with_listwise_targets(), max_points, seed)
+    statistic, sample = screen(job), Points(job.with_listwise_targets(), max_points, seed)
     keys, source = statistic.new_pass(job).now()
     names, scores = group_names(job, keys), statistic.solve(source).sort("group")
     if sample.rows.is_empty():

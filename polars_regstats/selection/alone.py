@@ -17,7 +17,7 @@ from polars_regstats.selection.shapes import Shape, features_of
 _AS_NAMES = 4  # times what the curve explains
 
 
-class Scores:
+class ShapeScores:
     """Each of some shapes, fitted by itself to a model's residuals."""
 
     def __init__(self, shapes: Sequence[Shape], model: AdditiveModel, progress: Progress) -> None:
@@ -46,7 +46,7 @@ class Alone:
         """The `chance` that noise passes is shared out among the shapes, as by Bonferroni."""
         self.empty, self.evidence, self.chance = empty, evidence, chance
         self.level = chance / max(1, len(shapes))
-        self.scores = scores = Scores(shapes, empty, progress)
+        self.scores = scores = ShapeScores(shapes, empty, progress)
         merit = net_gain(scores.gain, scores.terms, 1, empty.df_resid, schwarz(empty.terms.n))
         places = self._without_amounts_as_keys()
         self.shapes = [shapes[place] for place in places]

@@ -43,7 +43,7 @@ class DesignEffect(NamedTuple):
     units: float = 0  # the groups, the rows that make the gain, or the rows that a series counts as
 
 
-class Rows:
+class StepRows:
     """A step that explains a `share` of the SSE by some `terms`; columns are (columns, rows)."""
 
     def __init__(
@@ -64,7 +64,7 @@ class Rows:
         return DesignEffect(max(factor, 1.0), cause, self.n / min(max(factor, 1.0), before), count)
 
 
-def of_uneven_rows(rows: Rows, leverage: Array | None) -> DesignEffect:
+def of_uneven_rows(rows: StepRows, leverage: Array | None) -> DesignEffect:
     """White's. For several terms, their `leverage` replaces f², which gives the mean over them.
 
     Row i makes cᵢ = fᵢeᵢ of the gain, so about (Σc)²/Σc² rows make it. Chance gives one a term.
@@ -107,7 +107,7 @@ class Grouping:
         products = inner(sums, sums) - inner(columns, columns)
         return max((quotient(products, inner(columns * self._others, columns))), 0.0)
 
-    def effect(self, rows: Rows, cause: Cause) -> DesignEffect:
+    def effect(self, rows: StepRows, cause: Cause) -> DesignEffect:
         """Moulton's. A step with a term for every other group has not explained their likeness."""
         weight = self.others * self.likeness(rows.scores)
         if weight < _SAME:
@@ -135,7 +135,7 @@ def most_alike(groupings: Sequence[Grouping], target: Array) -> list[Grouping]:
     return [groupings[place] for place in chosen if rho[place] * others[place] > _SAME]
 
 
-def of_order(rows: Rows) -> DesignEffect:
+def of_order(rows: StepRows) -> DesignEffect:
     """Test the step on the cosine transform of the rows, whose coefficients are nearly independent.
 
     With S the spectrum of the residuals after the step, t² = (Σfe/S)² / Σf²/S. Any two series that

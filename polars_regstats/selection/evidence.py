@@ -21,7 +21,7 @@ from polars_regstats.request.folds import is_sorted
 from polars_regstats.selection import design_effects
 from polars_regstats.selection.additive import AdditiveModel, Step
 from polars_regstats.selection.coding import Codes
-from polars_regstats.selection.design_effects import DesignEffect, Grouping, Rows
+from polars_regstats.selection.design_effects import DesignEffect, Grouping, StepRows
 from polars_regstats.selection.features import Feature, repeat
 from polars_regstats.selection.shapes import LEAST_GROUPS, Shape
 from polars_regstats.selection.targets import Target
@@ -117,7 +117,7 @@ class Evidence:
     def test(self, model: AdditiveModel, step: Step) -> Test:
         """Test a step that was tried on a model."""
         terms, share = model.terms, min(step.gain / model.sse, 1.0) if model.sse else 0.0
-        rows = Rows(*model.rows_of(step), terms.root, share, step.terms)
+        rows = StepRows(*model.rows_of(step), terms.root, share, step.terms)
         leverage = terms.leverage(step.shape) if step.terms > 1 else None
         uneven = design_effects.of_uneven_rows(rows, leverage)
         firm = [self.clusters.effect(rows, "clusters")] if self.clusters else []
@@ -163,7 +163,7 @@ class Evidence:
             return [grouping for grouping in others + own if grouping.count > 2 * len(shape.codes)]
         return others + own if feature.values.dtype.is_temporal() else others
 
-    def _is_sorted_by(self, shape: Shape, rows: Rows) -> bool:
+    def _is_sorted_by(self, shape: Shape, rows: StepRows) -> bool:
         """Whether the rows are alike merely because they were sorted, by the feature or the target.
 
         A series that always rises is sorted too, but its features are smooth as well.

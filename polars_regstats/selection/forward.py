@@ -18,7 +18,7 @@ from polars_regstats.numeric.arrays import Array
 from polars_regstats.progress import Progress
 from polars_regstats.selection import pairs
 from polars_regstats.selection.additive import AdditiveModel, Step
-from polars_regstats.selection.alone import Alone, Scores
+from polars_regstats.selection.alone import Alone, ShapeScores
 from polars_regstats.selection.evidence import Test, matters, net_gain, p_value, schwarz
 from polars_regstats.selection.features import Feature
 from polars_regstats.selection.shapes import Shape, features_of, traits_of
@@ -145,7 +145,7 @@ class ForwardSearch:
         """Add keys for as long as one holds up; whether any did."""
         model, failed, count = self.model, set[Shape](), len(self.model.entered)
         while keys := [s for s in self._shapes if s.is_key and s not in model.entered]:
-            scores = Scores(keys, model, self._progress)
+            scores = ShapeScores(keys, model, self._progress)
             for key in self._in_turn(keys, scores.gain, scores.terms, failed, proven=proven):
                 if self._entered(model.trial(key, scores.products[key]), proven=proven):
                     break
@@ -160,7 +160,7 @@ class ForwardSearch:
         if self._scored_after < len(model.entered):
             shapes = [s for s in self._shapes if not s.is_key and s not in model.entered]
             self._scores, self._scored_after = (
-                Scores(shapes, model, self._progress),
+                ShapeScores(shapes, model, self._progress),
                 len(model.entered),
             )
         scores, wanted = self._scores, set(self._shapes)
