@@ -15,7 +15,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_regstats.native.rows import as_number
+from polars_regstats.native.rows import NativePlan, as_number
 from polars_regstats.numeric.tolerances import ACCURACY
 from polars_regstats.request.job import Job
 from polars_regstats.scan import node
@@ -32,49 +32,54 @@ _MANY_ROWS = 500_000
 def run(job: Job, statistic: Statistic[Source]) -> pl.DataFrame | pl.LazyFrame:
     """Answer with the job's own kind of frame."""
     statistic.names(job)  # refuses a clash before any row is read
-    is_eager = isinstance(job.frame, pl.DataFrame)
-    if statistic.native and runs_natively(job, fit="sse" in statistic.solved):
-        (aggregates, solve), schema = statistic.native(job), statistic.schema(job)
-
-        def finish(groups: pl.DataFrame) -> pl.DataFrame:
-            return recompute_untrusted(
-                job, statistic, solve(groups.lazy()).collect(engine="in-memory")
-            )
-
-        if job.kernel == "auto":
-            plan = node.by_group(aggregates, finish, schema, job.key_names)
-        else:
-            plan = solve(aggregates)
-        result = statistic.close(job, plan.select(list(schema)))
-        return result.collect() if is_eager else result
-    if is_eager:
+    if statistic.native and runs_natively(job, fit=statistic.is_fit):
+        result = _natively(job, statistic, statistic.native(job))
+        return result.collect() if isinstance(job.frame, pl.DataFrame) else result
+    if isinstance(job.frame, pl.DataFrame):
         finished_pass = statistic.new_pass(job).read_frame()
-        solution = statistic.answer(finished_pass)
-        return statistic.close(job, solution)
+        return statistic.close(job, statistic.answer(finished_pass))
     plan = node.scanned(partial(statistic.new_pass, job), statistic.answer, statistic.schema(job))
     return statistic.close(job, plan)
+
+
+def _natively(job: Job, statistic: Statistic[Any], native: NativePlan) -> pl.LazyFrame:
+    """Aggregate by expressions. Under `auto`, a Python step solves and can read a group again."""
+    schema = statistic.schema(job)
+
+    def solve_and_mend(groups: pl.DataFrame) -> pl.DataFrame:
+        solution = native.solve(groups.lazy()).collect(engine="in-memory")
+        return recompute_untrusted(job, statistic, solution)
+
+    if job.kernel == "auto":
+        plan = node.by_group(native.aggregates, solve_and_mend, schema, job.key_names)
+    else:
+        plan = native.solve(native.aggregates)
+    return statistic.close(job, plan.select(list(schema)))
 
 
 def runs_natively(job: Job, *, fit: bool) -> bool:
     """Whether to reduce the rows by expressions, which `auto` does for a narrow job."""
     if job.kernel != "auto":
         return job.kernel == "expr"
-    plain_fit, width = fit and not job.weights, len(job.variables)
-    if width > _NARROW_FIT_BY_GROUP or job.nulls == "level" or not job.columns:
+    if len(job.variables) > _most_native_columns(job, is_plain_fit=fit and not job.weights):
         return False
-    if any(column.has_levels or column.is_binary for column in job.variables):
+    has_levels = any(column.has_levels or column.is_binary for column in job.variables)
+    if has_levels or job.nulls == "level" or not job.columns:
         return False
-    # A DataFrame has nothing to decode, so matrix products win at all but a large fit by group.
-    frame = job.frame
-    if isinstance(frame, pl.DataFrame) and not (
-        plain_fit and job.keys and len(frame) >= _MANY_ROWS
-    ):
-        return False
-    on_files, most = job.plan.reads_files, _NARROW
-    if plain_fit and isinstance(frame, pl.LazyFrame) and (on_files or job.keys):
-        most = _NARROW_FIT_BY_GROUP if on_files and job.keys else _NARROW_FIT
-    # Groups whose rounding a native plan cannot bound are read again.
-    return width <= most and job.is_repeatable
+    return job.is_repeatable  # a group whose rounding a native plan cannot bound is read again
+
+
+def _most_native_columns(job: Job, *, is_plain_fit: bool) -> int:
+    """The widest job of this kind for which native aggregates are about as fast as products."""
+    if isinstance(job.frame, pl.DataFrame):
+        # There is nothing to decode, so matrix products win at all but a large fit by group.
+        is_large_fit_by_group = is_plain_fit and job.keys and len(job.frame) >= _MANY_ROWS
+        return _NARROW if is_large_fit_by_group else 0
+    if not is_plain_fit or len(job.variables) > _NARROW_FIT_BY_GROUP:
+        return _NARROW
+    if job.plan.reads_files and job.keys:
+        return _NARROW_FIT_BY_GROUP
+    return _NARROW_FIT if job.plan.reads_files or job.keys else _NARROW
 
 
 def recompute_untrusted(job: Job, statistic: Statistic[Any], native: pl.DataFrame) -> pl.DataFrame:
@@ -98,7 +103,7 @@ def _read_again(
     job: Job, statistic: Statistic[Source], doubtful: pl.DataFrame
 ) -> tuple[pl.DataFrame, Source]:
     """The groups must have as many rows as before, and the same `total` of the first variable."""
-    reading, hint = statistic.new_pass(replace(job, warns_of_row_loss=False)), "pass kernel='blas'"
+    reading, hint = statistic.new_pass(replace(job, on_row_loss="accept")), "pass kernel='blas'"
     place = reading.job.places[len(job.keys)]
     values = as_number(job.variables[0].computed(place)).cast(pl.Float64)
     totals, sizes = [], []

@@ -967,8 +967,8 @@ class RegStats(Generic[Frame]):
         │ str     ┆ bool  ┆ enum       ┆ str   │
         ╞═════════╪═══════╪════════════╪═══════╡
         │ size    ┆ true  ┆ useful     ┆ curve │
-        │ coin    ┆ false ┆ no signal  ┆ null  │
         │ id      ┆ false ┆ identifier ┆ null  │
+        │ coin    ┆ false ┆ no signal  ┆ null  │
         └─────────┴───────┴────────────┴───────┘
         """
         from polars_regstats.selection.verdicts import select_features

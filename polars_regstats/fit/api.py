@@ -13,7 +13,7 @@ from polars_regstats.fit.inputs import Inputs, restored
 from polars_regstats.fit.prediction import Prediction
 from polars_regstats.request.columns import Column, Resolver, by_name
 from polars_regstats.request.job import NO_PLAN, Job
-from polars_regstats.request.options import Frame, ScreenNulls, check_frame
+from polars_regstats.request.options import Frame, check_frame
 from polars_regstats.request.plan import Plan
 from polars_regstats.scan.workers import ignoring_float_errors
 from polars_regstats.solve.model import Model
@@ -183,16 +183,16 @@ class Fit:
                 value = restored(column.label, column.dtype)
             return Resolver(schema).claim_one("the fit", value.alias(column.label))
 
-        keys, target, weights = (
-            tuple(here(column) for column in role if column)
-            for role in (job.keys, job.targets, [job.weights])
-        )
-        # Under this label in a `RowLossWarning`.
-        residual = Column("prediction", pl.Float64(), self.residuals())
-        scored = Job(frame, (residual,), target, keys, next(iter(weights), None), only_numbers=True)
-        nulls: ScreenNulls = "raise" if job.nulls == "raise" else "listwise"
-        return replace(
-            scored, nulls=nulls, warns_of_row_loss=job.warns_of_row_loss, plan=Plan(frame)
+        return Job(
+            frame,
+            # It goes by this label in a `RowLossWarning`.
+            columns=(Column("prediction", pl.Float64(), self.residuals()),),
+            targets=tuple(map(here, job.targets)),
+            keys=tuple(map(here, job.keys)),
+            weights=here(job.weights) if job.weights else None,
+            nulls="raise" if job.nulls == "raise" else "listwise",
+            on_row_loss="accept" if job.on_row_loss == "accept" else "warn",
+            plan=Plan(frame),
         )
 
     def _answer(self, statistic: Statistic[Model]) -> pl.DataFrame:

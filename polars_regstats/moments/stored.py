@@ -70,7 +70,7 @@ class Stored:
         )
         weights = None if self.weights is None else Column(self.weights, pl.Float64())
         job = replace(job, columns=columns, targets=targets, weights=weights, nulls="listwise")
-        return Fit(replace(job, warns_of_row_loss=True), *found)
+        return Fit(replace(job, on_row_loss="warn"), *found)
 
     @ignoring_float_errors
     def _read(self, reading: Pass[Source]) -> tuple[pl.DataFrame, Source]:

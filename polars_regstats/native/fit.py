@@ -30,7 +30,7 @@ def native_fit(job: Job) -> NativePlan:
     if job.weights:
         sums |= {"moderate": moderate(pl.col("w")), "heaviest": pl.col("w").max()}
     loss = {}
-    if job.warns_of_row_loss and job.kernel == "auto":
+    if job.on_row_loss != "accept" and job.kernel == "auto":
         loss = {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
         loss["offered"] = count(rows.present(last))
     return NativePlan(rows.aggregate(sums | loss), partial(_solved, rows, list(loss)))

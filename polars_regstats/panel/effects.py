@@ -27,7 +27,7 @@ class KeyIndex(Index):
 
     def __init__(self, job: Job, key: Column) -> None:
         self._columns = (*job.keys, key)
-        self._null_is_key = job.nulls == "level" and key is not job.time
+        self._null_is_key = job.nulls == "level" and key is not job.panel.time
         super().__init__([column.dtype for column in self._columns])
 
     def row_key(self, batch: Mapping[Column, pl.Series], *, numbers: bool = True) -> RowKey:
@@ -56,11 +56,11 @@ class Effects:
     """Numbers each absorbed key, holds the means of the units, and finds the singletons."""
 
     def __init__(self, job: Job) -> None:
-        self.indexes = [KeyIndex(job, key) for key in job.absorbed]
+        self.indexes = [KeyIndex(job, key) for key in job.panel.absorbed]
         self.units: Factor  # the means of each, once the rows are read
         self.counts: list[Array] = []  # for each key, the rows that each value has left
         self.dropped: list[Array] = []  # for each key, the values that are or became singletons
-        self._tallies = [KeySums(1 + len(job.absorbed)) for _ in job.absorbed]
+        self._tallies = [KeySums(1 + len(job.panel.absorbed)) for _ in job.panel.absorbed]
 
     def row_keys(self, batch: Mapping[Column, pl.Series]) -> list[RowKey]:
         """Each key's numbers. Once the singletons are known, their rows count as missing."""

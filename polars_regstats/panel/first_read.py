@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,12 +15,14 @@ from polars_regstats.numeric.anchor import Anchor
 from polars_regstats.numeric.arrays import padded
 from polars_regstats.panel.absorbing import AbsorbingTable, pooled, split_by_unit
 from polars_regstats.panel.effects import Effects, KeyIndex
+from polars_regstats.panel.passes import PanelPass
 from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import RowKey
 from polars_regstats.scan.fits import Fitting
 from polars_regstats.scan.levels import Levels
-from polars_regstats.scan.passes import StreamingPass, other_rows
+from polars_regstats.scan.passes import other_rows
+from polars_regstats.scan.table import Table
 from polars_regstats.solve.model import Absorbed, Model, Spec
 from polars_regstats.state.factor import Factor
 
@@ -30,7 +33,7 @@ class Panel:
 
     model: Model
     groups: pl.DataFrame
-    first_read: StreamingPass[Any]
+    first_read: PanelPass[Any]
     effects: Effects
     units: Factor | None = None  # their means, anchored as their rows are to be
 
@@ -43,16 +46,16 @@ class Panel:
         return anchor
 
 
-def panel(job: Job, *, reads_again: bool = False) -> StreamingPass[Panel]:
+def panel(job: Job, *, reads_again: bool = False) -> PanelPass[Panel]:
     """The model of each group, within any absorbed keys."""
     reading = _reading(job, Effects(job))
-    if reads_again or len(job.absorbed) > 1:
+    if reads_again or len(job.panel.absorbed) > 1:
         reading.keep_rows()
     return reading
 
 
-def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> StreamingPass[Panel]:
-    clusters = [KeyIndex(job, key) for key in job.clusters]
+def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> PanelPass[Panel]:
+    clusters = [KeyIndex(job, key) for key in job.panel.clusters]
 
     def row_keys(batch: dict[Column, pl.Series]) -> list[RowKey]:
         return [*effects.row_keys(batch), *(key.row_key(batch, numbers=False) for key in clusters)]
@@ -60,7 +63,7 @@ def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> Stream
     def finish(groups: pl.DataFrame, spec: Spec, state: Factor) -> tuple[pl.DataFrame, Panel]:
         reading = this()
         assert reading
-        if not job.absorbed:
+        if not job.panel.absorbed:
             return groups, Panel(Model(spec, state.mean_filled()), groups, reading, effects)
         effects.units = effects.units.map(lambda field: padded(field, len(effects.indexes[0])))
         rows = effects.units.n
@@ -70,7 +73,7 @@ def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> Stream
         if (effects.counts[0] != rows)[rows > 1].any():
             if levels:  # they were left out this time
                 raise other_rows()
-            again = _reading(replace(job, warns_of_row_loss=False), effects, reduction.levels)
+            again = _reading(replace(job, on_row_loss="accept"), effects, reduction.levels)
             return groups, replace(
                 reading.read_again(again, groups, state.rows)[1], first_read=reading
             )
@@ -78,13 +81,13 @@ def _reading(job: Job, effects: Effects, levels: Levels | None = None) -> Stream
         return groups, Panel(model, groups, reading, effects, units)
 
     fitting = Fitting(job, levels)
-    reduction = replace(fitting.reduction(), row_keys=row_keys)
-    if job.absorbed:
-        reduction.summarise = partial(
-            split_by_unit, fitting.coding, fitting.watch, len(job.absorbed)
-        )
-        reduction.table = partial(AbsorbingTable, effects=effects)
-    found = fitting.reading(finish, reduction)
+    reduction = fitting.reduction()
+    table: Callable[..., Table[Any]] = Table
+    if absorbed := len(job.panel.absorbed):
+        reduction.summarise = partial(split_by_unit, fitting.coding, fitting.watch, absorbed)
+        table = partial(AbsorbingTable, effects=effects)
+    found = fitting.reading(finish, partial(PanelPass, row_keys=row_keys, table=table), reduction)
+    assert isinstance(found, PanelPass)
     this = weakref.ref(found)  # a cycle would keep a failed run alive
     return found
 

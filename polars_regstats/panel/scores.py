@@ -21,11 +21,12 @@ from polars_regstats.numeric.keyed import KeySums, paired, renumbered, sums_by, 
 from polars_regstats.numeric.tolerances import ACCURACY, ARITHMETIC_NOISE
 from polars_regstats.panel.effects import KeyIndex
 from polars_regstats.panel.first_read import Panel
+from polars_regstats.panel.passes import PanelPass
 from polars_regstats.request import limits, text
 from polars_regstats.request.columns import Column
 from polars_regstats.scan.blocks import Block, RowKey
 from polars_regstats.scan.fits import coding
-from polars_regstats.scan.passes import Reduction, StreamingPass, other_rows
+from polars_regstats.scan.passes import Reduction, other_rows
 from polars_regstats.scan.prepared import Prepared
 from polars_regstats.scan.table import Table
 from polars_regstats.solve.design import LeastSquares
@@ -54,11 +55,11 @@ def scores(panel: Panel, fit: LeastSquares, directions: Array, power: int) -> Sc
     Each e² is divided by (1 - leverage) to a `power`.
     """
     first, model = panel.first_read, panel.model
-    job, levels = replace(first.job, warns_of_row_loss=False), first.reductions[0].levels
-    if len(job.clusters) == 2:  # a batch holds the scores of all its rows
+    job, levels = replace(first.job, on_row_loss="accept"), first.reductions[0].levels
+    if len(job.panel.clusters) == 2:  # a batch holds the scores of all its rows
         limits.SCORES.check(min(int(model.factor.n.sum()), first.most_rows) * directions.shape[1])
     recipe = _Recipe(panel, fit, directions, power)
-    indexes = [KeyIndex(job, key) for key in job.clusters]
+    indexes = [KeyIndex(job, key) for key in job.panel.clusters]
 
     def known() -> list[int]:
         return [levels.count, *map(len, panel.effects.indexes)]
@@ -70,20 +71,26 @@ def scores(panel: Panel, fit: LeastSquares, directions: Array, power: int) -> Sc
         return keys
 
     at_first = known()
-    summarise = partial(recipe.of_block, len(job.absorbed), len(indexes))
+    summarise = partial(recipe.of_block, len(job.panel.absorbed), len(indexes))
     table = partial(_Total, panel=panel, count=directions.shape[1], keys=len(indexes))
     reduction: Reduction[Any] = Reduction(
-        job.variables, job.keys, summarise, NotImplemented, lambda: 1, levels, table=table
+        columns=job.variables,
+        keys=job.keys,
+        summarise=summarise,
+        of_factor=NotImplemented,
+        size=lambda: 1,
+        levels=levels,
     )
-    reduction.row_keys = row_keys
-    again: StreamingPass[_Total] = StreamingPass(job, [reduction], lambda results: results[0])
+    again: PanelPass[_Total] = PanelPass(
+        job, [reduction], lambda results: results[0], row_keys=row_keys, table=table
+    )
     total = first.read_again(again, panel.groups, model.factor.rows)[1]
     if (_differs(fit, total.check) & model.explainable).any():
         raise other_rows()
     squares = np.where(total.blind > ACCURACY, np.nan, total.squares)
-    if job.time:
-        _require_time_order(job.time, indexes[0].keys.to_series(-1))
-    clusters = _clusters(total.sums, indexes, panel.groups, in_order=job.time is not None)
+    if job.panel.time:
+        _require_time_order(job.panel.time, indexes[0].keys.to_series(-1))
+    clusters = _clusters(total.sums, indexes, panel.groups, in_order=job.panel.time is not None)
     return Scores(squares, clusters, _nested(total.homes, panel))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
 
 import polars as pl
 
@@ -28,6 +29,27 @@ _INDEX = "\0index"
 ROW_NUMBER = pl.col(_INDEX).cast(pl.UInt64)  # from 0; for a job `with_row_numbers`
 
 
+class PanelKeys(NamedTuple):
+    """Keys of the rows that make no groups in the result."""
+
+    absorbed: tuple[Column, ...] = ()  # those after the first also lead `columns`, as levels
+    clusters: tuple[Column, ...] = ()
+    time: Column | None = None  # for HAC errors; it is then the only one of the `clusters`
+
+
+class InnerKey(NamedTuple):
+    """Splits each group further, into *cells*: its folds, or the classes of its target."""
+
+    column: Column
+    random_folds: int = 0  # how many, if we deal them
+
+
+_NO_PANEL = PanelKeys()
+
+# What to do when many rows are lost to gaps. A fit can also suggest making the gaps a level.
+OnRowLoss: TypeAlias = Literal["accept", "warn", "suggest levels"]
+
+
 @dataclass(frozen=True)
 class Job:
     """The frame, the role of each column, and the rules for the rows."""
@@ -37,21 +59,16 @@ class Job:
     targets: tuple[Column, ...] = ()
     keys: tuple[Column, ...] = ()
     weights: Column | None = None
-    folds: Column | None = None
-    absorbed: tuple[Column, ...] = ()  # those after the first also lead `columns`, as levels
-    clusters: tuple[Column, ...] = ()
-    time: Column | None = None  # for HAC errors; it is then the only one of the `clusters`
-    classes: Column | None = None
+    panel: PanelKeys = _NO_PANEL
+    inner_key: InnerKey | None = None
     row: Column | None = None  # each row's number, where their order matters: a stream has none
     nulls: ScreenNulls = "listwise"
+    on_row_loss: OnRowLoss = "accept"
     min_samples: int = 2
     intercept: bool = True
-    warns_of_row_loss: bool = False
     kernel: Kernel = "auto"
     plan: Plan = NO_PLAN  # of the frame, before any check was added
-    only_numbers: bool = False  # categorical columns are not accepted
     defaulted: bool = False  # the columns are the default ones
-    random_folds: int = 0  # how many, unless the user named them
 
     @property
     def variables(self) -> tuple[Column, ...]:
@@ -60,14 +77,16 @@ class Job:
 
     @cached_property
     def inputs(self) -> tuple[Column, ...]:
-        """The keys, variables, keys of the rows, weights, inner keys and row numbers."""
-        rest = *self.absorbed, *self.clusters, *filter(None, [self.weights]), *self.inner_keys
-        return (*self.keys, *self.variables, *rest, *filter(None, [self.row]))
+        """Every column that is read, in the order that a pass gets them."""
+        weights = (self.weights,) if self.weights else ()
+        row = (self.row,) if self.row else ()
+        panel_keys = self.panel.absorbed + self.panel.clusters
+        return self.keys + self.variables + panel_keys + weights + self.inner_keys + row
 
     @property
     def inner_keys(self) -> tuple[Column, ...]:
-        """The folds or the classes, which split each group further, into *cells*."""
-        return tuple(filter(None, [self.folds, self.classes]))
+        """The column of the inner key, if there is one."""
+        return (self.inner_key.column,) if self.inner_key else ()
 
     @property
     def cell_keys(self) -> tuple[Column, ...]:
@@ -104,8 +123,9 @@ class Job:
             return min((known.get(name, 0) for name in source.meta.root_names()), default=0)
 
         positions = [position(column.source) for column in self.inputs]
-        order = sorted(range(len(positions)), key=positions.__getitem__)
-        return sorted(range(len(order)), key=order.__getitem__)
+        inputs_in_order = sorted(range(len(positions)), key=positions.__getitem__)
+        place_of = {number: place for place, number in enumerate(inputs_in_order)}
+        return [place_of[number] for number in range(len(positions))]
 
     def rows(self) -> pl.LazyFrame:
         """The user's plan, continued with the inputs under positional names."""
@@ -126,16 +146,20 @@ class Job:
 
     def _selection(self, frame: Frame) -> tuple[Frame, list[pl.Expr]]:
         """The inputs; and their frame, with each expression of several outputs computed once."""
-        bundles = {id(c.bundle[0]): c.bundle[0] for c in self.inputs if c.bundle}
-        inputs = [
-            c.computed(pl.col(f"\0{id(c.bundle[0])}:{c.label}")) if c.bundle else c
-            for c in self.inputs
-        ]
+        bundles: dict[str, pl.Expr] = {}  # by the prefix of their outputs' names
+        columns = []
+        for column in self.inputs:
+            if column.bundle:
+                prefix = f"\0{id(column.bundle[0])}:"
+                bundles[prefix] = column.bundle[0]
+                column = column.computed(pl.col(prefix + column.label))
+            columns.append(column)
         if bundles:
-            frame = frame.with_columns(e.name.prefix(f"\0{key}:") for key, e in bundles.items())
-        keys = [key.expr.alias(name) for key, name in zip(inputs, self.key_names, strict=False)]
-        exprs = keys + with_unique_aliases(inputs[len(keys) :])
-        return self._numbered(frame, exprs) if self.row else (frame, exprs)
+            frame = frame.with_columns(e.name.prefix(prefix) for prefix, e in bundles.items())
+        keys, others = columns[: len(self.keys)], columns[len(self.keys) :]
+        inputs = [key.expr.alias(name) for key, name in zip(keys, self.key_names, strict=True)]
+        inputs += with_unique_aliases(others)
+        return self._numbered(frame, inputs) if self.row else (frame, inputs)
 
     def _numbered(self, frame: Frame, inputs: list[pl.Expr]) -> tuple[Frame, list[pl.Expr]]:
         """Compute the user's own inputs, and then add the row index that the others need.

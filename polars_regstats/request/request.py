@@ -20,7 +20,7 @@ from polars_regstats.request.columns import (
     require_one,
 )
 from polars_regstats.request.folds import random_folds
-from polars_regstats.request.job import ROW_NUMBER, Job, nothing_usable
+from polars_regstats.request.job import ROW_NUMBER, InnerKey, Job, PanelKeys, nothing_usable
 from polars_regstats.request.options import (
     Criterion,
     FitNulls,
@@ -106,7 +106,8 @@ class Request:
         resolver, wanted = Resolver(self.frame.collect_schema()), [] if target is None else [target]
         job = replace(self, nulls=nulls)._with_features(resolver, features, wanted)
         (limits.TERMS if joint else limits.MATRIX_COLUMNS).check(len(job.columns))
-        return replace(job.with_features().with_any_classes(), warns_of_row_loss=self.nulls is None)
+        job = job.with_features().with_any_classes()
+        return replace(job, on_row_loss="accept" if self.nulls else "suggest levels")
 
     def fit(
         self,
@@ -124,10 +125,8 @@ class Request:
             problem = "`absorb` gives each key an intercept, but intercept=False"
             raise ValueError(hinted(problem, "leave `intercept` out"))
         resolver = Resolver(self.frame.collect_schema())
-        absorbed, clusters = (
-            resolver.claim_keys("absorb", absorb),
-            resolver.claim_keys("cluster", cluster),
-        )
+        absorbed = resolver.claim_keys("absorb", absorb)
+        clusters = resolver.claim_keys("cluster", cluster)
         if len(clusters) > 2:
             problem = f"`cluster` takes one key or two, not {len(clusters)}"
             raise ValueError(
@@ -136,14 +135,8 @@ class Request:
         times = resolver.claim_keys("time", time)
         job = self._fit(resolver, features, target)
         effects = tuple(replace(key, is_effect=True) for key in absorbed[1:])
-        return replace(
-            job,
-            columns=effects + job.columns,
-            intercept=intercept,
-            absorbed=absorbed,
-            clusters=clusters + times,
-            time=require_one("time", times) if times else None,
-        )
+        panel = PanelKeys(absorbed, clusters + times, require_one("time", times) if times else None)
+        return replace(job, columns=effects + job.columns, intercept=intercept, panel=panel)
 
     def r2(self, target: IntoColumn, features: IntoColumns | None, *, intercept: bool) -> Job:
         """Resolve a fit whose R² alone is wanted.
@@ -178,11 +171,11 @@ class Request:
             check_count("folds", folds, 2)
             job = self._fit(resolver, features, target).with_any_classes().with_row_numbers()
             dealt = random_folds(int(folds), int(seed), ROW_NUMBER)
-            return replace(job, folds=Column("folds", pl.UInt64(), dealt), random_folds=int(folds))
+            return replace(job, inner_key=InnerKey(Column("folds", pl.UInt64(), dealt), int(folds)))
         fold = resolver.claim_one("folds", folds)  # type: ignore[arg-type]
         fold.require_key("folds")
         job = self._fit(resolver, features, target).with_any_classes()
-        return replace(job, folds=fold.within(job.keys, resolver.schema))
+        return replace(job, inner_key=InnerKey(fold.within(job.keys, resolver.schema)))
 
     def search(
         self,
@@ -220,7 +213,7 @@ class Request:
                 problem = f"`cluster` takes one key here, not {len(clusters)}"
                 raise ValueError(hinted(problem, "pass the key of the groups that will be new"))
             job = request._with_features(resolver, wanted, [target]).with_any_classes()
-            return replace(job, clusters=clusters)
+            return replace(job, panel=PanelKeys(clusters=clusters))
 
         return self._with_kept(resolve, features, keep)
 
@@ -230,13 +223,20 @@ class Request:
         features: IntoColumns | None,
         keep: IntoColumns | None,
     ) -> tuple[Job, set[str]]:
-        job, wanted = resolve(features), [] if keep is None else listed("keep", keep)
+        """The job with the features to `keep` among its columns, and their labels."""
+        job = resolve(features)
         labels = {column.label for column in job.columns}
-        kept = {item for item in wanted if isinstance(item, str) and item in labels}
-        others = [item for item in wanted if not (isinstance(item, str) and item in kept)]
-        if others and Resolver(self.frame.collect_schema()).claim("keep", others):
+        kept, others = set(), []
+        for item in [] if keep is None else listed("keep", keep):
+            if isinstance(item, str) and item in labels:
+                kept.add(item)
+            else:
+                others.append(item)
+        selects_some = others and Resolver(self.frame.collect_schema()).claim("keep", others)
+        if selects_some:
             more = resolve(others)
-            job, kept = _union([job, more]), kept | {column.label for column in more.columns}
+            job = _union([job, more])
+            kept |= {column.label for column in more.columns}
         columns = (replace(c, is_optional=False) if c.label in kept else c for c in job.columns)
         return replace(job, columns=tuple(columns)), kept
 
@@ -253,7 +253,9 @@ class Request:
         check_choice("nulls", nulls, choices)
         job = resolve(replace(self, nulls=nulls))
         limits.TERMS.check(len(job.columns))
-        return replace(job, warns_of_row_loss=self.nulls is None, only_numbers=choices is RowNulls)
+        if self.nulls is not None:
+            return job
+        return replace(job, on_row_loss="warn" if choices is RowNulls else "suggest levels")
 
     def _with_features(
         self,
@@ -283,49 +285,58 @@ class Request:
         keys = resolver.claim("group_by", self.group_by)
         for key in keys:
             key.require_key("key")
-        weights: tuple[Column, ...] = ()
-        if self.weights is not None:
-            weights = (resolver.claim_one("weights", self.weights),)
-        self._require_numbers("weights", weights)
+        weights = None if self.weights is None else resolver.claim_one("weights", self.weights)
+        self._require_numbers("weights", [weights] if weights else [])
         if wanted is None:
-            # Text without a name is what a trailing separator or row labels leave in a CSV.
-            columns = tuple(
-                replace(c, is_optional=True) if c.has_levels else c
-                for c in resolver.unclaimed()
-                if c.is_number
-                or self.takes_any_type
-                or (self.takes_levels and c.has_levels and c.label)
-            )
+            columns = self._default_columns(resolver)
         else:
             wanted = listed(argument, wanted)
-            columns = resolver.rest(argument, wanted)
-            if self.takes_levels:
-                columns = tuple(
-                    replace(c, is_optional=c.has_levels and not resolver.is_named(c, wanted))
-                    for c in columns
-                )
+            columns = self._named_columns(resolver, argument, wanted)
         plan = Plan(self.frame)
         frame = self._checked(plan, resolver, [*columns, *targets], defaults=wanted is None)
-        if not columns and (wanted != [] or argument != "features"):
+        is_intercept_alone = argument == "features" and wanted == []
+        if not columns and not is_intercept_alone:
             if frame is not self.frame and plan.has_cheap_head:
                 frame.lazy().head(1).collect()  # numbers read as text are the likelier cause
             raise nothing_usable(argument, wanted, resolver.schema)
-        columns, targets, weights = (
-            tuple(column.within(keys, resolver.schema) for column in role)
-            for role in (columns, targets, weights)
-        )
+
+        def in_its_group(column: Column) -> Column:
+            return column.within(keys, resolver.schema)
+
         assert self.nulls
-        job = Job(
+        return Job(
             frame,
-            columns,
-            targets,
-            keys,
-            next(iter(weights), None),
+            columns=tuple(map(in_its_group, columns)),
+            targets=tuple(map(in_its_group, targets)),
+            keys=keys,
+            weights=in_its_group(weights) if weights else None,
+            nulls=self.nulls,
+            min_samples=self.min_samples,
             kernel=self.kernel,
             plan=plan,
+            defaulted=wanted is None,
         )
-        return replace(
-            job, nulls=self.nulls, min_samples=self.min_samples, defaulted=wanted is None
+
+    def _default_columns(self, resolver: Resolver) -> tuple[Column, ...]:
+        """The columns without a role, of the types that this method takes."""
+        columns = []
+        for column in resolver.unclaimed():
+            # Text without a name is what a trailing separator or row labels leave in a CSV.
+            is_levels = self.takes_levels and column.has_levels and bool(column.label)
+            if column.is_number or is_levels or self.takes_any_type:
+                columns.append(replace(column, is_optional=True) if column.has_levels else column)
+        return tuple(columns)
+
+    def _named_columns(
+        self, resolver: Resolver, argument: str, wanted: list[IntoColumn]
+    ) -> tuple[Column, ...]:
+        """Levels that only a selector picks up are optional, as the default ones are."""
+        columns = resolver.rest(argument, wanted)
+        if not self.takes_levels:
+            return columns
+        return tuple(
+            replace(column, is_optional=column.has_levels and not resolver.is_named(column, wanted))
+            for column in columns
         )
 
     def _checked(

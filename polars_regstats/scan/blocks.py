@@ -70,10 +70,13 @@ def missing_rows(key: pl.Series) -> Array | None:
 
 
 def _nulls(series: pl.Series) -> Array:
+    """Where it is null, from Arrow's bitmap of the valid values. Polars is slower at this."""
     array = series.to_arrow()
-    first, skipped = divmod(array.offset, 8)
-    valid = np.frombuffer(array.buffers()[0], np.uint8)[first:][: (skipped + len(array) + 7) // 8]
-    return np.unpackbits(~valid, bitorder="little")[skipped:][: len(array)].view(bool)
+    first_byte, skipped_bits = divmod(array.offset, 8)
+    byte_count = (skipped_bits + len(array) + 7) // 8
+    valid = np.frombuffer(array.buffers()[0], np.uint8)[first_byte : first_byte + byte_count]
+    bits = np.unpackbits(~valid, bitorder="little")
+    return bits[skipped_bits : skipped_bits + len(array)].view(bool)
 
 
 def as_weights(series: pl.Series) -> Array:
@@ -156,9 +159,14 @@ class Block:
 
     @cached
     def _not_finite(self) -> dict[int, Array]:
-        columns = enumerate(self.numbers.columns if self.is_checked else ())
-        floats = ((i, self.take(low)) for i, (low, *_) in columns if low.dtype.kind == "f")
-        return {position: values for position, values in floats if not np.isfinite(values).all()}
+        """The values of each column that has NaN or inf; none unless the block `is_checked`."""
+        if not self.is_checked:
+            return {}
+        found = {}
+        for position, (low, *_) in enumerate(self.numbers.columns):
+            if low.dtype.kind == "f" and not np.isfinite(values := self.take(low)).all():
+                found[position] = values
+        return found
 
     def checked(self) -> Block:
         """The same rows, to be searched for NaN and inf."""
@@ -204,28 +212,36 @@ class Block:
                 return origin[..., None]
             return origin.take(unit[:, places], axis=-1, mode="clip")
 
-        origins, columns = np.ascontiguousarray(anchor.transpose(1, 2, 0)), self.numbers.columns
+        rows = self._copy_lowest_limbs(places, out)
+        origins = np.ascontiguousarray(anchor.transpose(1, 2, 0))  # (columns, parts, groups)
+        out -= spread(origins[:, 0])
+        # Long integers have upper limbs. Their rows may be short here, though their anchor is not.
+        columns = self.numbers.columns
+        has_long_rows = np.array([len(limbs) > 1 for limbs in columns])
+        has_long_anchor = origins[:, 1:LIMBS].any(axis=(1, 2))
+        for at in np.flatnonzero(has_long_rows | has_long_anchor):
+            upper = (limb[rows] for limb in columns[at][1:])
+            limbs = list(zip_longest(upper, origins[at, 1:LIMBS], fillvalue=0))
+            out[at] += sum(limb - spread(origin) for limb, origin in reversed(limbs))
+        if origins.shape[1] > LIMBS:  # the unit of a Decimal's digits
+            out *= spread(origins[:, LIMBS])
+
+    def _copy_lowest_limbs(self, places: slice, out: Array) -> Any:
+        """Copy the values at some places of each group; give the index that selects their rows."""
+        lowest = [limbs[0] for limbs in self.numbers.columns]
         if isinstance(self.rows, slice):
             span = range(self.rows.start, self.rows.stop)[places]
-            rows: Any = np.s_[None, span.start : span.stop : span.step]
+            index = np.s_[None, span.start : span.stop : span.step]
             # One call for all the columns, because threads queue for the GIL between calls.
-            np.concatenate([low[rows][None] for low, *_ in columns], out=out)
-        else:
-            rows = self.rows[:, places]
-            for (low, *_), values in zip(columns, out, strict=True):
-                if low.dtype == values.dtype:
-                    low.take(rows, out=values, mode="clip")  # "raise" would buffer
-                else:
-                    values[:] = low[rows]
-        out -= spread(origins[:, 0])
-        # Some rows may be short enough for one limb, though their anchor is not.
-        is_long = np.array([len(limbs) > 1 for limbs in columns])
-        for at in np.flatnonzero(is_long | origins[:, 1:LIMBS].any(axis=(1, 2))):
-            upper = (limb[rows] for limb in columns[at][1:])
-            limbs = zip_longest(upper, origins[at, 1:LIMBS], fillvalue=0)
-            out[at] += sum(limb - spread(origin) for limb, origin in reversed(list(limbs)))
-        if origins.shape[1] > LIMBS:
-            out *= spread(origins[:, LIMBS])
+            np.concatenate([column[index][None] for column in lowest], out=out)
+            return index
+        rows = self.rows[:, places]
+        for column, values in zip(lowest, out, strict=True):
+            if column.dtype == values.dtype:
+                column.take(rows, out=values, mode="clip")  # "raise" would buffer
+            else:
+                values[:] = column[rows]
+        return rows
 
     def pairs(self, group: Array, first: Array, second: Array) -> Block:
         """A block of two columns, whose groups are the given pairs of this one's columns."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from functools import partial, reduce
 
@@ -26,7 +26,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import Block
 from polars_regstats.scan.collinear import CollinearColumns
 from polars_regstats.scan.indicators import Coding, beside_indicators, split_by_cell
-from polars_regstats.scan.levels import Levels
+from polars_regstats.scan.levels import Levels, TwoClasses
 from polars_regstats.scan.passes import Reduction, Results, Source, StreamingPass
 from polars_regstats.scan.prepared import Prepared, Products
 from polars_regstats.scan.row_loss import RowLoss
@@ -78,73 +78,87 @@ class Fitting:
 
     def reduction(self) -> Reduction[Factor]:
         """How an ordinary regression summarises each block: by `factor_of`."""
-        job, summarise = self._job, partial(factor_of, coding=self.coding, watch=self.watch)
-        reduction: Reduction[Factor] = Reduction(
-            job.variables,
-            job.cell_keys,
-            summarise,
-            lambda f: f,
-            lambda: self._width**2,
-            self._levels,
+        job = self._job
+        needs_a_look = self._random_folds or any(column.is_optional for column in job.columns)
+        return Reduction(
+            columns=job.variables,
+            keys=job.cell_keys,
+            summarise=partial(factor_of, coding=self.coding, watch=self.watch),
+            of_factor=lambda factor: factor,
+            size=lambda: self._width**2,
+            levels=self._levels,
+            first_look=self._first_look if needs_a_look else None,
         )
-        if job.random_folds or any(column.is_optional for column in job.columns):
-            reduction.first_look = self._first_look
-        return reduction
 
     def reading(
         self,
         then: Callable[[pl.DataFrame, Spec, Factor], tuple[pl.DataFrame, Source]],
+        new_pass: Callable[..., StreamingPass[Source]] = StreamingPass,
         reduction: Reduction[Factor] | None = None,
     ) -> StreamingPass[Source]:
         """The pass, which ends with what `then` makes of the keys, the terms and the factor."""
-        job, levels = self._job, self._levels
 
         def combine(results: Results) -> tuple[pl.DataFrame, Source]:
             [(keys, state)] = results
-            named = {position: levels.of(job.variables[position]) for position in self.coding.coded}
-            target, formulas = (
-                next(iter(job.targets), None),
-                Formulas(job.intercept, job.min_samples),
-            )
-            if target and target.is_binary:
-                state.anchor[:, -1, 0] += binary[target].offset
-                target = binary[target].indicator()
-            classes = named.pop(len(job.columns), ())
-            left_out = {at for at, column in enumerate(job.columns) if column in levels.left_out}
-            spec = Spec(job.columns, target, formulas, named, levels.gaps, classes, left_out)
-            return then(keys, spec, state.widened(self._width))
+            for target in self._job.targets:
+                if target.is_binary:  # only now is it known which class is the second
+                    state.anchor[:, -1, 0] += two_classes[target].offset
+            return then(keys, self._spec(two_classes), state.widened(self._width))
 
-        reading = StreamingPass(job, [reduction or self.reduction()], combine, self._review)
-        binary = reading.binary
+        reading = new_pass(self._job, [reduction or self.reduction()], combine, self.review)
+        two_classes = reading.binary
         return reading
+
+    def _spec(self, two_classes: Mapping[Column, TwoClasses]) -> Spec:
+        """The terms of the model, now that all the levels are known."""
+        job, levels = self._job, self._levels
+        by_position = {at: levels.of(job.variables[at]) for at in self.coding.coded}
+        classes = by_position.pop(len(job.columns), ())  # the target follows the features
+        target = job.targets[0] if job.targets else None
+        if target and target.is_binary:
+            target = two_classes[target].indicator()
+        left_out = {at for at, column in enumerate(job.columns) if column in levels.left_out}
+        formulas = Formulas(job.intercept, job.min_samples)
+        return Spec(job.columns, target, formulas, by_position, levels.gaps, classes, left_out)
 
     @property
     def _width(self) -> int:
         return 1 + len(self._job.variables) + self._levels.count
 
+    @property
+    def _random_folds(self) -> int:
+        return self._job.inner_key.random_folds if self._job.inner_key else 0
+
     def _first_look(self, rows: dict[Column, pl.Series]) -> None:
+        """Leave out the IDs, and warn if random folds do not suit the order of the rows."""
         job = self._job
         self._levels.leave_out_ids(rows)
-        if job.random_folds and job.row:
+        if self._random_folds and job.row:
             order = rows[job.row].arg_sort()
-            target, *keys = (rows[column].gather(order) for column in (*job.targets, *job.keys))
-            warn_of_order(job.random_folds, target, keys)
+            keys = [rows[key].gather(order) for key in job.keys]
+            warn_of_order(self._random_folds, rows[job.targets[0]].gather(order), keys)
 
-    def _review(self, state: Factor) -> None:
+    def review(self, state: Factor) -> None:
+        """Once all the rows are read, warn of the columns and the rows that were left out."""
         self._levels.warn_of_ids(self._job.columns)
         if self._tally is None:
-            self._loss.warn(int(state.n.sum()), has_levels=not self._job.only_numbers)
+            has_levels = self._job.on_row_loss == "suggest levels"
+            self._loss.warn(int(state.n.sum()), has_levels=has_levels)
 
 
 def factor_of(
     block: Block, coding: Coding = _NUMBERS, watch: Callable[[Block], None] = lambda _: None
 ) -> Factor:
-    """Factor a block; `watch` is shown it once all its gaps are known."""
-    block = block.checked() if coding.gappy and not block.is_checked else block
-    gaps = coding.gaps(block)
-    if (coding.coded or gaps) and len(pieces := block.pieces()) > 1:
+    """The R with RᵀR = XᵀWX for each group of a block.
+
+    `watch` is shown the block once all its gaps are known.
+    """
+    if coding.gappy and not block.is_checked:
+        block = block.checked()
+    has_indicators = bool(coding.gaps(block) or coding.coded)
+    if has_indicators and len(pieces := block.pieces()) > 1:
         return reduce(Factor.merge, (factor_of(piece, coding, watch) for piece in pieces))
-    if coding.coded or gaps:
+    if has_indicators:
         prepared = Prepared.whole(block, coding.gappy)
         chol = _with_levels(prepared, coding)
     elif block.shape[1] < 4 * (1 + len(block.numbers.columns)):
@@ -162,18 +176,29 @@ def as_factor(
     prepared: Prepared, chol: Array, coding: Coding, watch: Callable[[Block], None]
 ) -> Factor:
     """A block's R, with its counts."""
-    block, gaps = prepared.block, coding.gaps(prepared.block)
+    block = prepared.block
     watch(block)
-    weights, log_weight = prepared.weights, np.zeros(len(chol))
-    if weights is not None:
-        log_weight = np.log(weights + (weights == 0)).sum(axis=-1)
-    counts = block.count(block.valid), prepared.n, prepared.cov_divisor, log_weight
+    log_weight = np.zeros(len(chol))
+    if (weights := prepared.weights) is not None:
+        log_weight = np.log(np.where(weights == 0, 1, weights)).sum(axis=-1)
+    # R has the ones, then the variables, then the indicators.
     gap_column = np.zeros(prepared.infinite.shape, np.int16)
-    gap_column[:, list(gaps)] = [1 + gap_column.shape[1] + gap for gap in gaps.values()]
-    return Factor(*counts, prepared.infinite, prepared.anchor, chol, gap_column)
+    for position, indicator in coding.gaps(block).items():
+        gap_column[:, position] = 1 + len(block.numbers.columns) + indicator
+    return Factor(
+        rows=block.count(block.valid),
+        n=prepared.n,
+        cov_divisor=prepared.cov_divisor,
+        log_weight=log_weight,
+        infinite=prepared.infinite,
+        anchor=prepared.anchor,
+        chol=chol,
+        gap_column=gap_column,
+    )
 
 
 def _of_few_rows(prepared: Prepared) -> Array:
+    """The rows have their own inner products, so they can serve as R until they are merged."""
     rows = prepared.matrix.mT
     prepared.infinite |= clear_overflow(rows)[:, 1:]
     return rows if prepared.block.will_merge else r_factor(rows)
@@ -214,6 +239,7 @@ def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:
 
 
 def _with_levels(prepared: Prepared, coding: Coding) -> Array:
+    """Factor the deviations from the means of the cells, and then add a row for each mean."""
     means, cell_codes = split_by_cell(prepared, coding.codes(prepared))
     prepared.anchor[:, coding.coded, :LIMBS] = 0
     return beside_indicators(factor_of_stack(prepared.matrix), means, cell_codes)

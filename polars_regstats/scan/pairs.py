@@ -84,7 +84,9 @@ def pair_reductions(
 def pair_sums_of(block: Block, targets: int, *, pairwise: bool) -> PairSums:
     """Sum a block, whose last `targets` columns are y; with none, all are both x and y."""
     found = _pairwise(block, targets) if pairwise and block.missing else _listwise(block, targets)
-    return pair_sums_of(block.checked(), targets, pairwise=pairwise) if found is None else found
+    if found is None:  # the sums show NaN or inf, so find those and begin again
+        return pair_sums_of(block.checked(), targets, pairwise=pairwise)
+    return found
 
 
 def _listwise(block: Block, targets: int) -> PairSums | None:
@@ -127,25 +129,26 @@ def _without_a_copy(prepared: Prepared) -> Products | None:
         return None
     if any(values.dtype != np.float64 for [values] in columns):
         return None
-    y, found = columns[-1][0][block.rows], []
-    for [values] in reversed(columns):
-        x = values[block.rows]
-        total, squares = np.einsum("i->", x), x.dot(x)
-        if out_of_range(squares) or not centred(squares, total, total / n) > squares / _FAR**2:
+    sums, squares, cross = np.empty((3, len(columns)))
+    y = columns[-1][0][block.rows]
+    for position in reversed(range(len(columns))):  # the target first, in case it is unsuitable
+        x = columns[position][0][block.rows]
+        total, square = np.einsum("i->", x), x.dot(x)
+        is_near_zero = centred(square, total, total / n) > square / _FAR**2
+        if out_of_range(square) or not is_near_zero:
             return None
-        found.append((total, squares, squares if values is columns[-1][0] else x.dot(y)))
-    (sums, squares, cross), [anchor] = np.array(found[::-1]).T, prepared.anchor[..., 0]
-    moved = sums - n * anchor
-    squares, cross = (
-        squares - anchor * (sums + moved),
-        cross - anchor * sums[-1] - anchor[-1] * moved,
-    )
+        sums[position], squares[position] = total, square
+        cross[position] = square if position == len(columns) - 1 else x.dot(y)
+    anchor = prepared.anchor[0, :, 0]
+    moved_sums = sums - n * anchor
+    moved_squares = squares - anchor * (sums + moved_sums)
+    moved_cross = cross - anchor * sums[-1] - anchor[-1] * moved_sums
     return Products(
-        np.full((1, 1), float(n)),
-        moved[None],
-        squares[None],
-        cross[None, :-1, None],
-        np.zeros(1, bool),
+        weight=np.full((1, 1), float(n)),
+        sums=moved_sums[None],
+        squares=moved_squares[None],
+        cross=moved_cross[None, :-1, None],
+        unsafe=np.zeros(1, bool),
     )
 
 
@@ -171,11 +174,14 @@ def _with_gaps(block: Block, targets: int) -> PairSums:
     prepared = Prepared.whole(block, gappy=range(len(block.numbers.columns)))
     x, y = sides(len(block.numbers.columns), targets)
     masked = _Masked(prepared, x, y)
-    sums, (group, first, second) = masked.pair_sums(), np.nonzero(masked.lost_digits())
-    for chunk in chunks(len(group), 3 * block.shape[1]) if len(group) else ():
-        where = group[chunk], first[chunk], second[chunk]
-        alone = prepared.block.pairs(where[0], where[1], where[2] + y.start)
-        sums.put_pairs(where, pair_sums_of(alone, 1, pairwise=False))
+    sums = masked.pair_sums()
+    groups, xs, ys = np.nonzero(masked.lost_digits())
+    if not len(groups):
+        return sums
+    for some in chunks(len(groups), 3 * block.shape[1]):
+        alone = prepared.block.pairs(groups[some], xs[some], ys[some] + y.start)
+        again = pair_sums_of(alone, targets=1, pairwise=False)
+        sums.put_pairs((groups[some], xs[some], ys[some]), again)
     return sums
 
 

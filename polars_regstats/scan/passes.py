@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import starmap
@@ -15,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import DataError, hinted, missing_values
-from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
+from polars_regstats.numeric.arrays import BLOCK_VALUES
 from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
@@ -23,7 +22,6 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import (
     Block,
     Numbers,
-    RowKey,
     block_rows,
     blocks_of,
     even_cuts,
@@ -43,12 +41,8 @@ _CACHE = "end the query with `.cache()`, which keeps them in memory for it"
 _ROWS_A_GROUP = 400
 _SOLVED_AT_ONCE = 2 * BLOCK_VALUES  # numbers of the state
 _FIRST_KEYS = 2**15
-_MOST_KEPT = 8 * BLOCK_VALUES  # of a query that may not give its rows twice
 # A first look has at least so many values, and more rows than an ID within the limit on levels.
 _FIRST_LOOK, _FIRST_ROWS = 8 * BLOCK_VALUES, 2 * limits.LEVELS.most
-
-Other = TypeVar("Other")
-
 
 Results = list[tuple[pl.DataFrame, Any]]  # the keys and the state of each reduction
 
@@ -105,10 +99,11 @@ class Pass(ABC, Generic[Source]):
     def _labelled(self, series: Sequence[pl.Series]) -> dict[Column, pl.Series]:
         """A batch by its inputs, once it has passed `nulls="raise"`; two classes become numbers."""
         batch = dict(zip(self.job.inputs, series, strict=True))
-        for column in self.job.inputs[len(self.job.keys) :] if self.job.nulls == "raise" else ():
-            values = unnamed(batch[column])
-            if values.has_nulls() or (values.dtype.is_float() and values.is_nan().any()):
-                raise DataError(missing_values(column.label))
+        if self.job.nulls == "raise":
+            for column in self.job.inputs[len(self.job.keys) :]:
+                values = unnamed(batch[column])
+                if values.has_nulls() or (values.dtype.is_float() and values.is_nan().any()):
+                    raise DataError(missing_values(column.label))
         return batch | {c: classes.encode(batch[c]) for c, classes in self.binary.items()}
 
 
@@ -164,15 +159,30 @@ class Reduction(Generic[State]):
     keys: tuple[Column, ...]
     summarise: Callable[[Block], Any]  # a block, most often as a state like the group's
     of_factor: Callable[[Factor], State]  # the same, where a stored factor stands in for the rows
-    size: Callable[[], int]  # of one group's state
+    size: Callable[[], int]  # the numbers in one group's state
     levels: Levels = field(default_factory=Levels)
-    check: Callable[[pl.DataFrame], None] = lambda _: None  # may refuse the keys so far
-    # Whether the keys so far are too many to go on with; the result's state is then None.
-    gives_up: Callable[[pl.DataFrame], bool] = lambda _: False
-    table: Callable[..., Table[Any]] = Table
-    row_keys: Callable[[dict[Column, pl.Series]], list[RowKey]] = lambda _: []
     # Called once with the first rows of each input, before any are summarised.
     first_look: Callable[[dict[Column, pl.Series]], None] | None = None
+
+
+class Batch:
+    """Some rows of each input. Several reductions may have the same keys, and so the same runs."""
+
+    def __init__(
+        self, columns: dict[Column, pl.Series], indexes: Mapping[tuple[Column, ...], Index]
+    ) -> None:
+        self.columns, self._indexes = columns, indexes
+        self._runs: dict[tuple[Column, ...], Runs] = {}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def runs(self, keys: tuple[Column, ...]) -> Runs:
+        """Where the rows of each group lie. New groups get their numbers now."""
+        if keys not in self._runs:
+            ids = self._indexes[keys].ids([self.columns[key] for key in keys])
+            self._runs[keys] = Runs.of(ids)
+        return self._runs[keys]
 
 
 class StreamingPass(Pass[Source]):
@@ -190,41 +200,12 @@ class StreamingPass(Pass[Source]):
     ) -> None:
         super().__init__(job)
         self.reductions, self.combine, self.review = reductions, combine, review
-        self._tables: list[Table[Any]] = [
-            r.table(r.summarise, len(r.columns), r.size) for r in reductions
-        ]
+        self._tables = [self._new_table(reduction) for reduction in reductions]
         self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
-        self._is_plain = len(reductions) == 1 and reductions[0].keys == job.keys
-        self._given_up: set[tuple[Column, ...]] = set()
-        self._waiting: list[pl.Series] = []
+        self._waiting: list[pl.Series] = []  # too few rows for a batch
         self._workers = Workers()
         self._first_looks = [r.first_look for r in reductions if r.first_look]
-        self._kept: list[list[pl.Series]] | None = None
-        self._room = 0.0
-        self._has_begun = False
-
-    @property
-    def most_rows(self) -> int:
-        """In one batch."""
-        return self._batch_rows()[1]
-
-    def keep_rows(self) -> None:
-        """Keep the rows for `read_again`, if that is free or the query may not give them twice."""
-        is_held = isinstance(self.job.frame, pl.DataFrame) or self.job.plan.is_cached
-        if is_held or not self.job.is_repeatable:
-            self._kept, self._room = [], math.inf if is_held else _MOST_KEPT
-
-    def read_again(
-        self, again: StreamingPass[Other], groups: pl.DataFrame, rows: Array
-    ) -> tuple[pl.DataFrame, Other]:
-        """Give another reading the same rows, which are so many in each of some sorted groups."""
-        again.binary.update(self.binary)
-        for index in again._indexes.values():
-            index.keys = groups
-        if self._kept is None:
-            return read_groups(again, groups, int(rows.sum()))
-        again.read(self._kept)
-        return again.finish()
+        self._has_counted_groups = False
 
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, and wait for the workers."""
@@ -246,8 +227,14 @@ class StreamingPass(Pass[Source]):
     @ignoring_float_errors
     def solved(self, solve: Callable[[pl.DataFrame, Source], pl.DataFrame]) -> pl.DataFrame:
         """Many groups go a few at a time, since solving takes several copies of their states."""
-        parts = list(starmap(solve, self._combined(_SOLVED_AT_ONCE if self._is_plain else None)))
+        is_plain = len(self.reductions) == 1 and self.reductions[0].keys == self.job.keys
+        sources = self._combined(_SOLVED_AT_ONCE if is_plain else None)
+        parts = list(starmap(solve, sources))
         return pl.concat(parts, rechunk=False) if len(parts) > 1 else parts[0]
+
+    def _new_table(self, reduction: Reduction[Any]) -> Table[Any]:
+        """Where a reduction's states are merged."""
+        return Table(reduction.summarise, len(reduction.columns), reduction.size)
 
     def _combined(self, most: int | None) -> Iterator[tuple[pl.DataFrame, Source]]:
         """The source of all the groups, or of as many at a time as have `most` numbers."""
@@ -255,21 +242,21 @@ class StreamingPass(Pass[Source]):
         self.read([])
         ordered = {keys: index.sorted() for keys, index in self._indexes.items()}
         keys, order = ordered[self.reductions[0].keys]
-        self.review(self._tables[0].unsorted(len(order)))
-        step = max(1, (most or 0) // self.reductions[0].size())
-        if most and len(order) > step:
-            state = self._tables.pop().unsorted(len(order))
-            for at in range(0, len(order), step):
-                yield self.combine([(keys[at : at + step], state.take(order[at : at + step]))])
+        groups = len(order)
+        self.review(self._tables[0].unsorted(groups))
+        step = max(1, most // self.reductions[0].size()) if most else groups
+        if groups > step:
+            state = self._tables.pop().unsorted(groups)
+            for start in range(0, groups, step):
+                some = np.s_[start : start + step]
+                yield self.combine([(keys[some], state.take(order[some]))])
             return
-        self._tables[0].require_room(len(order), at_once=most is None and len(order) > 1)
-        yield self.combine([self._result(r, *ordered[r.keys]) for r in self.reductions])
-
-    def _result(
-        self, reduction: Reduction[Any], keys: pl.DataFrame, order: Array
-    ) -> tuple[pl.DataFrame, Any]:
-        state = self._tables.pop(0).state(order)  # which frees the unsorted one
-        return keys, None if reduction.keys in self._given_up else state
+        self._tables[0].require_room(groups, at_once=most is None and groups > 1)
+        results = []
+        for reduction in self.reductions:
+            keys, order = ordered[reduction.keys]
+            results.append((keys, self._tables.pop(0).state(order)))  # which frees the unsorted one
+        yield self.combine(results)
 
     def _feed(self, series: list[pl.Series], *, is_last: bool = False) -> None:
         """Submit batches of a good size, and keep the rest waiting."""
@@ -277,13 +264,13 @@ class StreamingPass(Pass[Source]):
             both = zip(self._waiting, series, strict=True)
             series = [old.clone().append(new) for old, new in both]
         series = series or self._waiting
-        if self._first_looks and not is_last:
+        enough_for_a_look = max(_FIRST_ROWS, _FIRST_LOOK // len(series))
+        if self._first_looks and not is_last and len(series[0]) <= enough_for_a_look:
             self._waiting = series
-            if len(series[0]) <= max(_FIRST_ROWS, _FIRST_LOOK // len(series)):
-                return
+            return
         while self._first_looks:
             self._first_looks.pop()(dict(zip(self.job.inputs, series, strict=True)))
-        if not self._has_begun and len(series[0]) > _FIRST_KEYS:
+        if not self._has_counted_groups and len(series[0]) > _FIRST_KEYS:
             self._count_first_groups(series)
         start = stop = 0
         least, most = self._batch_rows()
@@ -298,56 +285,57 @@ class StreamingPass(Pass[Source]):
         self._waiting = [column.slice(start) for column in series] if start < stop else []
 
     def _count_first_groups(self, series: list[pl.Series]) -> None:
-        """The size of even the first batch should suit the number of groups."""
-        self._has_begun, batch = True, dict(zip(self.job.inputs, series, strict=True))
+        """Number the groups of the first rows, so that the first batch's size can suit them."""
+        self._has_counted_groups = True
         if keys := self.reductions[0].keys:
-            self._indexes[keys].ids([batch[key][:_FIRST_KEYS] for key in keys])
+            columns = dict(zip(self.job.inputs, series, strict=True))
+            self._indexes[keys].ids([columns[key][:_FIRST_KEYS] for key in keys])
 
     def _batch_rows(self) -> tuple[int, int]:
-        """The least and most rows in a batch; many groups need many rows to repay a merge."""
-        least = most = 0
-        for reduction in (*self.reductions[:2], self.reductions[-1]):
-            width = len(reduction.columns) + 1
-            rows = max(4 * BLOCK_VALUES // width, block_rows(width))
-            if reduction.keys:
-                groups = len(self._indexes[reduction.keys])
-                # A batch is held in memory, so it stays in proportion to the state.
-                values = max(5 * BLOCK_VALUES, groups * reduction.size())
-                values *= 4 if self.job.plan.is_in_memory else 1
-                # With few groups, it stays in the cache while its rows are gathered.
-                rows = max(block_rows(width) * 4 // 3, min(_ROWS_A_GROUP * groups, values // width))
-            most = max(most, rows * 3 // 2 if reduction.keys else rows)
-            least = max(least, rows * 3 // 4 if reduction.keys else block_rows(width) // 2)
-            if not reduction.keys:  # many levels need many rows to repay a merge too
-                least = max(least, min(rows // 2, reduction.size()))
-        return least, most
+        """The least and the most rows in a batch. The reductions in the middle are all alike."""
+        ranges = map(self._rows_for, (*self.reductions[:2], self.reductions[-1]))
+        least, most = zip(*ranges, strict=True)
+        return max(least), max(most)
+
+    def _rows_for(self, reduction: Reduction[Any]) -> tuple[int, int]:
+        """The least and the most rows that suit one reduction: enough to repay a merge."""
+        width = len(reduction.columns) + 1
+        in_cache = block_rows(width)
+        if not reduction.keys:
+            most = max(4 * BLOCK_VALUES // width, in_cache)
+            return max(in_cache // 2, min(most // 2, reduction.size())), most
+        groups = len(self._indexes[reduction.keys])
+        # A batch is held in memory, so it stays in proportion to the states.
+        most_values = max(5 * BLOCK_VALUES, groups * reduction.size())
+        if self.job.plan.is_in_memory:
+            most_values *= 4
+        # With few groups, it stays in the cache while its rows are gathered.
+        rows = max(in_cache * 4 // 3, min(_ROWS_A_GROUP * groups, most_values // width))
+        return rows * 3 // 4, rows * 3 // 2
 
     def _submit(self, series: list[pl.Series]) -> None:
-        if self._kept is not None:
-            self._room -= len(series) * len(series[0])
-            self._kept = [*self._kept, series] if self._room >= 0 else None
-        batch, weighing = self._labelled(series), self.job.weights
-        weights = batch[weighing].alias(weighing.label) if weighing else None
-        runs = {
-            keys: Runs.of(index.ids([batch[key] for key in keys]))
-            for keys, index in self._indexes.items()
-            if keys and keys not in self._given_up
-        }
+        """Hand a batch to each reduction."""
+        batch = Batch(self._labelled(series), self._indexes)
         for reduction, table in zip(self.reductions, self._tables, strict=True):
-            index = self._indexes[reduction.keys]
-            reduction.check(index.keys)
-            if reduction.keys in self._given_up or reduction.gives_up(index.keys):
-                self._given_up.add(reduction.keys)
-                continue
-            columns = [reduction.levels.encode(c, batch[c]) for c in reduction.columns]
-            convert = partial(Numbers.of, columns, weights, keys=reduction.row_keys(batch))
-            table.require_room(len(index), at_once=bool(self.job.inner_keys))
-            if reduction.keys:
-                blocks = blocks_of(runs[reduction.keys], convert(), reduction.size())
-                table.accumulate(blocks, len(index), self._workers)
-            else:
-                task = partial(_as_one_group, reduction.summarise, convert, len(series[0]))
-                self._workers.submit(task, partial(table.merge_block, np.arange(1), groups=1))
+            self._reduce(batch, reduction, table)
+
+    def _reduce(self, batch: Batch, reduction: Reduction[Any], table: Table[Any]) -> None:
+        """Have the workers summarise a batch, and merge that into the table."""
+        runs = batch.runs(reduction.keys) if reduction.keys else None
+        groups, convert = len(self._indexes[reduction.keys]), self._converter(batch, reduction)
+        table.require_room(groups, at_once=bool(self.job.inner_keys))
+        if runs is None:
+            task = partial(_as_one_group, reduction.summarise, convert, len(batch))
+            self._workers.submit(task, partial(table.merge_block, np.arange(1), groups=1))
+        else:
+            table.accumulate(blocks_of(runs, convert(), reduction.size()), groups, self._workers)
+
+    def _converter(self, batch: Batch, reduction: Reduction[Any]) -> Callable[..., Numbers]:
+        """What makes a reduction's columns into arrays, on any thread. Levels are numbered now."""
+        columns = [reduction.levels.encode(c, batch.columns[c]) for c in reduction.columns]
+        weights = self.job.weights
+        values = batch.columns[weights].alias(weights.label) if weights else None
+        return partial(Numbers.of, columns, values)
 
 
 def _as_one_group(

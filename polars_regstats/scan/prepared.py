@@ -6,6 +6,7 @@ What is missing is dropped, the anchors are subtracted, and the weights are appl
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,12 +43,12 @@ class Prepared:
         self.used = block.counted  # (groups, rows), or None for all
         self.blank = dict(block.infinite)  # by column: its own values that must become 0
         for position, missing in block.missing.items():
-            if position in gappy:
-                self.blank[position] = (
-                    missing | block.infinite[position] if position in block.infinite else missing
-                )
-            else:
+            if position not in gappy:
                 self.used = _both(self.used, ~missing)
+            elif position in block.infinite:
+                self.blank[position] = missing | block.infinite[position]
+            else:
+                self.blank[position] = missing
 
         self.infinite = np.zeros((block.shape[0], len(block.numbers.columns)), bool)
         for position, infinite in block.infinite.items():
@@ -59,9 +60,9 @@ class Prepared:
             self.infinite |= endless.any(axis=-1, keepdims=True)
             self.weights[endless] = 1
         self.anchor = self._anchors(first) if anchor is None else anchor
-        self.unit_anchor = (
-            self.anchor if unit is None or anchor is not None else self._by_unit(unit)
-        )
+        self.unit_anchor = self.anchor
+        if unit is not None and anchor is None:
+            self.unit_anchor = self._by_unit(unit)
 
     @classmethod
     def whole(cls, block: Block, gappy: Container[int] = (), **options: Any) -> Prepared:
@@ -69,8 +70,9 @@ class Prepared:
         prepared = cls(block, gappy, **options)
         if block.is_checked:
             return prepared
-        flat = prepared.matrix.swapaxes(0, 1).reshape(1, prepared.matrix.shape[1], -1)
-        if np.isfinite(products(flat[:, 1:], flat[:, :1])).all():
+        # Any NaN or inf shows in the sum of its column, over all the groups laid end to end.
+        columns = prepared.matrix.swapaxes(0, 1).reshape(1, prepared.matrix.shape[1], -1)
+        if np.isfinite(products(columns[:, 1:], columns[:, :1])).all():
             return prepared
         return cls(block.checked(), gappy, **options)
 
@@ -115,12 +117,14 @@ class Prepared:
         return np.asarray(2 * np.vecdot(self.weights[:, 1:], earlier))
 
     def _buffer(self, rows: int) -> Array:
+        """Room for so many rows of each group, with the column of ones filled in."""
         groups, columns = self.infinite.shape
         buffer = np.empty((1 + columns, groups, rows))
         buffer[0] = 1
         return buffer
 
     def _fill(self, out: Array, rows: slice) -> Array:
+        """Write some rows of the matrix into a buffer (1 + columns, groups, rows)."""
         self.block.measure(self.unit_anchor, rows, out[1:], self._unit)
         for position, blank in self.blank.items():
             out[1 + position, blank[:, rows]] = 0
@@ -134,21 +138,20 @@ class Prepared:
     def _anchors(self, first: bool) -> Anchor:
         """The median of three used values of each column, which one outlier cannot move."""
         block, numbers = self.block, self.block.numbers
+        groups, columns = self.infinite.shape
         score = self.used if self.weights is None else self.weights
-        shared = _probes(score, block, first)
-        probed = np.zeros((len(numbers.columns), numbers.anchor_parts, block.shape[0], 3))
-        found = np.full((len(probed), 1, block.shape[0], 1), shared[1])
+        usual_rows, has_rows = _probes(score, block, first)
+        values = np.zeros((columns, numbers.anchor_parts, groups, 3))
+        has_values = np.full((columns, 1, groups, 1), has_rows)
         for position, limbs in enumerate(numbers.columns):
-            rows = shared[0]
-            if position in self.blank:
-                live = ~self.blank[position]
-                rows, found[position] = _probes(
-                    live if score is None else live * score, block, first
-                )
+            rows = usual_rows
+            if position in self.blank:  # its own gaps must be avoided too
+                is_known = ~self.blank[position]
+                own_score = is_known if score is None else is_known * score
+                rows, has_values[position] = _probes(own_score, block, first)
             for place, limb in enumerate(limbs):
-                probed[position, place] = limb[rows]
-        probed = np.where(found, probed, 0)
-        a, b, c = probed.transpose(3, 2, 0, 1)
+                values[position, place] = limb[rows]
+        a, b, c = np.where(has_values, values, 0).transpose(3, 2, 0, 1)
         anchor: Anchor = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         if numbers.anchor_parts > LIMBS:
             anchor[..., LIMBS] = numbers.units
@@ -160,34 +163,40 @@ class Prepared:
         A column with gaps keeps its group's anchor, which is the one value that they all hold.
         """
         block, count = self.block, int(unit.max()) + 1
-        group, row = np.zeros(count, int), np.full(count, -1)
+        group_of_unit = np.zeros(count, int)
         if len(unit) > 1:
-            group[unit] = np.arange(len(unit))[:, None]
-        rows, used = (
-            block.rows_at(np.arange(unit.shape[1])[None]),
-            np.s_[:] if self.used is None else self.used,
-        )
-        row[unit[used]] = rows[used]
-        anchor, found = self.anchor[group], np.flatnonzero(row >= 0)
+            group_of_unit[unit] = np.arange(len(unit))[:, None]
+        rows = block.rows_at(np.arange(unit.shape[1])[None])
+        used = np.s_[:] if self.used is None else self.used
+        row_of_unit = np.full(count, -1)  # its last used row, if it has one
+        row_of_unit[unit[used]] = rows[used]
+        anchor, present = self.anchor[group_of_unit], np.flatnonzero(row_of_unit >= 0)
         for position, limbs in enumerate(block.numbers.columns):
-            for place, limb in enumerate(() if position in self.blank else limbs):
-                anchor[found, position, place] = limb[row[found]]
+            if position in self.blank:
+                continue
+            for place, limb in enumerate(limbs):
+                anchor[present, position, place] = limb[row_of_unit[present]]
         return anchor
 
 
 def _both(first: Array | None, second: Array) -> Array:
+    """The rows that two masks share; None marks all."""
     return second if first is None else first & second
 
 
 def _probes(score: Array | None, block: Block, first: bool) -> tuple[Array, Array | bool]:
-    """Three rows of each group with a good `score`, (groups, 3); and whether it has any."""
+    """Three rows of each group with a good `score`, (groups, 3); and whether it has any.
+
+    They are spread evenly. One that is unused, or has little weight, gives way to the best row.
+    """
     width = block.shape[1]
-    places = np.array([[0, 0, 0] if first else [width // 6, width // 2, width * 5 // 6]])
+    spread = np.array([[0, 0, 0] if first else [width // 6, width // 2, width * 5 // 6]])
     if score is None:
-        return block.rows_at(places), True
+        return block.rows_at(spread), True
     best = score.argmax(axis=-1, keepdims=True)
-    most = np.take_along_axis(score, best, axis=-1)
-    return block.rows_at(np.where(score[:, places[0]] > 0.1 * most, places, best)), most > 0
+    best_score = np.take_along_axis(score, best, axis=-1)
+    is_good = score[:, spread[0]] > 0.1 * best_score
+    return block.rows_at(np.where(is_good, spread, best)), best_score > 0
 
 
 class Products(NamedTuple):
@@ -225,7 +234,8 @@ class Products(NamedTuple):
             parts.append(cls.of(tile, targets))
             if parts[-1].unsafe.any() and not prepared.block.is_checked:
                 return None
-        return cls(*(sum(rest, first) for first, *rest in zip(*parts, strict=True)))
+        by_field = zip(*parts, strict=True)
+        return cls(*(reduce(np.add, values) for values in by_field))
 
     @property
     def gram(self) -> Array:

@@ -7,7 +7,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import and_
-from typing import Any
 
 import numpy as np
 
@@ -33,16 +32,17 @@ class RowLoss:
 
     def count(self, job: Job, block: Block) -> None:
         """Count the rows of one block, if the job warns."""
-        if not (job.warns_of_row_loss and block.missing):
+        if job.on_row_loss == "accept" or not block.missing:
             return
-        offered: Any = True if block.counted is None else block.counted
-        if targets := range(len(job.columns), len(job.variables)):
-            offered = offered & ~reduce(and_, (block.missing.get(i, np.False_) for i in targets))
+        offered = np.ones(block.shape, bool) if block.counted is None else block.counted
+        targets = range(len(job.columns), len(job.variables))
+        if targets and all(position in block.missing for position in targets):
+            has_no_target = reduce(and_, (block.missing[position] for position in targets))
+            offered = offered & ~has_no_target
         by_column: Counter[str] = Counter()
         for position, missing in block.missing.items():
-            by_column[job.inputs[len(job.keys) + position].label] += int(
-                np.count_nonzero(missing & offered)
-            )
+            label = job.inputs[len(job.keys) + position].label
+            by_column[label] += int(np.count_nonzero(missing & offered))
         self.add(RowLoss(int(np.count_nonzero(block.incomplete & offered)), by_column))
 
     def warn(self, used: int, *, has_levels: bool = False) -> None:

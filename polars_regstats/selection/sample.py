@@ -52,7 +52,11 @@ class Sampling(Pass[Sample]):
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Take rows, and thin them whenever they are half as many again as the sample."""
         job = self.job
-        names = [*map(str, range(len(job.columns))), "target", *["cluster"] * len(job.clusters)]
+        names = [
+            *map(str, range(len(job.columns))),
+            "target",
+            *["cluster"] * len(job.panel.clusters),
+        ]
         for series in batches:
             *variables, row = series
             weight = as_weights(variables.pop().alias(job.weights.label)) if job.weights else 1.0
@@ -75,7 +79,7 @@ class Sampling(Pass[Sample]):
         rows = rows if rows["row"].is_sorted() else rows.sort("row")
         features = rows.get_columns()[: len(self.job.columns)]
         weights = rows["weight"].to_numpy() if self.job.weights else None
-        clusters = self._numbered(rows["cluster"]) if self.job.clusters else None
+        clusters = self._numbered(rows["cluster"]) if self.job.panel.clusters else None
         sample = Sample(
             features, rows["target"], weights, clusters, self._represents(rows), self._rows_read
         )
@@ -141,7 +145,7 @@ class Sampling(Pass[Sample]):
         ids[gaps] = len(ids) + np.arange(gaps.sum())
         clusters = Codes.of(ids)
         if len(clusters) == 1:
-            problem = f"`cluster` {self.job.clusters[0].label!r} has only one value"
+            problem = f"`cluster` {self.job.panel.clusters[0].label!r} has only one value"
             raise DataError(
                 hinted(problem, "leave it out, or pass a key that tells entities apart")
             )

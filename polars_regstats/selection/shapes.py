@@ -28,7 +28,7 @@ from polars_regstats.selection.coding import Codes, Distribution, least_rows
 
 LEAST_GROUPS = 16  # fewer values than this, as the months are, are never taken for entities
 _MOST_LEVELS_IN_A_MATRIX = 64
-_MOST_STEPS = 6
+_MOST_STEPS, _MOST_PIECES = 6, 8
 _SKEWED = 0.9  # the correlation of a number with its ranks is under this
 
 
@@ -131,7 +131,7 @@ def of_curves(feature: int, codes: Codes, values: Distribution, bounds: Array) -
     curves = []
     if not is_finite.all() or _correlation(ranks, medians, counts) < _SKEWED:
         curves.append(curve(ranks))
-    if len(counts) > (count := pieces(known)) + 2:
+    if len(counts) > (count := min(pieces(known) + 1, _MOST_PIECES)) + 2:
         stretches = (ranks.clip(*ends) for ends in pairwise(np.arange(count + 1) / count))
         steps = (np.arange(len(counts)) == place for place in _steps(values, bounds))
         curves.append(curve(*stretches, medians, *steps))
@@ -140,7 +140,7 @@ def of_curves(feature: int, codes: Codes, values: Distribution, bounds: Array) -
 
 def pieces(n: int) -> int:
     """How finely so many rows can be cut: ∛n/2.5, from 2 to 8."""
-    return min(max(round(float(n ** (1 / 3)) / 2.5), 2), 8)
+    return min(max(round(float(n ** (1 / 3)) / 2.5), 2), _MOST_PIECES)
 
 
 def _steps(values: Distribution, bounds: Array) -> Array:

@@ -32,12 +32,12 @@ def coefficients(
     """Each term's estimate, with its test and its interval."""
     check_share("confidence", confidence, ends=False)
     _check_errors(job, vcov, lags)
-    is_robust = vcov != "classical" or bool(job.clusters)
+    is_robust = vcov != "classical" or bool(job.panel.clusters)
 
     def solve(source: Model | Panel) -> pl.DataFrame:
         model = source.model if isinstance(source, Panel) else source
         fit = model.design.fit()
-        reported = np.r_[job.intercept and not job.absorbed, ~model.is_effect]
+        reported = np.r_[job.intercept and not job.panel.absorbed, ~model.is_effect]
         estimate, loadings = (values[:, reported] for values in estimates(model, fit))
         size = norms(loadings, axis=2)
         if isinstance(source, Panel) and is_robust:
@@ -67,7 +67,7 @@ def coefficients(
         "ci_high": estimate + margin,
     }
     solved = {"term": TEXT, "estimate": FLOAT, "std_error": FLOAT, "df": FLOAT}
-    if is_robust or job.absorbed:
+    if is_robust or job.panel.absorbed:
         read = partial(panel, reads_again=is_robust)
         return Statistic(read, solve, solved, formulas, at_once=True)
     return Statistic(fits.model, solve, solved, formulas)
@@ -75,10 +75,10 @@ def coefficients(
 
 def _check_errors(job: Job, vcov: Vcov, lags: int | None) -> None:
     check_choice("vcov", vcov, Vcov)
-    if len(job.clusters) > bool(job.time) and vcov != "classical":
+    if len(job.panel.clusters) > bool(job.panel.time) and vcov != "classical":
         problem = f"vcov={vcov!r} and `cluster` ask for different standard errors"
         raise ValueError(hinted(problem, "leave `vcov` out: clustered errors are robust too"))
-    if not (vcov == "HAC") == bool(job.time) == (lags is not None):
+    if not (vcov == "HAC") == bool(job.panel.time) == (lags is not None):
         problem = "vcov='HAC', `time` and `lags` go together"
         hint = "pass all three; `lags` is how many times apart two errors may still be correlated"
         raise ValueError(hinted(problem, hint))

@@ -42,7 +42,7 @@ def score(job: Job, name: str) -> Statistic[Model]:
         return tidy((len(model),), model.fit_frame(model.design.fit()))
 
     formulas = _formulas(job.intercept, job.min_samples).named(name)
-    return Statistic(fits.model, solve, FIT_FRAME, formulas, native=native_fit)
+    return Statistic(fits.model, solve, FIT_FRAME, formulas, native=native_fit, is_fit=True)
 
 
 def summary(job: Job) -> Statistic[Any]:
@@ -58,7 +58,7 @@ def summary(job: Job) -> Statistic[Any]:
     of = _formulas(job.intercept, job.min_samples)
     solved = FIT_FRAME | {"log_weight": FLOAT, "rows": COUNT, "features": NAMES, "aliased": NAMES}
     within = {}
-    if job.absorbed:
+    if job.panel.absorbed:
         solved |= dict.fromkeys(["within_ssr", "within_sse", "within_norm"], FLOAT)
         inner = replace(
             of, column=lambda c: pl.col(f"within_{c}" if f"within_{c}" in solved else c)
@@ -76,11 +76,11 @@ def summary(job: Job) -> Statistic[Any]:
         "status": of.status,
     }
     return Statistic(
-        panel if job.absorbed else fits.model,
+        panel if job.panel.absorbed else fits.model,
         solve,
         solved,
         formulas,
-        at_once=bool(job.absorbed),
+        at_once=bool(job.panel.absorbed),
     )
 
 

@@ -22,7 +22,8 @@ from polars_regstats.solve.dependence import Dependence, drop_inflated, inflatio
 from polars_regstats.solve.model import Model
 from polars_regstats.state.pair_sums import Pairs
 from polars_regstats.stats.report import BOOLEAN, COUNT, FLOAT, TEXT, Statistic, tidy
-from polars_regstats.stats.screen import UnivariateFits, screen, univariate_fits
+from polars_regstats.stats.screen import screen
+from polars_regstats.stats.univariate import LevelsPass, UnivariateFits, univariate_fits
 
 
 def vif() -> Statistic[Model]:
@@ -73,7 +74,7 @@ def redundancy(job: Job, *, joint: bool) -> StreamingPass[Redundancy]:
         return keys, Redundancy(groups, Pairs(tiles, sums, symmetric=True), screened, fitted)
 
     inputs = replace(first.job, nulls=job.nulls) if first else job
-    return StreamingPass(inputs, [*before, *among, *after], combine)
+    return LevelsPass(inputs, [*before, *among, *after], combine)
 
 
 def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redundancy]:

@@ -45,6 +45,7 @@ class Statistic(Generic[Source]):
     formulas: Mapping[str, pl.Expr] | None = None  # the result's columns; by default, `solved`
     labels: Sequence[str] | None = None  # what users see them called; by default, the same
     native: Callable[[Job], NativePlan] | None = None  # reads and solves by expressions alone
+    is_fit: bool = False  # rather than a matrix; a native plan then repays on more columns
     at_once: bool = False  # solve all the groups together, as a second read of the rows needs
 
     def schema(self, job: Job) -> pl.Schema:

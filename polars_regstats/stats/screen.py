@@ -1,11 +1,8 @@
-"""Each feature fitted alone: the pass that `screen` reads, and its table."""
+"""Each feature fitted alone, and ranked: the table of `screen`."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,86 +11,15 @@ from polars_regstats.formulas import Formulas, f_statistic
 from polars_regstats.numeric.anchor import LIMBS, difference
 from polars_regstats.numeric.arrays import Array, padded, ratio
 from polars_regstats.numeric.linalg import norms
-from polars_regstats.request import limits
-from polars_regstats.request.columns import Column
 from polars_regstats.request.job import Job
-from polars_regstats.scan.fits import factor_of
-from polars_regstats.scan.levels import is_id, require_few, require_few_classes, require_not_numbers
-from polars_regstats.scan.pairs import pair_reductions
-from polars_regstats.scan.passes import Reduction, Results, StreamingPass
-from polars_regstats.solve.cells import Cells, Classes
+from polars_regstats.scan.levels import is_id
+from polars_regstats.solve.cells import Cells
 from polars_regstats.state.factor import Factor
 from polars_regstats.state.pair_sums import Pairs, PairSums
 from polars_regstats.stats import class_screen, p_values
 from polars_regstats.stats.p_values import count_ones, fisher_exact
 from polars_regstats.stats.report import COUNT, FLOAT, TEXT, Statistic, sorted_descending, tidy
-
-
-class UnivariateFits(NamedTuple):
-    """What `screen` reads."""
-
-    numbers: Pairs
-    levels: Sequence[Cells | None]  # for each feature that has them; None with too many
-    target: Factor | None  # on all its rows, where gaps are a level
-    classes: Classes | None = None  # the others are then for each class, against a constant
-
-
-def univariate_fits(job: Job) -> StreamingPass[UnivariateFits]:
-    """Sum each number against the target, and factor the target by each feature that has levels.
-
-    A target of classes splits each group instead, and a constant takes its place.
-    """
-    [target] = job.targets
-    if target.has_levels:
-        constant = Column(target.label, pl.Boolean(), target.expr.is_not_null())
-        job = replace(job, targets=(constant,), classes=target)
-    job = job.with_listwise_targets()
-    numbers = [column for column in job.columns if not column.has_levels]
-    coded = [column for column in job.columns if column.has_levels]
-    tiles, panels = pair_reductions(job, numbers or job.targets)
-    keeps = job.nulls == "level"
-
-    def check_classes(keys: pl.DataFrame, least: int = limits.CLASSES.most) -> None:
-        if job.classes and keys.height > least:
-            require_few_classes(target, keys.to_series(-1).unique(maintain_order=True))
-
-    whole = Reduction(job.targets, job.cell_keys, factor_of, lambda f: f, lambda: 4)
-    wholes = [replace(whole, check=check_classes)] if keeps or job.classes else []
-
-    def combine(results: Results) -> tuple[pl.DataFrame, UnivariateFits]:
-        keys, total = results[0][0], results.pop(0)[1] if wholes else None
-        by_level: list[Cells | None] = []
-        for column, (cells, state) in zip(coded, results[len(panels) :], strict=True):
-            if not job.defaulted:  # the defaults were judged by their first rows
-                names = cells.to_series(-1).unique(maintain_order=True)
-                require_not_numbers(column, names, allow_codes=True)
-            by_level.append(None if state is None else Cells.of(cells, state, keeps_missing=keeps))
-        sums = Pairs(tiles, [state for _, state in results[: len(panels)]])
-        if total is None or not job.classes:
-            return keys, UnivariateFits(sums, by_level, total)
-        check_classes(keys, least=0)
-        classes = Classes(Cells.of(keys, total, keeps_missing=True))
-        return classes.cells.keys, UnivariateFits(sums, by_level, total if keeps else None, classes)
-
-    return StreamingPass(
-        job, [*wholes, *panels, *(_reduction_by_level(job, c) for c in coded)], combine
-    )
-
-
-def _reduction_by_level(job: Job, feature: Column) -> Reduction[Factor]:
-    """A default feature with too many levels is given up; a named one is refused."""
-    limit = limits.SCREEN_LEVELS
-
-    def too_many(keys: pl.DataFrame) -> bool:
-        if keys.height <= limit.most:
-            return False
-        names = keys.to_series(-1).drop_nulls().unique(maintain_order=True)
-        if not job.defaulted:
-            require_few(feature, names, limit, allow_codes=True)
-        return len(names) > limit.most
-
-    keys = (*job.cell_keys, feature)
-    return Reduction(job.targets, keys, factor_of, lambda f: f, lambda: 4, gives_up=too_many)
+from polars_regstats.stats.univariate import UnivariateFits, univariate_fits
 
 
 def screen(job: Job) -> Statistic[UnivariateFits]:

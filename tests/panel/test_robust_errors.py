@@ -11,7 +11,7 @@ from statsmodels.stats.anova import anova_lm
 
 from polars_regstats import ColumnTypeError, DataError
 from polars_regstats.numeric import arrays
-from polars_regstats.scan import passes
+from polars_regstats.panel import passes
 
 ROWS = mixed(600, gaps=0.01).with_columns(
     pl.col("w") + 0.5,
