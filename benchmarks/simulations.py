@@ -1,9 +1,10 @@
 """Seeded tables whose answer is known: how often noise is called useful, and a signal is found.
 
-Each table has a target `y`. Its other columns are noise, but for a true feature, `x`.
+Each table has a target `y`. The columns n0, n1, ... are noise, and `x` is a true feature.
 """
 
 import re
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -50,18 +51,29 @@ def panel(entities, times, order, *, of_dates=False, whole=False, trait=0):
     return make
 
 
-def oversampled(random):
+def seasonal(random):
+    """Two years of days, with their date, a lag and a cause, beside ten random walks."""
+    day, x = np.arange(730), random.normal(size=730)
+    seasons = 2 * np.sin(2 * np.pi * day / 365) + 2 * (day % 7 > 4)
+    y = pl.Series(lfilter([1], [1, -0.7], random.normal(size=730)) + seasons + x / 2)
+    walks = random.normal(size=(10, 730)).cumsum(axis=1)
+    return table(walks, y, x=x, date=pl.Series(day).cast(pl.Date), lag=y.shift())
+
+
+def oversampled(random, *, shuffled=True):
     """The rows of a 5% class, repeated to balance it."""
     y = random.random(2000) < 0.05
     rows = np.r_[np.flatnonzero(~y), random.choice(np.flatnonzero(y), (~y).sum())]
-    return table(random.normal(size=(20, len(y))), y)[random.permutation(rows)]
+    return table(random.normal(size=(20, len(y))), y)[
+        random.permutation(rows) if shuffled else rows
+    ]
 
 
 def weighted(spread):
     def make(random):
         y, w, *noise = random.normal(size=(22, 2000))
         levels = pl.Series(random.integers(150, size=2000)).cast(pl.String) + " k"
-        return table(noise, y, w=np.exp(spread * w), kind="k" + levels)
+        return table(noise, y, w=np.exp(spread * w), names="k" + levels)
 
     return make
 
@@ -96,6 +108,7 @@ NOISE = {
     "traits that are whole numbers": panel(100, 50, "shuffled", whole=True),
     "traits of entities of 4 rows": panel(500, 4, "time"),
     "oversampled rows": oversampled,
+    "oversampled rows, appended": partial(oversampled, shuffled=False),
     "uneven weights": weighted(1),
     "very uneven weights": weighted(2),
 }
@@ -103,6 +116,7 @@ SIGNALS = {
     "a lag": lag([0.8], 5000),
     "a lag, 100 rows": lag([0.8], 100),
     "one lag of two": lag([1.4, -0.5], 1000),
+    "a cause, beside seasons and walks": seasonal,
     "a sorted feature": sorted_feature,
     **{f"a trait, by {order}": panel(100, 50, order, trait=1) for order in ORDERS},
 }
@@ -123,7 +137,9 @@ def run(only=""):
             found = list(useful(make, RUNS))
             yield {
                 "table": name,
-                "runs with useful noise": sum(bool(names - {"x"}) for names in found),
+                "runs with useful noise": sum(
+                    any(name[0] == "n" for name in names) for names in found
+                ),
                 "runs that find x": sum("x" in names for names in found)
                 if name in SIGNALS
                 else None,

@@ -51,7 +51,8 @@ def kept_bars(job: Job, statistic: Statistic[Sample]) -> Chart:
     if kept.is_empty():
         problem = f"there is nothing to draw: no feature is kept for {label!r}"
         raise DataError(hinted(problem, "`select_features` gives the verdict on each"))
-    note = pl.when(verdict="useful").then("shape").otherwise(pl.col("verdict").cast(pl.String))
+    has_shape = pl.col("verdict").is_in(["useful", "unproven"])
+    note = pl.when(has_shape).then("shape").otherwise(pl.col("verdict").cast(pl.String))
     note = note.replace("too good", "too good: a leak?")
     kept = kept.with_columns(
         pl.col("r2_alone", "r2_gain").clip(0),

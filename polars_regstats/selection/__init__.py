@@ -10,5 +10,5 @@
 | `evidence`, `design_effects` | whether a gain in R² is more than chance, in effective rows |
 | `alone`, `leaks` | each feature by itself, and those that are too good |
 | `forward`, `pairs` | the search among the shapes, and among pairs of columns |
-| `findings`, `figures`, `reasons` | each feature's verdict, its R², and the sentence on it |
+| `findings`, `figures`, `reasons`, `table` | each feature's verdict, R², sentence and row |
 """

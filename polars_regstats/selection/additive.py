@@ -120,20 +120,24 @@ class AdditiveModel:
         along = self._w.T @ self.terms.cross(shape, self._shapes).T @ slopes
         return quotient(inner(along, along), inner(slopes, slopes))
 
-    def rows_of(self, step: Step) -> tuple[Array, Array]:
-        """What a step adds to the fit, and the residuals before it; of classes, the main part."""
+    def rows_of(self, step: Step) -> tuple[Array, Array, Array]:
+        """What a step adds to the fit; its shape's own part of that; and the residuals before it.
+
+        For a target of classes, these are in the few directions that gain most.
+        """
         main = np.ones((1, 1))
         if step.effects.shape[1] > 1:
             directions = np.linalg.eigh(step.effects.T @ step.effects)[1]
             main = directions[:, -min(_MOST_DIRECTIONS, len(step.effects)) :]
         effects, before = step.effects @ main, self._rows.dot(main)
-        if step.recipe is None:
-            shapes, slopes = [step.shape], effects
-        else:
-            shapes, slopes = [*self._shapes, step.shape], self._new_w(step) @ effects
         if self._slopes.any():
             before -= self.terms.combined(self._shapes, self._slopes @ main)
-        return self.terms.combined(shapes, slopes), before
+        if step.recipe is None:
+            own = self.terms.combined([step.shape], effects)
+            return own, own, before
+        of_others, of_own = np.split(self._new_w(step) @ effects, [len(self._w)])
+        own = self.terms.combined([step.shape], of_own)
+        return own + self.terms.combined(self._shapes, of_others), own, before
 
     def enter(self, step: Step) -> None:
         """Take a step that was tried on the model as it is now."""

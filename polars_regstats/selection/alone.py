@@ -10,6 +10,7 @@ import numpy as np
 from polars_regstats.formulas import adjusted_r_squared
 from polars_regstats.numeric.arrays import Array, inner
 from polars_regstats.progress import Progress
+from polars_regstats.scan.levels import is_id
 from polars_regstats.selection.additive import AdditiveModel, Step
 from polars_regstats.selection.evidence import Evidence, Test, net_gain, p_value, schwarz
 from polars_regstats.selection.shapes import Shape, features_of
@@ -94,11 +95,21 @@ class Alone:
         others = (self.scores.shapes[place] for place in self._best_first[feature])
         return shapes[0] if shapes else min(others, key=lambda shape: shape.kind == "gaps")
 
-    def most_explained(self, feature: int) -> float:
-        """The largest adjusted R² among a feature's shapes that seem to pass."""
-        places, df_total = self.seeming(feature), self.empty.df_resid
-        gain, terms = self.scores.gain[places], self.scores.terms[places]
-        return float(adjusted_r_squared(gain, df_total, df_total - terms).max(initial=0))
+    def explains(self, feature: int, bar: float) -> bool:
+        """Whether a feature's adjusted R² reaches a high `bar`, and not by a few rows alone."""
+        terms, df_total = self.empty.terms, self.empty.df_resid
+        for place in self.seeming(feature):
+            shape, gain = self.scores.shapes[place], self.scores.gain[place]
+            if gain < bar / 2:
+                continue
+            if shape.unpooled and not is_id(len(shape.unpooled.codes), terms.n):
+                shape = shape.unpooled
+                [effects] = terms.products([shape], self.empty.target.rows)
+                gain = inner(effects, effects)
+            r2 = adjusted_r_squared(gain, df_total, df_total - terms.df(shape))
+            if r2 >= bar and self._tested(place).may_help < self.level:
+                return True
+        return False
 
     def least_p_value(self, feature: int, under: float) -> tuple[float, Shape]:
         """That of a feature's likeliest shape, times its shapes; in effective rows if `under`."""
@@ -116,7 +127,10 @@ class Alone:
     def test(self, place: int) -> Test:
         """The test of one shape, in effective rows."""
         if place not in self._tests:
-            shape = self.scores.shapes[place]
-            step = Step(shape, int(self.scores.terms[place]), self.slopes(shape), None)
-            self._tests[place] = self.evidence.test(self.empty, step)
+            self._tests[place] = self._tested(place)
         return self._tests[place]
+
+    def _tested(self, place: int) -> Test:
+        shape = self.scores.shapes[place]
+        step = Step(shape, int(self.scores.terms[place]), self.slopes(shape), None)
+        return self.evidence.test(self.empty, step)

@@ -47,9 +47,10 @@ class StepRows:
     """A step that explains a `share` of the SSE by some `terms`; columns are (columns, rows)."""
 
     def __init__(
-        self, fitted: Array, before: Array, root: Array | None, share: float, terms: int
+        self, fitted: Array, own: Array, before: Array, root: Array | None, share: float, terms: int
     ) -> None:
         self.fitted, self.before = np.ascontiguousarray(fitted.T), np.ascontiguousarray(before.T)
+        self.own = own.T if root is None else own.T * root.T  # before the model is partialled out
         self.n, self.share, self.terms = len(fitted), share, terms
         # Σwfe is what is tested, so its likeness is that of wf, and of e without its weight.
         self.scores, self.errors = self.fitted, (self.before, self.before - self.fitted)
@@ -156,7 +157,14 @@ def of_order(rows: StepRows) -> DesignEffect:
 
     slow = min(_SLOW_WAVES, rows.n // 8)
     scores, before, after = scores[:, slow:], before[:, slow:], after[:, slow:]
-    weighted = ratio(scores, _spectrum(after, slow))
+    spectrum = _spectrum(after, slow)
+    # The model was partialled out of f by least squares, which the slow waves rule. That leaves
+    # the model's fast waves in both f and e. So partial it out again, with these weights.
+    own = transform(rows.own)[:, slow:]
+    of_model = own - scores
+    on_model = ratio(of_model, spectrum)
+    scores = own - of_model * quotient(inner(on_model, own), inner(on_model, of_model))
+    weighted = ratio(scores, spectrum)
     # The second is White's variance, in case the spectrum has peaks that its bands do not show.
     variance = max(inner(weighted, scores), inner(weighted * after, weighted * after))
     hannan = quotient(max(inner(weighted, before), 0) ** 2, variance)

@@ -57,12 +57,17 @@ def p_value(share: Array, terms: Array, df_resid: int, target: Target) -> Array:
 
 
 def _upper_tail(
-    share: Array, terms: Array, df_after: Array, df_target: int, factor: float = 1, kept: float = 1
+    share: Array,
+    terms: Array,
+    df_after: Array,
+    df_target: int,
+    factor: float = 1,
+    share_of_df: float = 1,
 ) -> Array:
     from scipy.special import fdtrc
 
     f = f_statistic(share, terms, np.maximum(1 - share, 0), df_after) / factor
-    tail = fdtrc(terms * df_target, np.maximum(df_after * kept, 1) * df_target, f)
+    tail = fdtrc(terms * df_target, np.maximum(df_after * share_of_df, 1) * df_target, f)
     return np.where((terms > 0) & (df_after > 0), np.nan_to_num(tail, nan=1), 1.0)
 
 
@@ -117,7 +122,8 @@ class Evidence:
     def test(self, model: AdditiveModel, step: Step) -> Test:
         """Test a step that was tried on a model."""
         terms, share = model.terms, min(step.gain / model.sse, 1.0) if model.sse else 0.0
-        rows = StepRows(*model.rows_of(step), terms.root, share, step.terms)
+        fitted, own, before = model.rows_of(step)
+        rows = StepRows(fitted, own, before, terms.root, share, step.terms)
         leverage = terms.leverage(step.shape) if step.terms > 1 else None
         uneven = design_effects.of_uneven_rows(rows, leverage)
         firm = [self.clusters.effect(rows, "clusters")] if self.clusters else []
@@ -126,19 +132,24 @@ class Evidence:
         if order.factor > 1 and not self._is_sorted_by(step.shape, rows):
             others.append(order)
 
-        def tested(alike: list[DesignEffect]) -> tuple[float, DesignEffect]:
-            worst = max([rows.effect(1, 1, "rows"), *alike])
-            counts = np.array(step.terms), np.array(model.df_resid - step.terms)
-            factor, kept = uneven.factor * worst.factor, min(uneven.rows, worst.rows) / rows.n
-            tail = _upper_tail(np.array(share), *counts, model.target.df, factor, kept)
-            return float(tail), max(uneven, worst)
+        def tested(alike: DesignEffect) -> tuple[float, DesignEffect]:
+            df = np.array(step.terms), np.array(model.df_resid - step.terms)
+            factor, share_of_df = (
+                uneven.factor * alike.factor,
+                min(uneven.rows, alike.rows) / rows.n,
+            )
+            tail = _upper_tail(np.array(share), *df, model.target.df, factor, share_of_df)
+            return float(tail), max(uneven, alike)
 
-        (may_help, firm_doubt), (proven, doubt) = tested(firm), tested(firm + others)
+        independent = rows.effect(1, 1, "rows")
+        may_help, firm_doubt = max(map(tested, [independent, *firm]))
+        proven, doubt = max([(may_help, firm_doubt), *map(tested, others)])
         return Test(may_help, proven, firm_doubt, doubt)
 
     def drifts(self, target: Target) -> bool:
         """Whether neighbouring rows have much the same target, as in a series."""
-        return bool(inner(target.rows[1:], target.rows[:-1]) > 0.9)
+        is_smooth = inner(target.rows[1:], target.rows[:-1]) > 0.9
+        return is_smooth and self._y.n_unique() >= LEAST_GROUPS
 
     def _grouping(self, place: int) -> Grouping:
         if place not in self._by_feature:
@@ -159,7 +170,7 @@ class Evidence:
         own = [self._grouping(feature.place)] if feature.has_groups else []
         if shape.kind != "levels":
             return others + own
-        if shape.is_calendar:
+        if shape.calendar:
             return [grouping for grouping in others + own if grouping.count > 2 * len(shape.codes)]
         return others + own if feature.values.dtype.is_temporal() else others
 
@@ -168,7 +179,7 @@ class Evidence:
 
         A series that always rises is sorted too, but its features are smooth as well.
         """
-        is_of_values = shape.kind != "interaction" and not shape.is_calendar
+        is_of_values = shape.kind != "interaction" and not shape.calendar
         if is_of_values and self._features[shape.features[0]].sorts_the_rows:
             return True
         return self._is_sorted_by_target and design_effects.is_rough(rows.fitted)

@@ -32,6 +32,7 @@ class Coarse(NamedTuple):
     feature: int
     codes: Codes
     bins: Array
+    calendar: tuple[str, ...] = ()
 
 
 @dataclass(eq=False)
@@ -45,7 +46,7 @@ class Feature:
     distinct: int = 0  # values, of which a gap is one
     repeats: bool = False  # whether many rows share their value with others
     is_identifier: bool = False
-    line_of_identifier: Shape | None = None  # is reported, but not searched
+    of_counter: list[Shape] = field(default_factory=list)  # are reported, but not searched
 
     @property
     def is_number(self) -> bool:
@@ -133,7 +134,8 @@ def _add_numbers(feature: Feature, rows_read: int) -> None:
     line = partial(_line, feature.values, values.ordered[len(values.ordered) // 2], least, most)
     of_line = Shape("line", (place,), codes, np.eye(len(codes), min(values.gaps, 1))[::-1], line)
     if is_whole and not feature.values.dtype.is_temporal() and _is_counter(values, rows_read):
-        feature.is_identifier, feature.line_of_identifier = True, of_line
+        feature.is_identifier = True
+        feature.of_counter = [of_line, *shapes.of_curves(place, codes, values, bounds)[-1:]]
         return
     feature.shapes += [of_line] if is_finite else []
     if len(values.counts) > 2 or not is_finite:
@@ -155,10 +157,10 @@ def _add_calendar(feature: Feature) -> None:
         codes = Codes.of(part.fill_null(24).to_numpy().astype(np.intp))
         if part.drop_nulls().n_unique() > 1:
             feature.shapes += (
-                replace(s, is_calendar=True) for s in shapes.of_levels(feature.place, codes)
+                replace(s, calendar=(name,)) for s in shapes.of_levels(feature.place, codes)
             )
             bins = _coarse_bins(codes.counts, len(part))
-            feature.coarse.append(Coarse(feature.place, codes, bins))
+            feature.coarse.append(Coarse(feature.place, codes, bins, (name,)))
 
 
 def _note_values(feature: Feature, counts: Array, gaps: int) -> None:

@@ -28,6 +28,7 @@ class Figures:
     """Fits on a sample. If it favours some rows, its `rows` are those that give as much chance."""
 
     def __init__(self, terms: Terms, target: Target, rows: float) -> None:
+        self.n = terms.n
         self._terms, self._target, self._df_total = terms, target, rows - 1
 
     def each_alone(self, shapes: Mapping[int, Sequence[Shape]]) -> dict[int, float]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from operator import itemgetter
@@ -18,6 +18,7 @@ from polars_regstats.selection.shapes import Shape, features_of
 
 # On fewer rows than this, up to √n more features are kept by Benjamini and Hochberg's rule.
 _FEW_ROWS, _FALSE_DISCOVERY_RATE = 4000, 0.25
+_LARGE = 0.15  # an R² that is not dismissed for want of clusters
 _TRIED = 8  # for each that may be kept so, since many may be copies
 
 
@@ -28,11 +29,12 @@ class Finding:
     verdict: str
     shapes: list[Shape] = field(default_factory=list)
     reason: str | None = None
+    only_alone: Shape | None = None  # a part of a date, which other columns carry
 
     @property
     def own_shapes(self) -> list[Shape]:
-        """Those that are no pairs."""
-        return [shape for shape in self.shapes if shape.kind != "interaction"]
+        """Those that need no other feature."""
+        return [shape for shape in self.shapes if len(shape.features) == 1]
 
 
 def of_searches(
@@ -40,52 +42,60 @@ def of_searches(
     searches: Sequence[ForwardSearch],
     keep: Collection[int],
     leave_out: Collection[int],
+    few_rows: str,
     independent_rows: int,
 ) -> dict[int, Finding]:
-    """The findings on all the features that have a shape, but for those to `leave_out`."""
+    """The findings on all the features that have a shape, but for those to `leave_out`.
+
+    `few_rows` is the reason for one that is unproven for no other cause.
+    """
     found: dict[int, Finding] = {}
     for search in searches:
-        named = [f for f in keep if f not in leave_out and search.alone.signal(f, proven=True)]
-        for feature in [*named, *features_of(search.proven)]:
-            found.setdefault(feature, _useful(feature, search, is_first=search is searches[0]))
-    n = searches[0].model.terms.n
+        is_first = search is searches[0]
+        reason = None if is_first else reasons.other_reading(search.model.target.reading)
+        for feature in keep:
+            if search.alone.signal(feature, proven=True) or search.holds_last(feature, keep):
+                shapes = [search.alone.best(feature), *_of(feature, search.proven)]
+                found.setdefault(feature, Finding("useful", shapes, reason))
+        for feature in features_of(search.proven):
+            found.setdefault(feature, Finding("useful", _of(feature, search.proven), reason))
     for search in searches:
         for shape, test in search.unproven.items():
             [feature] = shape.features
-            shapes = _shapes(feature, list(search.unproven), search, proven=False)
-            reason = reasons.unproven(test.doubt, n, len(shape.in_full.codes) * shape.is_key)
-            found.setdefault(feature, Finding("unproven", shapes, reason))
-    for shape in (shape for search in searches for shape in search.for_new_levels):
-        found.setdefault(shape.features[0], Finding("unproven", [shape], reasons.BESIDE_A_KEY))
-    others = [f for f, feature in features.items() if feature.shapes and f not in leave_out]
+            reason = reasons.unproven(test.doubt, shape) or few_rows
+            found.setdefault(feature, Finding("unproven", _of(feature, search.unproven), reason))
+    for search in searches:
+        for shape in search.more_direct:
+            found.setdefault(shape.features[0], Finding("unproven", [shape], reasons.MORE_DIRECT))
     if independent_rows < _FEW_ROWS:
         most = round(independent_rows**0.5)
         likely = [shape for shape in _likely(searches) if shape.features[0] not in found]
         kept = [shape for finding in found.values() for shape in finding.own_shapes]
         for shape in islice(_unlike(likely[: _TRIED * most], kept, searches[0].alone), most):
-            found[shape.features[0]] = Finding("unproven", [shape], reasons.unproven(None, n))
+            found[shape.features[0]] = Finding("unproven", [shape], few_rows)
+    for feature, finding in found.items():
+        _add_best_alone(feature, finding, searches[0].alone)
     too_small = searches[0].too_small()
-    for feature in others:
-        if feature not in found:
-            found[feature] = _not_kept(feature, searches, too_small, is_named=feature in keep)
+    for place, candidate in features.items():
+        if candidate.shapes and place not in leave_out and place not in found:
+            found[place] = _not_kept(place, searches, too_small, is_named=place in keep)
     return found
 
 
-def _useful(feature: int, search: ForwardSearch, *, is_first: bool) -> Finding:
-    reason = None if is_first else reasons.other_reading(search.model.target.reading)
-    return Finding("useful", _shapes(feature, search.proven, search, proven=True), reason)
+def _of(feature: int, shapes: Iterable[Shape]) -> list[Shape]:
+    return [shape for shape in shapes if feature in shape.features]
 
 
-def _shapes(
-    feature: int, entered: list[Shape], search: ForwardSearch, *, proven: bool
-) -> list[Shape]:
-    """Those in which a feature entered, and its best alone, which the others may have carried."""
-    shapes = [shape for shape in entered if feature in shape.features]
-    if search.alone.best(feature) in shapes:
-        return shapes
-    is_only_in_pairs = bool(shapes) and all(shape.kind == "interaction" for shape in shapes)
-    best = search.alone.signal(feature, proven=proven and not is_only_in_pairs, or_key=not shapes)
-    return shapes if best is None or best in shapes else [best, *shapes]
+def _add_best_alone(feature: int, finding: Finding, alone: Alone) -> None:
+    """Other features may have carried its best shape, but its own figures should have that."""
+    shapes = (alone.scores.shapes[place] for place in alone.seeming(feature))
+    best = next((shape for shape in shapes if not shape.is_key), None)
+    if best is None or best in finding.shapes:
+        return
+    if best.calendar:
+        finding.only_alone = best
+    else:
+        finding.shapes.insert(0, best)
 
 
 def _likely(searches: Sequence[ForwardSearch]) -> list[Shape]:
@@ -126,7 +136,14 @@ def _not_kept(
         return Finding("negligible", [first.signal(feature, proven=True) or too_small[feature]])
     for search in searches:
         if shape := search.alone.signal(feature, proven=False):
-            return Finding("unproven" if is_named else "redundant", [shape])
-    seeming = first.seeming(feature)
-    reason = reasons.no_signal(first.test(seeming[0]).firm_doubt) if seeming else None
-    return Finding("no signal", [first.best(feature)], reason)
+            return Finding(
+                "unproven" if is_named else "redundant",
+                [first.best(feature) if first.seeming(feature) else shape],
+            )
+    if not (seeming := first.seeming(feature)):
+        return Finding("no signal", [first.best(feature)])
+    best, doubt = first.best(feature), first.test(seeming[0]).firm_doubt
+    is_large = first.scores.gain[seeming[0]] >= _LARGE and not searches[0].is_copy(feature)
+    if doubt.cause == "clusters" and is_large:  # the clusters are too few to tell
+        return Finding("unproven", [best], reasons.unproven(doubt, best))
+    return Finding("no signal", [best], reasons.no_signal(doubt))

@@ -5,7 +5,7 @@ Each step then takes the best whose gain holds up. When none does, pairs are tri
 keys, so that an ID never makes the traits of its entities redundant.
 
 The search runs twice: for the steps that are proven, and then for those that may help. If a
-column of many levels has entered, it also finds what would help for a level that was not seen.
+column of many levels has entered, or a part of a date, it also finds what would help without.
 """
 
 from __future__ import annotations
@@ -48,7 +48,7 @@ class ForwardSearch:
         self._pairs: list[Shape] = []
         self.proven: list[Shape] = []
         self.unproven: dict[Shape, Test] = {}
-        self.for_new_levels: list[Shape] = []
+        self.more_direct: list[Shape] = []
 
     def run(self, keep: Collection[int]) -> None:
         """Search, from the best shapes of the features to `keep`."""
@@ -59,13 +59,21 @@ class ForwardSearch:
         while self._steps(proven=False) or self._key_steps(proven=False):
             pass
         entered = list(self.model.entered)
-        if any(shape.has_many_levels for shape in entered):
-            few = [shape for shape in self._shapes if not shape.has_many_levels]
-            without = ForwardSearch(self._features, self.alone, few, self._progress)
-            without._begin_with([shape for shape in entered if not shape.has_many_levels])
+        if any(map(_is_indirect, entered)):
+            direct = [shape for shape in self._shapes if not _is_indirect(shape)]
+            without = ForwardSearch(self._features, self.alone, direct, self._progress)
+            without._begin_with([shape for shape in entered if not _is_indirect(shape)])
             while without._steps(proven=False):
                 pass
-            self.for_new_levels = list(without.unproven)
+            self.more_direct = list(without.unproven)
+
+    def holds_last(self, feature: int, others: Collection[int]) -> bool:
+        """Whether a feature is proven to add to just some others."""
+        last = ForwardSearch(self._features, self.alone, [], self._progress)
+        last._begin_with([self.alone.best(other) for other in others if other != feature])
+        shape, model = self.alone.best(feature), last.model
+        model.offer([] if shape.is_key else [shape])
+        return self._evidence.test(model, model.trial(shape)).proven < self._level
 
     def _begin_with(self, shapes: Sequence[Shape]) -> None:
         self.model.offer([shape for shape in shapes if not shape.is_key])
@@ -199,7 +207,10 @@ class ForwardSearch:
         merit = net_gain(gain, terms, model.sse, model.df_resid, schwarz(model.terms.n))[places]
         # Of equals, such as a column and its copy, the first in the table goes first.
         first = np.array([shapes[place].features[0] for place in places])
-        hopeful = [shapes[places[at]] for at in np.lexsort((first, -merit.round(12), new))]
+        # The parts of a date go last, in case the table has them as columns of its own.
+        is_derived = np.array([bool(shapes[place].calendar) for place in places])
+        order = np.lexsort((first, -merit.round(12), new, is_derived))
+        hopeful = [shapes[places[at]] for at in order]
         for shape in hopeful:
             for one in [*traits_of(shape, hopeful), shape]:
                 if one not in failed:
@@ -247,3 +258,8 @@ class ForwardSearch:
         else:
             self.unproven[shape] = test
         return True
+
+
+def _is_indirect(shape: Shape) -> bool:
+    """Whether a later model may lack it: it may meet new levels, or not derive a date's parts."""
+    return shape.has_many_levels or bool(shape.calendar)

@@ -24,8 +24,9 @@ def leaks(
     """Each such feature, and whether only its order shows it."""
     found: dict[int, bool] = {}
     for alone in readings:
-        strongest = alone.seeming_features
-        found |= {f: False for f in strongest if alone.most_explained(f) >= TOO_GOOD}
+        for feature in alone.seeming_features:
+            if feature not in found and alone.explains(feature, TOO_GOOD):
+                found[feature] = alone.empty.target.reading == "ranks"
     numbers = [[f for f in a.seeming_features if features[f].is_number] for a in readings]
     target = Codes.of_levels(y).of_row if has_classes else as_floats(y)
     for place in dict.fromkeys(f for some in numbers for f in some[:_MOST_RANKED]):

@@ -8,6 +8,7 @@ the bins, BᵀWB and Bᵀdiag(we)B give the sums of every pair at once.
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
+from dataclasses import replace
 
 import numpy as np
 
@@ -70,6 +71,9 @@ class CellSearch:
         # Of a kept feature and its near copy, prefer the first.
         is_kept = np.array([variable.feature in kept for variable in self._variables], int)
         merit *= 1 + (is_kept[: self._first, None] + is_kept) / 5
+        # Prefer a real column to the same part of a date, too.
+        is_derived = np.array([bool(variable.calendar) for variable in self._variables], int)
+        merit /= 1 + (is_derived[: self._first, None] + is_derived) / 2
         best = np.argwhere(passes)[np.argsort(-merit[passes], kind="stable")[:_OFFERED]]
         self._is_open[*best.T] = False
         return [_cells(self._variables[a], self._variables[b]) for a, b in best]
@@ -93,4 +97,5 @@ def _cells(a: Coarse, b: Coarse) -> Shape:
     """An indicator for each cell of two variables' bins."""
     cells = a.bins[a.codes.of_row] * (b.bins.max() + 1) + b.bins[b.codes.of_row]
     features = tuple(dict.fromkeys([a.feature, b.feature]))  # two parts of one date are one
-    return shapes.of_cells(features, shapes.with_rare_pooled(Codes.of(cells)), "interaction")
+    shape = shapes.of_cells(features, shapes.with_rare_pooled(Codes.of(cells)), "interaction")
+    return replace(shape, calendar=a.calendar + b.calendar)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from polars_regstats.selection.design_effects import DesignEffect
+from polars_regstats.selection.shapes import Shape
 
 _MATERIAL = 2  # a design effect under this is not why a step is unproven
 _KEEP_IT = "so keep it unless you need a short list"
@@ -13,6 +14,11 @@ BESIDE_A_KEY = (
     "a column of many levels above it carries most of its signal, but keep it for levels that were"
     " not seen here"
 )
+MORE_DIRECT = (
+    "a column of many levels or a date's parts carry its signal here, but keep it for new levels,"
+    " or for a model that does not derive those parts"
+)
+BY_CHANCE = "on so few rows, chance could give this figure"
 SORTS_THE_ROWS = (
     "the rows are in its order, so it follows any drift in the target, which later rows may not"
     " continue"
@@ -34,24 +40,31 @@ def other_reading(reading: str) -> str:
     return _READINGS[reading]
 
 
-def unproven(doubt: DesignEffect | None, n: int, levels: int = 0) -> str:
-    """Why the rows cannot show that a kept feature helps; a key has `levels`."""
-    if levels and (doubt is None or doubt.factor < _MATERIAL):
+def few_rows(count: int, *, are_clusters: bool) -> str:
+    """For a kept feature whose evidence is merely weak."""
+    units = "clusters" if are_clusters else "rows"
+    return f"{count:,} {units} cannot tell whether it adds to the others, {_KEEP_IT}"
+
+
+def unproven(doubt: DesignEffect, shape: Shape) -> str | None:
+    """Why the rows cannot show that a kept feature helps, unless they are just too few."""
+    if doubt.factor < _MATERIAL and shape.is_key:
         return (
-            f"its {levels:,} levels differ by little more than chance, so it helps only a model"
-            " that shrinks their effects, and only for the levels seen here"
+            f"its {len(shape.in_full.codes):,} levels differ by little more than chance, so it"
+            " helps only a model that shrinks their effects, and only for the levels seen here"
         )
-    if doubt is None or doubt.factor < _MATERIAL:
-        return f"{n:,} rows cannot tell whether it adds to the others, {_KEEP_IT}"
+    if doubt.factor < _MATERIAL:
+        return None
     if doubt.cause == "order":
         return (
-            f"neighbouring rows drift together, so for this column they count as about"
-            f" {_about(doubt.units)}; try its changes in place of its level, and test on later rows"
+            f"neighbouring rows are alike, so for this column they count as about"
+            f" {_about(doubt.units)}; if they are in time order, test it on later rows, and if they"
+            " are merely sorted, shuffle them first"
         )
     if doubt.cause == "groups":
         return (
-            f"it may only tell about {_about(doubt.units)} groups of alike rows apart, so pass"
-            " `cluster=` if you will predict for new groups"
+            f"it may only tell about {_about(doubt.units)} groups of alike or repeated rows apart,"
+            " so pass `cluster=` if you will predict for new groups"
         )
     return f"{_too_little(doubt)}, {_KEEP_IT}"
 
@@ -84,6 +97,12 @@ def too_good(shape: str, *, by_order: bool, drifts: bool) -> str:
 def many_levels(count: int) -> str:
     """For a useful key."""
     return f"it has {count:,} levels, and helps only for those seen here"
+
+
+def calendar(parts: list[str]) -> str:
+    """For a date that helps by some of its parts."""
+    calls = " and ".join(f"`dt.{part}()`" for part in parts)
+    return f"it helps by its {' and '.join(parts)}, which a model sees only if you add {calls}"
 
 
 def counter(r2: float) -> str:

@@ -23,7 +23,6 @@ from itertools import pairwise
 import numpy as np
 
 from polars_regstats.numeric.arrays import Array
-from polars_regstats.scan.levels import is_id
 from polars_regstats.selection.coding import Codes, Distribution, least_rows
 
 LEAST_GROUPS = 16  # fewer values than this, as the months are, are never taken for entities
@@ -42,7 +41,7 @@ class Shape:
     matrix: Array | None  # None for a key
     line: Callable[[], Array] | None = None  # gives one more term, which comes first; NaN in gaps
     unpooled: Shape | None = None  # with a term for each rare level too, as `adj_r2` has
-    is_calendar: bool = False  # whether its levels are a time's weekdays, months or hours
+    calendar: tuple[str, ...] = ()  # the parts of a time that it is made of, such as its weekday
 
     @property
     def is_key(self) -> bool:
@@ -52,7 +51,7 @@ class Shape:
     @property
     def has_many_levels(self) -> bool:
         """Whether its levels could be entities, of which new ones may come."""
-        return self.kind == "levels" and len(self.codes) >= LEAST_GROUPS and not self.is_calendar
+        return self.kind == "levels" and len(self.codes) >= LEAST_GROUPS and not self.calendar
 
     @property
     def in_full(self) -> Shape:
@@ -98,7 +97,7 @@ def of_levels(feature: int, codes: Codes) -> list[Shape]:
     if len(pooled) < 2:
         return []
     shape = of_cells((feature,), pooled)
-    if pooled is codes or is_id(len(codes), len(codes.of_row)):
+    if pooled is codes:
         return [shape]
     return [replace(shape, unpooled=of_cells((feature,), codes))]
 

@@ -167,3 +167,30 @@ def test_a_bad_cluster_is_explained(random):
         verdicts(frame, cluster="one")
     with pytest.raises(ValueError, match="takes one key here"):
         verdicts(frame, cluster=["one", "two"])
+
+
+def test_a_date_never_makes_the_tables_own_weekday_redundant(random):
+    days = pl.date_range(pl.date(2020, 1, 1), pl.date(2023, 12, 31), eager=True)
+    y = 3 * (days.dt.weekday() > 5).to_numpy() + random.normal(size=len(days))
+    first = next(iter(verdicts({"date": days, "weekday": days.dt.weekday(), "y": y}).values()))
+    assert (first["feature"], first["verdict"]) == ("weekday", "useful")
+    assert "add `dt.weekday()`" in verdicts({"date": days, "y": y})["date"]["reason"]
+
+
+def test_a_leak_changes_no_other_verdict(random):
+    a, p, q, error = random.normal(size=(4, 2000))
+    y = a + 1.5 * p * q + error > 0.5
+    found = verdicts({"a": a, "p": p, "q": q, "amount": y * random.integers(1, 500, 2000), "y": y})
+    assert [row["verdict"] for row in found.values()] == ["too good", *["useful"] * 3]
+
+
+def test_features_to_keep_are_judged_beside_each_other(random):
+    u, gap, error = random.normal(size=(3, 600))
+    found = verdicts({"a": u, "b": u + gap / 50, "y": gap + error / 3}, keep=["a", "b"])
+    assert [row["verdict"] for row in found.values()] == ["useful"] * 2
+
+
+def test_one_shared_sentinel_is_no_leak(random):
+    x, y = random.normal(size=(2, 1000))
+    x[5] = y[5] = 9999
+    assert verdicts({"x": x, "y": y})["x"]["verdict"] == "no signal"

@@ -126,6 +126,7 @@ def leak(kind, random):
         "a threshold": (score, score > 1.5),
         "a threshold on text": (-score, np.where(score > 2.5, "yes", "no")),
         "grades": (score, names(np.digitize(score, [-1, 0, 1]) * 7 % 4)),
+        "bands": (names((score * 10) // 1), score),
         "renamed classes": (names(label * 7), names(label)),
         "a receipt": (
             pl.Series(np.where(score > 0, np.cumsum(score > 0), np.nan)).fill_nan(None).cast(int),
@@ -142,6 +143,7 @@ def leak(kind, random):
         "a threshold",
         "a threshold on text",
         "grades",
+        "bands",
         "renamed classes",
         "a receipt",
         "a receipt as text",
@@ -245,3 +247,19 @@ def test_millions_of_rows_of_levels_need_no_sample(random):
         columns | {"y": codes[0] % 2 + random.normal(size=codes.shape[1])}, max_rows=None
     )
     assert found["x0"]["r2_alone"] == pytest.approx(0.2, abs=0.002)
+
+
+def test_levels_of_one_row_count_in_the_figures(random):
+    code = random.integers(2000, size=N)
+    frame = pl.DataFrame(
+        {"a": names(code), "y": random.normal(size=2000)[code] + random.normal(size=N) / 2}
+    )
+    assert verdicts(frame)["a"]["r2_alone"] == pytest.approx(frame.regstats.adj_r2("y", "a").item())
+
+
+def test_a_counter_with_a_curved_trend_says_so(random):
+    t = np.arange(300)
+    assert (
+        "counts the rows"
+        in verdicts({"t": t, "y": ((t - 150) / 60) ** 2 + random.normal(size=300)})["t"]["reason"]
+    )
