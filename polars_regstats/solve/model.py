@@ -1,4 +1,4 @@
-"""Give a factor its meaning: which columns are terms, in which units, and how exact."""
+"""Turn a `Factor` into a standardised regression design, and its results back into data units."""
 
 from __future__ import annotations
 
@@ -40,32 +40,43 @@ class Spec:
 
     @property
     def target_positions(self) -> list[int]:
-        """The target's columns of the factor after the ones; of two classes, just the second."""
-        classes = self.classes if len(self.classes) > 2 else self.classes[-1:]
-        indicators = [len(self.features) + 1 + level.indicator for level in classes]
-        return indicators or [len(self.features) if self.target else 0]
+        """The target's columns in the factor, not counting the column of ones.
+
+        Of two classes, only the second's indicator is needed. Without a target, 0 is a placeholder.
+        """
+        if self.classes:
+            classes = self.classes if len(self.classes) > 2 else self.classes[-1:]
+            first_indicator = len(self.features) + 1
+            return [first_indicator + level.indicator for level in classes]
+        return [len(self.features) if self.target else 0]
 
     def terms(self) -> tuple[list[str], Array, Array]:
-        """Each term's name, its feature, and its column of the factor after the ones."""
+        """Each term's name, its feature, and its column in the factor, not counting the ones.
+
+        A numeric feature has one term, and a second if its gaps are a level. Any other feature has
+        a term for each level.
+        """
         names: list[str] = []
         owner: list[int] = []
         position: list[int] = []
         variables = len(self.features) + (self.target is not None)
         for feature, column in enumerate(self.features):
-            levels = self.levels.get(feature, ())
-            if not column.has_levels:
+            if column.has_levels:
+                levels = self.levels.get(feature, ())
+            else:
                 names.append(column.label)
+                owner.append(feature)
                 position.append(feature)
                 levels = [Level(None, self.gaps[feature])] if feature in self.gaps else []
             for name, indicator in levels:
                 names.append(f"{column.label}[{'missing' if name is None else name}]")
+                owner.append(feature)
                 position.append(variables + indicator)
-            owner += [feature] * (len(names) - len(owner))
         return names, np.array(owner, int), np.array(position, int)
 
 
 class Absorbed(NamedTuple):
-    """What a model of the variation within some keys needs to know of the rest."""
+    """The totals from before fixed effects were absorbed, which a within model needs for its R²."""
 
     levels: Array  # (absorbed keys, groups): how many values each has
     norm: Array  # of each of the factor's columns after the ones, about its group's mean
@@ -97,54 +108,65 @@ class Model(Candidates):
     """
 
     def __init__(self, spec: Spec, factor: Factor, absorbed: Absorbed | None = None) -> None:
-        self.spec, self.formulas, self.absorbed = spec, spec.formulas, absorbed
-        self.names, self.owner, position = spec.terms()
-        self.position = np.append(position, spec.target_positions)
-        terms = len(position)
-        self.factor = factor = factor.widened(2 + int(self.position.max()))
-        self.is_indicator = position >= factor.anchor.shape[1]
+        self.spec = spec
+        self.formulas = spec.formulas
+        self.absorbed = absorbed
+        self.names, self.owner, term_positions = spec.terms()
+        terms = len(term_positions)
+        self.position = np.append(term_positions, spec.target_positions)
+        factor = factor.widened(2 + int(self.position.max()))
+        self.factor = factor
+        variables = factor.anchor.shape[1]
+        self.is_indicator = term_positions >= variables
         self.is_effect = np.array([spec.features[at].is_effect for at in self.owner], bool)
         self.finite = np.asarray(
             ~factor.infinite.any(axis=1) & np.isfinite(factor.chol).all(axis=(1, 2))
         )
-        rounding = np.array([spec.features[feature].rounding for feature in self.owner])
-        of_target = [spec.target.rounding if spec.target else 0] * len(spec.target_positions)
-        rounding = np.r_[rounding * ~self.is_indicator, of_target]
 
-        origin = padded(anchor.value(factor.anchor), len(factor), factor.width - 1)[
-            :, self.position
-        ]
-        (matrix, offset), root = factor.centred(self.position), np.sqrt(factor.weight)[:, None]
-        self.mean, self._offset = origin + offset, offset
+        # Centre the columns; without an intercept, measure them from 0. Each has three norms:
+        # `norm` as it is fitted, `anchored` as it was computed, and `uncentred` as it was stored.
+        anchors = padded(anchor.value(factor.anchor), len(factor), factor.width - 1)
+        origin = anchors[:, self.position]
+        matrix, offset = factor.centred(self.position)  # `offset` is the mean less the anchor
+        root_weight = np.sqrt(factor.weight)[:, None]
+        self.mean = origin + offset
+        self._offset = offset
         if spec.formulas.intercept:
-            self.shift, norm = offset, norms(matrix, axis=1)
-            anchored = np.hypot(norm, root * offset)
-            uncentred = np.hypot(
-                absorbed.norm[:, self.position] if absorbed else norm, root * self.mean
-            )
+            self.shift = offset  # what is subtracted from each anchored column
+            norm = norms(matrix, axis=1)
+            # Σw(x - a)² = Σw(x - x̄)² + Σw·(x̄ - a)², for a the anchor and then for a = 0.
+            anchored = np.hypot(norm, root_weight * offset)
+            about_mean = absorbed.norm[:, self.position] if absorbed else norm
+            uncentred = np.hypot(about_mean, root_weight * self.mean)
         else:
             self.shift = -origin
-            matrix = factor.chol[..., 1 + self.position] + factor.chol[..., :1] * origin[:, None, :]
+            ones = factor.chol[..., :1]
+            matrix = factor.chol[..., 1 + self.position] + ones * origin[:, None, :]
             norm = anchored = uncentred = norms(matrix, axis=1)
 
+        # Scale each `live` column, one that varies and is in the model, to norm 1; zero the rest.
         self.listed = self._listed(anchored[:, :terms] > 0)
         # An indicator has no anchor, so centring a constant one leaves rounding, not 0.
         live = (norm > ARITHMETIC_NOISE * anchored) & self.finite[:, None]
         live[:, :terms] &= self.listed
         live[:, terms:] &= spec.target is not None
         self.norm: Array = np.where(live, norm, 0)  # what each column is divided by
-        self.df_target, self.target_norm = np.ones(len(factor), int), self.norm[:, -1]
+        self.df_target = np.ones(len(factor), int)
+        self.target_norm = self.norm[:, -1]
         if len(spec.classes) > 2:
-            count = live[:, terms:].sum(axis=1)
-            self.df_target, self.target_norm = np.maximum(count - 1, 1), root[:, 0] * (count > 1)
+            classes_seen = live[:, terms:].sum(axis=1)
+            self.df_target = np.maximum(classes_seen - 1, 1)
+            self.target_norm = root_weight[:, 0] * (classes_seen > 1)
             scale = anchored[:, terms:] * np.sqrt(self.df_target)[:, None]
             self.norm[:, terms:] = np.where(live[:, terms:], scale, 0)
         matrix /= nonzero(self.norm)[:, None, :]
         matrix[~self.finite] = 0
-        relative = np.where(live, noise(rounding, uncentred / norm, anchored / norm), 0)
-        relative = np.c_[relative[:, :terms], relative[:, terms:].max(axis=1)]
+
+        # Bound the rounding in each scaled column. The target has one bound, its largest.
+        column_noise = np.where(live, noise(self._rounding(), uncentred / norm, anchored / norm), 0)
+        design_noise = np.c_[column_noise[:, :terms], column_noise[:, terms:].max(axis=1)]
         intercepts = absorbed.levels[0] if absorbed else spec.formulas.intercept
-        design = Design(matrix, relative, np.maximum(factor.n - intercepts, 0))
+        design = Design(matrix, design_noise, df_total=np.maximum(factor.n - intercepts, 0))
         explainable = self.usable & (self.target_norm > 0)
         super().__init__(design, self.owner, len(spec.features), explainable)
 
@@ -171,24 +193,29 @@ class Model(Candidates):
         """The columns that `Formulas` reads."""
         columns = self.totals() | {"rank": fit.rank, "ssr": fit.ssr, "sse": fit.sse}
         if self.absorbed:
-            # The fit with an indicator for each key, of which this model is the part within.
-            norm, inner = self.absorbed.norm[:, self.position[-1]], self.target_norm
-            sse = fit.sse * ratio(inner, norm) ** 2
+            # Report the fit with an indicator for each key. By Frisch-Waugh-Lovell it has the same
+            # residuals as this within model, so only SST and the rank differ.
+            total_norm = self.absorbed.norm[:, self.position[-1]]
+            within_norm = self.target_norm
+            sse = fit.sse * ratio(within_norm, total_norm) ** 2
             rank = fit.rank + np.maximum(self.absorbed.levels[0] - 1, 0)
-            columns |= {"rank": rank, "ssr": 1 - sse, "sse": sse, "norm": norm}
-            ssr = fit.ssr
-            if self.is_effect.any():  # what is within starts from what all the keys leave
-                left = self.design.fit(self.is_effect).sse
-                ssr, inner = left - fit.sse, inner * np.sqrt(left)
-            columns |= {"within_ssr": ssr, "within_sse": fit.sse, "within_norm": inner}
+            columns |= {"rank": rank, "ssr": 1 - sse, "sse": sse, "norm": total_norm}
+            within_ssr = fit.ssr
+            if self.is_effect.any():
+                # Further keys are terms of this model. The within R² is of what they all leave.
+                sse_of_keys = self.design.fit(self.is_effect).sse
+                within_ssr = sse_of_keys - fit.sse
+                within_norm = within_norm * np.sqrt(sse_of_keys)
+            columns |= {"within_ssr": within_ssr, "within_sse": fit.sse, "within_norm": within_norm}
         elif len(self.owner) == 1:
             columns |= {"r": fit.slopes()[0, :, 0], "x_norm": self.norm[:, 0]}
         return columns
 
     def effects(self, slopes: Array, groups: Array | slice = np.s_[:]) -> tuple[Array, Array]:
-        """The slope of each term on its own scale, and the mean effect of each feature.
+        """Each term's slope per unit of that term, and each feature's mean effect, Σ βⱼx̄ⱼ.
 
-        A level or a gap that this factor's rows lack gets the latter.
+        The standardised `slopes` are (targets, groups, terms), and the target stays standardised.
+        A level or a gap that never occurs in a group is given its feature's mean effect.
         """
         terms = len(self.owner)
         scaled = ratio(slopes[:, groups], self.norm[groups, :terms])
@@ -209,27 +236,47 @@ class Model(Candidates):
         They are (groups, rows, targets). In place of indicators, unweighted rows may have their
         positions, as `codes` by feature.
         """
-        terms, width = len(self.owner), rows.shape[-1]
-        norm, shift = self.norm[groups], self.shift[groups]
-        recipe = np.zeros((len(slopes), len(norm), self.factor.width))
-        recipe[..., 0] = -np.vecdot(ratio(slopes[:, groups], norm[:, :terms]), shift[:, :terms])
-        recipe[..., 1 + self.position[:terms]] = self.effects(slopes, groups)[0]
-        recipe = np.moveaxis(recipe, 0, 2)
-        predicted = rows @ recipe[:, :width]
+        terms = len(self.owner)
+        width = rows.shape[-1]
+        norm = self.norm[groups]
+        shift = self.shift[groups]
+        # A coefficient for each column of the factor. The first, of the ones, is the intercept.
+        coefficients = np.zeros((len(slopes), len(norm), self.factor.width))
+        per_unit = ratio(slopes[:, groups], norm[:, :terms])
+        coefficients[..., 0] = -np.vecdot(per_unit, shift[:, :terms])
+        effects, _ = self.effects(slopes, groups)
+        coefficients[..., 1 + self.position[:terms]] = effects
+        coefficients = np.moveaxis(coefficients, 0, 2)  # (groups, columns, targets)
+
+        predicted = rows @ coefficients[:, :width]
         for code in codes:
-            places = (width + code.astype(int)).clip(0, self.factor.width - 1)  # a null's is junk
-            predicted += np.take_along_axis(recipe, places[..., None], axis=1)
+            # A null's code is arbitrary, so keep it within bounds.
+            columns = (width + code.astype(int)).clip(0, self.factor.width - 1)
+            predicted += np.take_along_axis(coefficients, columns[..., None], axis=1)
         predicted *= norm[:, None, terms:]
         actual = rows[..., 1 + self.position[terms:]] - rows[..., :1] * shift[:, None, terms:]
         return np.asarray(actual - predicted)
 
+    def _rounding(self) -> Array:
+        """The relative rounding of each term's and target's data type; 0 for an indicator term."""
+        spec = self.spec
+        of_terms = np.array([spec.features[feature].rounding for feature in self.owner])
+        of_target = spec.target.rounding if spec.target else 0
+        of_targets = [of_target] * len(spec.target_positions)
+        return np.asarray(np.r_[of_terms * ~self.is_indicator, of_targets])
+
     def _listed(self, occurs: Array) -> Array:
-        """Every number, and the gaps and levels that occur in each group, less the reference."""
+        """Which terms are in each group's model, (groups, terms), under treatment coding.
+
+        Those are all numeric terms, and the indicators that occur, except each feature's first,
+        its reference level. Without an intercept, the first such feature keeps all its levels.
+        """
         listed: Array = occurs | ~self.is_indicator
-        keeps_all = not self.formulas.intercept
-        for feature in sorted(self.spec.levels):
+        for place, feature in enumerate(sorted(self.spec.levels)):
             terms = self.owner == feature
             seen = occurs[:, terms]
-            listed[:, terms] = seen if keeps_all else seen & (seen.cumsum(axis=1) > 1)
-            keeps_all = False
+            if place == 0 and not self.formulas.intercept:
+                listed[:, terms] = seen
+            else:
+                listed[:, terms] = seen & (seen.cumsum(axis=1) > 1)
         return listed
