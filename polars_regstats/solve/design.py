@@ -17,7 +17,8 @@ from polars_regstats.solve.aliasing import GramSchmidt, allowance, is_new
 class LeastSquares(Batched):
     """The QR decomposition of each model's kept terms, which `order` moves to the front.
 
-    Past the rank, `chol` is the identity, and the effects and the coordinates are 0.
+    A *slot* is a column of R. All models have as many slots as the greatest rank among them; past
+    a model's own rank, `chol` is the identity, and the effects and the coordinates are 0.
     """
 
     kept: Array  # (models, terms)
@@ -38,8 +39,9 @@ class LeastSquares(Batched):
         return np.asarray(np.square(self.effects).sum(axis=(1, 2)))
 
     def slopes(self) -> Array:
-        """The coefficient of each term, (targets, models, terms); 0 if it is not kept."""
-        return np.moveaxis(self.by_term(np.linalg.solve(self.chol, self.effects)), 2, 0)
+        """The solution of Rβ = Qᵀy, (targets, models, terms); 0 for a term that is not kept."""
+        by_slot = np.linalg.solve(self.chol, self.effects)
+        return np.moveaxis(self.by_term(by_slot), 2, 0)
 
     def r_inverse(self) -> Array:
         """The rows of R⁻¹: for each term, the direction that it alone spans; 0 if not kept."""
@@ -79,7 +81,7 @@ class Design(Batched):
         return np.asarray((self.noise[:, :-1] > 0) & mask)
 
     def gram_schmidt(self) -> GramSchmidt:
-        """Start an elimination."""
+        """The columns as a Gram-Schmidt process in which no term has entered yet."""
         noise = padded(self.noise, len(self), self.matrix.shape[2])
         return GramSchmidt.start(self.matrix, noise, self.df_total)
 
@@ -97,43 +99,62 @@ class Design(Batched):
         If the target too would count as aliased, the fit is exact and its SSE is 0.
         """
         fit = self._without_aliased(mask)
-        close = np.flatnonzero((fit.sse > 0) & (fit.sse < MOST_EXACT_SSE))
-        if len(close):
-            noise, slopes = self.noise[close], np.linalg.norm(fit.take(close).slopes(), axis=0)
-            allowed = allowance(noise[:, -1], noise[:, :-1] * slopes, axis=1)
-            fit.sse[close] *= is_new(np.sqrt(fit.sse[close]), allowed)
+        nearly_exact = np.flatnonzero((fit.sse > 0) & (fit.sse < MOST_EXACT_SSE))
+        if len(nearly_exact):
+            noise = self.noise[nearly_exact]
+            slope_sizes = np.linalg.norm(fit.take(nearly_exact).slopes(), axis=0)
+            allowed = allowance(own=noise[:, -1], inherited=noise[:, :-1] * slope_sizes, axis=1)
+            is_real = is_new(np.sqrt(fit.sse[nearly_exact]), allowed)
+            fit.sse[nearly_exact[~is_real]] = 0
         return fit
 
     def _without_aliased(self, mask: Array | bool) -> LeastSquares:
+        """Decompose the terms in `mask`; if some prove to be aliased, do it again without them.
+
+        The pivot |Rⱼⱼ| is the norm of term j's residual on the terms before it. A large one shows
+        that the term is not aliased, so the full rule is applied only from the first small pivot.
+        """
         kept = self.offered(mask)
         fit = self.decompose(kept)
-        small = np.abs(np.diagonal(fit.chol, axis1=1, axis2=2)) <= CLEARLY_NEW
-        doubtful = np.flatnonzero(small.any(axis=1) | (fit.rank > self.df_total))
+        is_small = np.abs(np.diagonal(fit.chol, axis1=1, axis2=2)) <= CLEARLY_NEW
+        doubtful = np.flatnonzero(is_small.any(axis=1) | (fit.rank > self.df_total))
         if not len(doubtful):
             return fit
         slots = fit.order.shape[1]
         for chunk in chunks(len(doubtful), 8 * slots**2):
-            some = doubtful[chunk]
-            order = fit.order[some]
-            offered = np.take_along_axis(kept[some], order, axis=1)
-            noise = np.take_along_axis(self.noise[some], order, axis=1)
-            # A column whose pivot is large is kept, so only the others need Gram-Schmidt.
-            df_total, places = self.df_total[some], np.flatnonzero(small[some].any(axis=0))
-            start = int(places.min(initial=df_total.min()))
-            stop = slots if (fit.rank[some] > df_total).any() else places[-1] + 1
-            r = fit.chol[some, :stop, :stop] * offered[:, None, :stop]
-            slopes = np.linalg.solve(r[:, :start, :start], r[:, :start, start:])
-            qr = GramSchmidt.start(r[:, start:, start:], noise[:, start:stop], df_total - start)
+            models = doubtful[chunk]
+            order = fit.order[models]
+            offered = np.take_along_axis(kept[models], order, axis=1)
+            noise = np.take_along_axis(self.noise[models], order, axis=1)
+            df_total = self.df_total[models]
+
+            # The slots from `start` to `stop` hold every small pivot, and any term beyond the df.
+            small_slots = np.flatnonzero(is_small[models].any(axis=0))
+            start = int(small_slots.min(initial=df_total.min()))
+            has_too_many_terms = (fit.rank[models] > df_total).any()
+            stop = slots if has_too_many_terms else small_slots[-1] + 1
+
+            # Split R at `start`. R₂₂ holds the later terms' residuals on the earlier ones, and
+            # R₁₁⁻¹R₁₂ their slopes, by which they inherit the earlier terms' noise.
+            r = fit.chol[models, :stop, :stop] * offered[:, None, :stop]
+            r11, r12, r22 = r[:, :start, :start], r[:, :start, start:], r[:, start:, start:]
+            slopes = np.linalg.solve(r11, r12)
+            qr = GramSchmidt.start(r22, noise[:, start:stop], df_resid=df_total - start)
             qr = replace(qr, inherited=-(slopes * noise[:, :start, None]).T)
-            kept[some[:, None], order[:, start:stop]] = qr.enter_all(stop - start)[0]
+            entered, _ = qr.enter_all(stop - start)
+            kept[models[:, None], order[:, start:stop]] = entered
         return self.decompose(kept)
 
     def decompose(self, kept: Array, others: Array | None = None) -> LeastSquares:
-        """Decompose the `kept` terms, and express the `others` and the target in them."""
+        """The QR decomposition of [`kept` terms, `others`, target], for each model.
+
+        The first `rank` rows of its R are [chol, coordinates, effects]. In the rows below those,
+        the target's sum of squares is the SSE.
+        """
         rank = kept.sum(axis=1)
         slots = int(rank.max(initial=0))
         order = np.argsort(~kept, axis=1, kind="stable")[:, :slots]
-        filled = np.arange(slots) < rank[:, None]
+        filled = np.arange(slots) < rank[:, None]  # (models, slots)
         matrix = self.matrix
         if slots < self.terms or not filled.all() or others is not None:
             matrix = self.arranged(order if others is None else np.c_[order, others]).matrix
@@ -145,40 +166,51 @@ class Design(Batched):
             factor = r_factor if matrix.shape[1] > matrix.shape[2] else qr_r
             r[needs_qr] = factor(matrix if needs_qr.all() else matrix[needs_qr])
         r = padded(r, len(r), max(r.shape[1], slots))
-        # An empty slot reflects nothing, so its row is still part of the residual.
-        beyond = np.arange(r.shape[1]) >= rank[:, None]
+
+        # An empty slot explains nothing, so its row is still part of the residual.
+        is_residual_row = np.arange(r.shape[1]) >= rank[:, None]
         first_target = r.shape[2] - self.targets.shape[2]
-        sse = np.vecdot(np.square(r[..., first_target:]).sum(axis=2), beyond) * (
-            rank < self.df_total
-        )
+        target_squares = np.square(r[..., first_target:]).sum(axis=2)
+        has_df_resid = rank < self.df_total
+        sse = np.vecdot(target_squares, is_residual_row) * has_df_resid
+
         top = r[:, :slots] * filled[..., None]
-        top[:, range(slots), range(slots)] += ~filled
+        top[:, range(slots), range(slots)] += ~filled  # 1 in each empty slot keeps R invertible
         chol, coordinates, effects = np.split(top, [slots, first_target], axis=2)
         return LeastSquares(kept, order, chol, effects, coordinates, sse)
 
 
 def sequential_gains(design: Design, owner: Array, places: Array) -> tuple[Array, Array]:
-    """What each feature adds to R² and to adjusted R², when it enters at its place."""
-    order = np.argsort(places[:, owner], axis=1, kind="stable")
-    fit = design.arranged(order).fit()
-    gain, terms = (
-        sum_by_owner(np.take_along_axis(by_term, np.argsort(order), axis=1), owner, places.shape[1])
-        for by_term in (fit.by_term(np.square(fit.effects).sum(axis=2)), fit.kept)
-    )
-    r2, rank = (
-        np.take_along_axis(added, np.argsort(places, axis=1), axis=1).cumsum(axis=1)
-        for added in (gain, terms)
-    )
+    """What each feature adds to R² and to adjusted R²: sequential (type I) sums of squares.
+
+    `places` says when each feature enters. It and both results are (models, features).
+    """
+    term_order = np.argsort(places[:, owner], axis=1, kind="stable")
+    fit = design.arranged(term_order).fit()
+
+    def per_feature(by_entered_term: Array) -> Array:
+        by_term = np.take_along_axis(by_entered_term, np.argsort(term_order), axis=1)
+        return sum_by_owner(by_term, owner, features=places.shape[1])
+
+    r2_gain = per_feature(fit.by_term(np.square(fit.effects).sum(axis=2)))
+    rank_gain = per_feature(fit.kept)
+
+    # The nested models, as the features enter one by one.
+    feature_order = np.argsort(places, axis=1)
+    r2 = np.take_along_axis(r2_gain, feature_order, axis=1).cumsum(axis=1)
+    rank = np.take_along_axis(rank_gain, feature_order, axis=1).cumsum(axis=1)
     df_total = design.df_total[:, None]
     adj_r2 = adjusted_r_squared(r2, df_total, df_total - rank)
-    return gain, np.take_along_axis(np.diff(adj_r2, axis=1, prepend=0), places, axis=1)
+    adj_r2_steps = np.diff(adj_r2, axis=1, prepend=0)
+    return r2_gain, np.take_along_axis(adj_r2_steps, places, axis=1)
 
 
 def sum_by_owner(by_term: Array, owner: Array, features: int) -> Array:
-    """Sum the last axis over the terms of each feature; `owner` is each term's, and rises."""
-    ends = np.searchsorted(owner, np.arange(features + 1))
+    """Sum the last axis over the terms of each feature. `owner`, each term's feature, is sorted."""
+    bounds = np.searchsorted(owner, np.arange(features + 1))
     out = np.zeros((*by_term.shape[:-1], features), np.result_type(by_term, int))
-    filled = np.diff(ends) > 0
-    if filled.any():
-        out[..., filled] = np.add.reduceat(by_term, ends[:-1][filled], -1, dtype=out.dtype)
+    has_terms = np.diff(bounds) > 0
+    if has_terms.any():
+        starts = bounds[:-1][has_terms]
+        out[..., has_terms] = np.add.reduceat(by_term, starts, axis=-1, dtype=out.dtype)
     return out
