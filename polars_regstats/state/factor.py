@@ -20,8 +20,11 @@ class Factor(Batched):
     """For each group, a matrix R with RᵀR = XᵀWX; once merged, it has no more rows than columns.
 
     X is a column of ones, the variables less their anchors, then an indicator for each level.
-    A variable that has levels keeps its place as a column of zeros. One whose gaps are a level
-    is 0 in them, as if they held its anchor.
+    A variable that has levels keeps its place as a column of zeros. If a variable's gaps count as
+    a level, it is 0 in those rows, as if they held its anchor.
+
+    R is (groups, height, width). Any linear combination of its columns has the same norm as that
+    of the columns of √W·X, so centring and fitting can work on R in place of the data.
     """
 
     rows: Array  # how many were read
@@ -50,46 +53,60 @@ class Factor(Batched):
 
     def widened(self, width: int, height: int = 0) -> Factor:
         """Make R at least this wide, for levels that these rows lack, and at least this high."""
-        shape = max(height, self.height), max(width, self.width)
-        return replace(self, chol=padded(self.chol, len(self), *shape))
+        chol = padded(self.chol, len(self), max(height, self.height), max(width, self.width))
+        return replace(self, chol=chol)
 
     def put(self, groups: Array, other: Factor) -> None:
         """Overwrite some groups, making room for any new level or row."""
-        # Doubling, so that the groups are seldom copied.
-        height = max(other.height, min(2 * self.height, other.width))
-        self.chol = self.widened(other.width, height * (other.height > self.height)).chol
+        height = self.height
+        if other.height > height:
+            # Double the height, so that the groups are seldom copied.
+            height = max(other.height, min(2 * height, other.width))
+        self.chol = self.widened(other.width, height).chol
         super().put(groups, other.widened(self.width, self.height))
 
     def select(self, variables: Sequence[int]) -> Factor:
         """Keep some variables, of a factor without levels."""
-        r = householder(self.chol[:, :, [0, *(1 + position for position in variables)]])
-        infinite, anchor = self.infinite[:, variables], self.anchor[:, variables]
+        columns = [0, *(1 + position for position in variables)]  # column 0 is the ones
         return replace(
-            self, infinite=infinite, anchor=anchor, chol=r, gap_column=self.gap_column[:, variables]
+            self,
+            infinite=self.infinite[:, variables],
+            anchor=self.anchor[:, variables],
+            chol=householder(self.chol[:, :, columns]),
+            gap_column=self.gap_column[:, variables],
         )
 
     def anchored(self, anchor: Anchor, out: Array | None = None) -> Array:
-        """R, with the variables measured from other anchors; it may be written into `out`."""
+        """R, with the variables measured from other anchors; it may be written into `out`.
+
+        x - new = (x - old) + (old - new)·1, so each column gains a multiple of the ones.
+        """
         shift = difference(self.anchor, anchor)
         r = np.empty(self.chol.shape) if out is None else out
         r[:] = self.chol
         present = self.present()
         # In a triangular R the ones are just its first row, unless there are gaps.
-        rows = slice(None if present[:, 1:].any() else 1)
+        rows = slice(None) if present[:, 1:].any() else slice(1)
         r[:, rows, 1 : 1 + shift.shape[1]] += present[:, rows] * shift[:, None, :]
         return r
 
     def mean_filled(self) -> Factor:
-        """Anchor each variable that has gaps at its mean, which is then what they hold."""
+        """Impute the mean in each variable's gaps: they hold its anchor, so move that there."""
         if not self.gap_column.any():
             return self
-        present, values = self.present(), self.chol[..., 1 : 1 + self.anchor.shape[1]]
-        mean = ratio(np.vecdot(present.mT, values.mT), norms(present, axis=1) ** 2)
+        present = self.present()
+        values = self.chol[..., 1 : 1 + self.anchor.shape[1]]
+        weighted_sum = np.vecdot(present.mT, values.mT)
+        weight = norms(present, axis=1) ** 2
+        mean = ratio(weighted_sum, weight)
         anchor = moved(self.anchor, np.where(self.gap_column > 0, mean, 0))
         return replace(self, anchor=anchor, chol=self.anchored(anchor))
 
     def present(self) -> Array:
-        """For each variable, the ones less the indicator of its gaps; (groups, rows, 1) without."""
+        """The column that R would have for "this variable is not missing": ones less gaps.
+
+        The result is (groups, height, variables), or (groups, height, 1) if nothing has gaps.
+        """
         ones = self.chol[..., :1]
         if not self.gap_column.any():
             return ones
@@ -97,20 +114,26 @@ class Factor(Batched):
         gaps = np.take_along_axis(self.chol, (self.gap_column * has_gaps)[:, None, :], axis=2)
         present = ones - gaps * has_gaps[:, None, :]
         # Where every row lacks the variable, only rounding is left.
-        return np.asarray(present * (norms(present, 1) > TIE * norms(ones, 1))[:, None, :])
+        ever_present = norms(present, axis=1) > TIE * norms(ones, axis=1)
+        return np.asarray(present * ever_present[:, None, :])
 
     def centred(self, columns: Array | None = None) -> tuple[Array, Array]:
-        """R's columns after the first, or some, less their means; and those, from the anchors."""
-        root = norms(self.chol[..., :1], axis=1)
-        ones = ratio(self.chol[..., :1], root[:, None, :])
+        """Centre R's columns after the ones, or some of them; also give their means.
+
+        With u the column of ones scaled to norm 1, x becomes x - u(uᵀx), and its mean, measured
+        from its anchor, is uᵀx/√Σw. The results are (groups, height, columns), (groups, columns).
+        """
+        root_weight = norms(self.chol[..., :1], axis=1)
+        u = ratio(self.chol[..., :1], root_weight[:, None, :])
         out = self.chol[..., 1:].copy() if columns is None else self.chol.take(1 + columns, axis=2)
-        along = ones.mT @ out
+        along_u = u.mT @ out
         # If R is triangular its first row becomes 0; with that row last, it is triangular again.
-        first = out[:, :1] - ones[:, :1] * along
+        # So each row moves up by one as it is centred.
+        first_row = out[:, :1] - u[:, :1] * along_u
         for rows in chunks(self.height - 1, out[:, 0].size):
-            out[:, :-1][:, rows] = out[:, 1:][:, rows] - ones[:, 1:][:, rows] * along
-        out[:, -1:] = first
-        return out, ratio(along[:, 0], root)
+            out[:, :-1][:, rows] = out[:, 1:][:, rows] - u[:, 1:][:, rows] * along_u
+        out[:, -1:] = first_row
+        return out, ratio(along_u[:, 0], root_weight)
 
     def merge(self, other: Factor) -> Factor:
         """Combine the factors of two sets of rows, by factoring one above the other."""
@@ -119,12 +142,18 @@ class Factor(Batched):
 
     @classmethod
     def stacked(cls, parts: Sequence[Factor]) -> Factor:
-        """The factors of several sets of rows, one above the other and from common anchors."""
-        total, weight = parts[0], parts[0].weight
-        heaviest = norms(total.present(), axis=1)
+        """The factors of several sets of rows, one above the other and from common anchors.
+
+        Each variable takes its anchor from the part in which it has the most weight.
+        """
+        total = parts[0]
+        weight = total.weight
+        heaviest = norms(total.present(), axis=1)  # √Σw over the rows that have the variable
         for part in parts[1:]:
-            its_weight, present = part.weight, norms(part.present(), axis=1)
-            shares = ratio(weight, weight + its_weight), ratio(its_weight, weight + its_weight)
+            present = norms(part.present(), axis=1)
+            part_weight = part.weight
+            merged_weight = weight + part_weight
+            shares = ratio(weight, merged_weight), ratio(part_weight, merged_weight)
             divisors = total.cov_divisor, part.cov_divisor
             total = Factor(
                 rows=total.rows + part.rows,
@@ -136,29 +165,36 @@ class Factor(Batched):
                 chol=total.chol,
                 gap_column=np.maximum(total.gap_column, part.gap_column),
             )
-            weight, heaviest = weight + its_weight, np.maximum(heaviest, present)
+            weight = merged_weight
+            heaviest = np.maximum(heaviest, present)
+
         stops = np.cumsum([part.height for part in parts])
         r = np.zeros((len(total), stops[-1], max(part.width for part in parts)))
         for part, stop in zip(parts, stops, strict=True):
-            part.anchored(total.anchor, r[:, stop - part.height : stop, : part.width])
+            part.anchored(total.anchor, out=r[:, stop - part.height : stop, : part.width])
         overflowed = clear_overflow(r)[:, 1 : 1 + total.infinite.shape[1]]
         return replace(total, chol=r, infinite=total.infinite | overflowed)
 
     def merge_ranges(self, starts: Array, stops: Array) -> Factor:
-        """Merge the groups in each range, however long, in a few merges a range.
+        """For each i, merge the groups from `starts[i]` up to `stops[i]`, in O(log n) merges.
 
         A segment tree, bottom up: merge neighbours in pairs, answer the inner range one level up,
         then add the unpaired ends. Overlapping ranges share their inner ones.
         """
         if not (starts < stops).any():
-            return self.map(lambda field: padded(field[:0], len(starts)))
+            return self.map(lambda field: padded(field[:0], len(starts)))  # factors of no rows
+        evens = self.take(slice(0, len(self) - 1, 2))
+        odds = self.take(slice(1, None, 2))
+        # Pair k is groups 2k and 2k + 1. These are the pairs that lie wholly within each range.
         inner_starts = (starts + 1) // 2
-        distinct, inverse = renumbered(paired(inner_starts, np.maximum(stops // 2, inner_starts)))
-        evens, odds = self.take(slice(0, len(self) - 1, 2)), self.take(slice(1, None, 2))
+        inner_stops = np.maximum(stops // 2, inner_starts)
+        distinct, inverse = renumbered(paired(inner_starts, inner_stops))
         out = evens.merge(odds).merge_ranges(*unpaired(distinct)).take(inverse)
-        for odd, ends in ((starts % 2 == 1, starts), (stops % 2 == 1, stops - 1)):
-            ranges = np.flatnonzero(odd & (starts < stops))
+
+        # An odd start leaves out the range's first group, and an odd stop its last.
+        for bounds, end_groups in ((starts, starts), (stops, stops - 1)):
+            ranges = np.flatnonzero((bounds % 2 == 1) & (starts < stops))
             for chunk in chunks(len(ranges), self.width**2):
                 some = ranges[chunk]
-                out.put(some, out.take(some).merge(self.take(ends[some])))
+                out.put(some, out.take(some).merge(self.take(end_groups[some])))
         return out
