@@ -23,8 +23,8 @@ from polars_regstats.state.factor import Factor
 class PairSums(Batched):
     """Arrays that broadcast to (groups, x columns, y columns); complete data keeps them small.
 
-    Spreads are kept as norms and the co-moment as r, so that nothing overflows.
-    A norm is NaN where an infinite value was met, and r is 0 where a norm is.
+    To avoid overflow, Sxx is kept as the norm √Sxx, and Sxy as r = Sxy/√(Sxx·Syy).
+    A norm is NaN where an infinite value was met, and r is 0 where either norm is 0.
     """
 
     n: Array
@@ -42,13 +42,25 @@ class PairSums(Batched):
     def of_complete(
         cls, totals: tuple[Array, ...], margins: tuple[Array, ...], targets: int, r: Array
     ) -> PairSums:
-        """Without gaps, the first three fields are by group, and each side's three by column."""
-        x, y = sides(margins[0].shape[1], targets)
-        return cls(  # type: ignore[call-arg]
-            *(total[:, None, None] for total in totals),
-            *(margin[:, x, None] for margin in margins),
-            *(margin[:, None, y] for margin in margins),
-            r,
+        """The sums of data without gaps, in which every pair has the same rows.
+
+        `totals` is n, Σw and the covariance divisor, each by group. `margins` is the anchor, the
+        mean and the norm, each by group and column.
+        """
+        n, weight, cov_divisor = totals
+        anchor, mean, norm = margins
+        x, y = sides(anchor.shape[1], targets)
+        return cls(
+            n=n[:, None, None],
+            weight=weight[:, None, None],
+            cov_divisor=cov_divisor[:, None, None],
+            x_anchor=anchor[:, x, None],
+            x_mean=mean[:, x, None],
+            x_norm=norm[:, x, None],
+            y_anchor=anchor[:, None, y],
+            y_mean=mean[:, None, y],
+            y_norm=norm[:, None, y],
+            r=r,
         )
 
     @classmethod
@@ -68,25 +80,35 @@ class PairSums(Batched):
         With δ the difference of the means, Sxy = Sxy₁ + Sxy₂ + δx·δy·w₁w₂/(w₁ + w₂).
         """
         weight = self.weight + other.weight
-        mine, theirs = ratio(self.weight, weight), ratio(other.weight, weight)
-        fields, shares = [], []
+        share1 = ratio(self.weight, weight)
+        share2 = ratio(other.weight, weight)
+        first_is_heavier = share1 >= share2
+        fields = {}
+        fractions = {}
         for side in "xy":
-            (anchor, mean, norm), (anchor2, mean2, norm2) = self._side(side), other._side(side)
-            gap = difference(anchor2, anchor) + (mean2 - mean)
-            between = gap * np.sqrt(self.weight * theirs)
-            total = np.hypot(np.hypot(norm, norm2), between)
-            keep = mine >= theirs
-            mean = np.where(keep, mean + gap * theirs, mean2 - gap * mine)
-            fields += [np.where(keep[..., None], anchor, anchor2), mean, total]
-            shares.append([ratio(part, total) for part in (norm, norm2, between)])
-        (x1, x2, x_gap), (y1, y2, y_gap) = shares
-        r = x_gap * y_gap
+            anchor1, mean1, norm1 = self._side(side)
+            anchor2, mean2, norm2 = other._side(side)
+            delta = difference(anchor2, anchor1) + (mean2 - mean1)
+            between = delta * np.sqrt(self.weight * share2)
+            norm = np.hypot(np.hypot(norm1, norm2), between)  # Sxx = Sxx₁ + Sxx₂ + between²
+            # Keep the anchor of the heavier set, and move its mean towards the other's.
+            fields[f"{side}_anchor"] = np.where(first_is_heavier[..., None], anchor1, anchor2)
+            fields[f"{side}_mean"] = np.where(
+                first_is_heavier, mean1 + delta * share2, mean2 - delta * share1
+            )
+            fields[f"{side}_norm"] = norm
+            fractions[side] = ratio(norm1, norm), ratio(norm2, norm), ratio(between, norm)
+
+        # The update of Sxy, divided through by the two merged norms.
+        x1, x2, x_between = fractions["x"]
+        y1, y2, y_between = fractions["y"]
+        r = x_between * y_between
         r += self.r * (x1 * y1)
         r += other.r * (x2 * y2)
         cov_divisor = merged_cov_divisor(
-            (self.cov_divisor, other.cov_divisor), (mine, theirs), self.weight
+            (self.cov_divisor, other.cov_divisor), (share1, share2), self.weight
         )
-        return PairSums(self.n + other.n, weight, cov_divisor, *fields, r)  # type: ignore[call-arg]
+        return PairSums(n=self.n + other.n, weight=weight, cov_divisor=cov_divisor, r=r, **fields)
 
     def put(self, groups: Array, other: PairSums) -> None:
         """Overwrite some groups, widening the arrays that missing values have made pairwise."""
@@ -107,8 +129,9 @@ class PairSums(Batched):
     def pearson(self, min_samples: int) -> Array:
         """Pearson's r, and NaN where it is undefined."""
         r = self.r.copy()
-        # What rounding leaves of a perfect correlation must not pass for a residual in its test.
-        r[r > 1 - ARITHMETIC_NOISE], r[r < ARITHMETIC_NOISE - 1] = 1, -1
+        # Snap to ±1 within rounding, or the t test would take 1 - r² for a real residual.
+        r[r > 1 - ARITHMETIC_NOISE] = 1
+        r[r < ARITHMETIC_NOISE - 1] = -1
         for norm in (self.x_norm, self.y_norm):
             undefined = ~(np.isfinite(norm) & (norm > 0)) | (self.n < min_samples)
             if undefined.any():
@@ -129,9 +152,11 @@ class PairSums(Batched):
         return np.asarray(self.r * ((self.x_norm / root) * (self.y_norm / root)))
 
     def _side(self, side: str) -> list[Array]:
+        """The anchor, the mean and the norm of "x" or of "y"."""
         return [getattr(self, f"{side}_{part}") for part in ("anchor", "mean", "norm")]
 
     def _widened(self, name: str, shape: tuple[int, ...]) -> Array:
+        """Broadcast a field to `shape`, in memory of its own, so that it can be written to."""
         field: Array = getattr(self, name)
         shape = np.broadcast_shapes(field.shape[:3], shape) + field.shape[3:]
         if shape != field.shape or field.base is not None:
@@ -143,7 +168,8 @@ class PairSums(Batched):
 def sides(width: int, targets: int) -> tuple[slice, slice]:
     """The x and the y columns: the last `targets` are y; with none, all are both."""
     x = slice(0, width - targets)
-    return x, slice(x.stop, width) if targets else x
+    y = slice(x.stop, width) if targets else x
+    return x, y
 
 
 @dataclass(frozen=True)
@@ -177,9 +203,8 @@ class Pairs:
         if len(self.tiles) == 1:
             return first if first.shape == shape else np.broadcast_to(first, shape)
         out = np.empty(shape, first.dtype)
-        for (x, y), part in zip(
-            self.tiles, chain([first], map(quantity, self.sums[1:])), strict=True
-        ):
+        parts = chain([first], map(quantity, self.sums[1:]))  # computed one tile at a time
+        for (x, y), part in zip(self.tiles, parts, strict=True):
             out[:, x, y] = part
             if self.symmetric and x != y:
                 out[:, y, x] = part.mT
@@ -188,5 +213,6 @@ class Pairs:
     def pearson(self, min_samples: int) -> Correlations:
         """Pearson's r, and the rows behind it."""
         r = self.read(lambda sums: sums.pearson(min_samples))
-        kind = np.int32 if max(sums.n.max(initial=0) for sums in self.sums) < 2**31 else np.int64
-        return Correlations(r, self.read(lambda sums: sums.n.astype(kind)))
+        largest_n = max(sums.n.max(initial=0) for sums in self.sums)
+        count_type = np.int32 if largest_n < 2**31 else np.int64
+        return Correlations(r, n=self.read(lambda sums: sums.n.astype(count_type)))
