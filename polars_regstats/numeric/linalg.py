@@ -34,6 +34,7 @@ def norms(array: Array, axis: int) -> Array:
     out: Array = np.sqrt(squares)
     unsafe = out_of_range(squares)
     if unsafe.any():
+        # ‖x‖ = m·‖x/m‖ for m = max|x|, and the squares of x/m are in range.
         peak = np.abs(array[unsafe]).max(axis=-1, initial=0)
         out[unsafe] = peak * np.linalg.norm(ratio(array[unsafe], peak[:, None]), axis=-1)
     return out
@@ -46,26 +47,29 @@ def cosines(vectors: Array, x: slice = np.s_[:], y: slice = np.s_[:]) -> Array:
 
 
 def out_of_range(squares: Array) -> Array:
-    """Which sums of squares cannot be taken at their word; a 0 may be an underflow."""
+    """Which sums of squares may have overflowed or underflowed; that includes 0 and NaN."""
     return ~((squares > SMALLEST_SQUARES) & (squares < LARGEST_SQUARES))
 
 
 def products(left: Array, right: Array) -> Array:
     """The inner product of each column of one stack with each of another."""
-    return _by_tiles(lambda a, b: a @ b.mT, left, right, left.shape[1] * right.shape[1])
+    results = left.shape[1] * right.shape[1]
+    return _by_tiles(lambda a, b: a @ b.mT, left, right, results)
 
 
 def sums_of_squares(stack: Array) -> Array:
     """The inner product of each column with itself."""
-    return _by_tiles(np.vecdot, stack, stack, stack.shape[1])
+    return _by_tiles(np.vecdot, stack, stack, results=stack.shape[1])
 
 
 def gram(stack: Array) -> Array:
-    """The inner products of a stack's columns with each other."""
+    """The Gram matrix XᵀX of each group of a stack, (groups, columns, columns)."""
     groups, width, _ = stack.shape
-    if width < 2 or (width >= _LEAST_FOR_SYRK and (stack.size < 2**16 or width > _most_for_gemm())):
+    syrk_is_faster = width >= _LEAST_FOR_SYRK and (stack.size < 2**16 or width > _most_for_gemm())
+    if width < 2 or syrk_is_faster:
         return products(stack, stack)
-    # Operands of unequal shape keep NumPy from calling syrk, which is slow when narrow.
+    # For XᵀX, NumPy calls BLAS's symmetric product (syrk), which is slow for few columns. Leaving
+    # a column out of one operand makes it call the general one (gemm). Symmetry gives the rest.
     out = np.empty((groups, width, width))
     out[:, 1:] = products(stack[:, 1:], stack)
     out[:, 0, 1:] = out[:, 1:, 0]
@@ -75,7 +79,10 @@ def gram(stack: Array) -> Array:
 
 @cache
 def _most_for_gemm() -> int:
-    """With AVX-512, OpenBLAS has a kernel for small products that is twice as fast as its syrk."""
+    """The most columns at which the general product still beats the symmetric one.
+
+    With AVX-512, OpenBLAS has a kernel for small products that is twice as fast as its syrk.
+    """
     from threadpoolctl import threadpool_info
 
     kernels = {library.get("architecture") for library in threadpool_info()}
@@ -87,7 +94,8 @@ def cholesky(cross: Array) -> tuple[Array, Array]:
 
     Also say which groups are too ill conditioned for that; their R is not to be used.
     """
-    scale, diagonal = np.sqrt(cross.diagonal(0, 1, 2)), np.arange(cross.shape[1])
+    diagonal = np.arange(cross.shape[1])
+    scale = np.sqrt(cross.diagonal(0, 1, 2))  # the norm of each column
     inverse = ratio(1, scale)
     unit = cross * inverse[:, :, None]
     unit *= inverse[:, None, :]
@@ -102,29 +110,39 @@ def cholesky(cross: Array) -> tuple[Array, Array]:
 
 
 def semidefinite_cholesky(cross: Array, least_pivot: Array) -> Array:
-    """Factor inner products of any rank, overwriting them. A column under `least_pivot` is 0.
+    """A blocked Cholesky factorisation that allows a singular XᵀX, and overwrites it.
 
-    Where what is left of a column is that small, its row of R is 0.
+    A pivot is a column's residual sum of squares on those before it. Where that is no more than
+    the group's `least_pivot`, the row of R is 0. A column that is so small to begin with is 0 too.
     """
-    size, r = cross.shape[1], np.zeros_like(cross)
+    size = cross.shape[1]
+    r = np.zeros_like(cross)
     is_live = cross.diagonal(0, 1, 2) > least_pivot[:, None]
     cross *= is_live[:, None] & is_live[..., None]
     for start in range(0, size, _PANEL):
         stop = min(start + _PANEL, size)
         for j in range(start, stop):
             row = cross[:, j, j:] - (r[:, None, start:j, j] @ r[:, start:j, j:])[:, 0]
-            r[:, j, j:] = ratio(row, np.sqrt(row[:, :1] * (row[:, :1] > least_pivot[:, None])))
+            pivot = row[:, :1]
+            is_kept = pivot > least_pivot[:, None]
+            r[:, j, j:] = ratio(row, np.sqrt(pivot * is_kept))
+        # The Schur complement: remove this panel's part from all the later columns at once.
         cross[:, stop:, stop:] -= r[:, start:stop, stop:].mT @ r[:, start:stop, stop:]
     return r
 
 
 def _ill_conditioned(unit: Array) -> Array:
-    """From cosines, whose diagonal this overwrites."""
+    """Which groups have a variance inflation factor of `MOST_INFLATION` or more.
+
+    `unit` is C, the Gram matrix of columns of norm 1; its diagonal is overwritten. The VIFs are
+    the diagonal of C⁻¹.
+    """
     diagonal = np.arange(unit.shape[1])
     try:
-        # If this has a factor, no eigenvalue is that small, and so no variance is that inflated.
+        # If C - εI has a Cholesky factor, every eigenvalue of C is over ε, so no VIF reaches 1/ε.
         unit[:, diagonal, diagonal] = 1 - 1 / MOST_INFLATION
-        return np.asarray(~np.isfinite(np.linalg.cholesky(unit, upper=True)[:, -1, -1]))
+        last_pivot = np.linalg.cholesky(unit, upper=True)[:, -1, -1]
+        return np.asarray(~np.isfinite(last_pivot))
     except np.linalg.LinAlgError:
         if len(unit) == 1 and len(diagonal) > _TILE_ROWS:  # an inverse would cost as much as QR
             return np.ones(1, bool)
@@ -134,7 +152,7 @@ def _ill_conditioned(unit: Array) -> Array:
 
 
 def r_factor(matrices: Array) -> Array:
-    """As `householder`, but where there is much to do, by Cholesky for those that allow it."""
+    """An R with RᵀR = XᵀX for each matrix: by Cholesky for large jobs where it is safe, else QR."""
     groups, rows, width = matrices.shape
     if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY:
         return householder(matrices)
@@ -147,7 +165,8 @@ def factor_of_gram(cross: Array, unsafe: Array, by_qr: Callable[[Array], Array])
     """Cholesky's factor, which is fast; but for `unsafe` and ill conditioned groups, QR's."""
     cross[unsafe] = 0
     factor, ill_conditioned = cholesky(cross)
-    if (hard := ill_conditioned | unsafe).any():
+    hard = ill_conditioned | unsafe
+    if hard.any():
         factor[hard] = by_qr(hard)
     return factor
 
@@ -156,12 +175,15 @@ def are_unsafe(squares: Array, stack: Array) -> Array:
     """The groups of a stack in which some sum of `squares` overflowed, underflowed or was NaN."""
     unsafe = out_of_range(squares)
     if unsafe.any():
-        unsafe[unsafe] = stack[unsafe].any(axis=-1)
+        unsafe[unsafe] = stack[unsafe].any(axis=-1)  # a column of zeros has not underflowed
     return np.asarray(unsafe.any(axis=1))
 
 
 def householder(matrices: Array) -> Array:
-    """Condense matrices (groups, rows, columns) by QR, in tiles that fit the cache."""
+    """Reduce matrices (groups, rows, columns) to at most `columns` rows with the same XᵀX.
+
+    This is tall-skinny QR (TSQR): factor tiles that fit the cache, stack their Rs, and repeat.
+    """
     groups, rows, width = matrices.shape
     if rows <= width:
         return matrices.copy()
@@ -179,7 +201,7 @@ def qr_r(matrices: Array) -> Array:
 
 
 def clear_overflow(matrices: Array) -> Array:
-    """Zero the columns that QR would overflow on, spreading NaN to the others; say which."""
+    """Zero the columns that would overflow in QR, and so spread NaN; mark them, (groups, columns)."""
     if matrices.min(initial=0) > -LARGEST_VALUE and matrices.max(initial=0) < LARGEST_VALUE:
         return np.zeros((len(matrices), matrices.shape[2]), bool)
     overflowed = np.asarray(~(np.abs(matrices) < LARGEST_VALUE).all(axis=1))
@@ -190,10 +212,13 @@ def clear_overflow(matrices: Array) -> Array:
 def _by_tiles(
     multiply: Callable[[Array, Array], Array], left: Array, right: Array, results: int
 ) -> Array:
+    """Compute `multiply`, which sums over rows, tile by tile if it has few `results` a group."""
     if left.shape[-1] < 4 * _TILE_ROWS or len(left) * results > _TILE_RESULTS:
         return multiply(left, right)
-    (left, left_rest), (right, right_rest) = _tiles(left, _TILE_ROWS), _tiles(right, _TILE_ROWS)
-    return np.asarray(multiply(left, right).sum(axis=1) + multiply(left_rest, right_rest))
+    left_tiles, left_rest = _tiles(left, _TILE_ROWS)
+    right_tiles, right_rest = _tiles(right, _TILE_ROWS)
+    over_tiles = multiply(left_tiles, right_tiles).sum(axis=1)
+    return np.asarray(over_tiles + multiply(left_rest, right_rest))
 
 
 def _tiles(stack: Array, size: int) -> tuple[Array, Array]:
