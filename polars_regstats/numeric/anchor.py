@@ -30,7 +30,8 @@ def parts(dtypes: Iterable[pl.DataType]) -> int:
     kinds = {type(dtype) for dtype in dtypes}
     if kinds.intersection(_LONG):
         return LIMBS + 1
-    return 1 if kinds <= {*_AS_THEY_ARE, pl.Float16, pl.Date} else 2
+    fit_a_float = kinds <= {*_AS_THEY_ARE, pl.Float16, pl.Date}
+    return 1 if fit_a_float else 2
 
 
 def unit(dtype: pl.DataType) -> float:
@@ -39,7 +40,11 @@ def unit(dtype: pl.DataType) -> float:
 
 
 def limbs(series: pl.Series, dtype: pl.DataType) -> list[pl.Series]:
-    """Columns that NumPy can hold and Float64 can subtract, which sum to the physical values."""
+    """Split a column into limbs, lowest first, each exact in Float64, that sum to its values.
+
+    Most columns need only one. A long integer is split into its digits in base 2⁴³, each times its
+    place value.
+    """
     if isinstance(dtype, _AS_THEY_ARE):
         return [series]
     series = series.alias("c")  # the methods of a Series may read a user's name as a pattern
@@ -48,19 +53,26 @@ def limbs(series: pl.Series, dtype: pl.DataType) -> list[pl.Series]:
     series = series if dtype.is_integer() else series.to_physical()
     if isinstance(dtype, _LONG):
         shorter = series.cast(pl.Int64, strict=False)
-        series = shorter if shorter.null_count() == series.null_count() else series
-    if _fits_a_float(series := series.rechunk()):
+        if shorter.null_count() == series.null_count():  # every value fits
+            series = shorter
+    series = series.rechunk()
+    if _fits_a_float(series):
         return [series]
-    found, base = [], pl.Series([_LIMB], dtype=series.dtype)
-    for _ in range(min(parts([series.dtype]), LIMBS) - 1):
-        found.append(series % base)
+    base = pl.Series([_LIMB], dtype=series.dtype)
+    count = min(parts([series.dtype]), LIMBS)
+    digits = []
+    for _ in range(count - 1):
+        digits.append(series % base)
         series = series // base
-    return [limb.cast(pl.Float64) * float(_LIMB**i) for i, limb in enumerate([*found, series])]
+    digits.append(series)
+    return [digit.cast(pl.Float64) * float(_LIMB**place) for place, digit in enumerate(digits)]
 
 
 def difference(left: Anchor, right: Anchor) -> Array:
     """Subtract two anchors of one column, highest limb first so that their offset cancels."""
-    total = sum(left[..., i] - right[..., i] for i in reversed(range(min(left.shape[-1], LIMBS))))
+    count = min(left.shape[-1], LIMBS)
+    total = sum(left[..., i] - right[..., i] for i in reversed(range(count)))
+    # The units are equal, except that an anchor of no rows has the unit 0.
     return np.asarray(total * np.maximum(unit_of(left), unit_of(right)))
 
 
@@ -78,10 +90,11 @@ def value(anchor: Anchor) -> Array:
 
 
 def moved(anchor: Anchor, step: Array) -> Anchor:
-    """An anchor about a `step` further on. A long integer stays whole, to subtract exactly."""
-    found, step = anchor.copy(), ratio(step, unit_of(anchor))
-    may_meet_limbs = (anchor.shape[-1] > 1) & (anchor[..., 0] % 1 == 0)
-    found[..., 0] += np.where(may_meet_limbs, step.round(), step)
+    """Add about `step` to an anchor. A long integer stays whole, so that it subtracts exactly."""
+    found = anchor.copy()
+    step = ratio(step, unit_of(anchor))
+    may_be_long_integer = (anchor.shape[-1] > 1) & (anchor[..., 0] % 1 == 0)
+    found[..., 0] += np.where(may_be_long_integer, step.round(), step)
     return found
 
 
@@ -91,8 +104,10 @@ def origins(anchor: Anchor) -> tuple[pl.Series, Array]:
     Those of UInt128 wrap around, which a difference in Int128 undoes.
     """
     whole = np.floor(anchor[:, :LIMBS])
-    integers = [(sum(map(int, limbs)) + 2**127) % 2**128 - 2**127 for limbs in whole]
-    return pl.Series(integers, dtype=pl.Int128), anchor[:, 0] - whole[:, 0]
+    totals = [sum(map(int, limbs)) for limbs in whole]
+    wrapped = [(total + 2**127) % 2**128 - 2**127 for total in totals]
+    fractions = anchor[:, 0] - whole[:, 0]
+    return pl.Series(wrapped, dtype=pl.Int128), fractions
 
 
 def unit_of(anchor: Anchor) -> Array:
@@ -108,7 +123,9 @@ def complete(anchor: Anchor, dtypes: Iterable[pl.DataType]) -> Anchor:
 
 
 def _fits_a_float(integers: pl.Series) -> bool:
+    """Whether Float64 holds all these integers, and their differences, exactly."""
     if isinstance(integers.dtype, _LONG):
         return False
-    values = buffer(integers)  # NumPy is faster at this, and junk under a null can only cost time
+    # NumPy is faster at this. The arbitrary value under a null can at worst cause a needless split.
+    values = buffer(integers)
     return max(-int(values.min(initial=0)), int(values.max(initial=0))) < 2**52

@@ -18,9 +18,11 @@ def renumbered(ids: Array) -> tuple[Array, Array]:
     top = int(ids.max(initial=-1)) + 1
     if top <= 2**32:
         return _renumbered(ids, top)
-    first, second = unpaired(ids)  # so large an id is a pair, whose range can be far smaller
+    # So large an id comes from `paired`. Pack its two halves tightly, into a far smaller range.
+    first, second = unpaired(ids)
     width = int(second.max()) + 1
-    distinct, places = _renumbered(first * width + second, (int(first.max()) + 1) * width)
+    packed_top = (int(first.max()) + 1) * width
+    distinct, places = _renumbered(first * width + second, packed_top)
     return paired(*np.divmod(distinct, width)), places
 
 
@@ -30,16 +32,18 @@ def paired(first: Array, second: Array) -> Array:
 
 
 def unpaired(ids: Array) -> tuple[Array, Array]:
-    """The two ids again."""
-    return ids >> 32, ids & 2**32 - 1
+    """Undo `paired`: the high and the low 32 bits."""
+    return ids >> 32, ids & (2**32 - 1)
 
 
 def _renumbered(ids: Array, top: int) -> tuple[Array, Array]:
+    """`renumbered`, for ids under `top`: by sorting if they are sparse, else by a lookup table."""
     if top > 16 * ids.size:
         return np.unique(ids, return_inverse=True)
     seen = np.zeros(top, bool)
     seen[ids] = True
-    return np.flatnonzero(seen), ids if seen.all() else (seen.cumsum() - 1).take(ids)
+    places = ids if seen.all() else (seen.cumsum() - 1).take(ids)
+    return np.flatnonzero(seen), places
 
 
 def indicator_matrix(ids: Array, count: int, weights: Array | None = None) -> Any:
@@ -63,7 +67,10 @@ def sums_by(ids: Array, rows: Array, weights: Array | None = None) -> tuple[Arra
 
 @dataclass(frozen=True)
 class Runs:
-    """Where each group's rows lie: a stretch of `order`, or of the rows themselves."""
+    """Where each group's rows lie: `order[start : start + length]`.
+
+    If `order` is None, the rows are already sorted by group.
+    """
 
     ids: Array
     starts: Array
@@ -89,15 +96,11 @@ class Runs:
 
     def repeated(self, count: int) -> Runs:
         """These groups, in so many copies of all the rows laid end to end."""
-        copies, offsets = (
-            Runs.consecutive(np.tile(self.lengths, count)),
-            np.arange(count) * self.lengths.sum(),
-        )
-        return (
-            copies
-            if self.order is None
-            else replace(copies, order=(offsets[:, None] + self.order).ravel())
-        )
+        copies = Runs.consecutive(np.tile(self.lengths, count))
+        if self.order is None:
+            return copies
+        offsets = np.arange(count) * self.lengths.sum()
+        return replace(copies, order=(offsets[:, None] + self.order).ravel())
 
 
 def by_group(rows: Array, group: Array, groups: int) -> Array:
@@ -118,7 +121,9 @@ class Within:
     """
 
     def __init__(self, of_row: Array, count: int, root: Array | None) -> None:
-        self.of_row, self.count, self.root = of_row, count, root
+        self.of_row = of_row  # the key of each row, from 0
+        self.count = count  # of the keys
+        self.root = root
         self.weight = self.sum(None if root is None else root * root)
         self.group = np.zeros(count, int)  # of each key
         if len(of_row) > 1:
@@ -131,9 +136,10 @@ class Within:
 
     def demean(self, column: Array) -> Array:
         """Transform a column in place, and give the means."""
-        means = ratio(self.sum(column if self.root is None else column * self.root), self.weight)
-        spread = means.take(self.of_row, mode="clip")
-        column -= spread if self.root is None else spread * self.root
+        weighted = column if self.root is None else column * self.root  # w·x
+        means = ratio(self.sum(weighted), self.weight)
+        row_means = means.take(self.of_row, mode="clip")
+        column -= row_means if self.root is None else row_means * self.root
         return means
 
     def demean_twice(self, column: Array) -> Array:
@@ -143,11 +149,13 @@ class Within:
     def demean_stack(self, stack: Array) -> Array:
         """`demean_twice` each column of a stack (groups, columns, rows); give (keys, columns)."""
         if len(stack) > 1 or self.count > _FEW_KEYS:
-            columns, nothing = stack.swapaxes(0, 1), np.zeros(self.count)
-            return np.column_stack([self.demean_twice(c) if c.any() else nothing for c in columns])
+            columns = stack.swapaxes(0, 1)
+            zeros = np.zeros(self.count)
+            return np.column_stack([self.demean_twice(c) if c.any() else zeros for c in columns])
         # For a few keys, products with their indicators are several times as fast.
         indicators = (self.of_row == np.arange(self.count)[:, None]).astype(float)
-        indicators *= 1 if self.root is None else self.root
+        if self.root is not None:
+            indicators *= self.root
         means = np.zeros((stack.shape[1], self.count))
         for _ in range(2):
             step = ratio(products(stack, indicators[None])[0], self.weight)
@@ -157,7 +165,11 @@ class Within:
 
 
 class KeySums:
-    """Running sums by id. Rows wait until they outnumber the sums by some `blocks`."""
+    """Running sums of rows by id.
+
+    Added rows are buffered, and summed only once they take more memory than the sums do, by some
+    `blocks`.
+    """
 
     def __init__(self, width: int, blocks: int = 2) -> None:
         self._totals = np.zeros(0, np.int64), np.zeros((0, width))

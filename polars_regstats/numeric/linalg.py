@@ -201,7 +201,7 @@ def qr_r(matrices: Array) -> Array:
 
 
 def clear_overflow(matrices: Array) -> Array:
-    """Zero the columns that would overflow in QR, and so spread NaN; mark them, (groups, columns)."""
+    """Zero the columns that would overflow in QR and spread NaN; mark them, (groups, columns)."""
     if matrices.min(initial=0) > -LARGEST_VALUE and matrices.max(initial=0) < LARGEST_VALUE:
         return np.zeros((len(matrices), matrices.shape[2]), bool)
     overflowed = np.asarray(~(np.abs(matrices) < LARGEST_VALUE).all(axis=1))
