@@ -66,14 +66,20 @@ class GramSchmidt:
         return np.asarray(squares * (self.df_resid > 0))
 
     def enter(self) -> tuple[Array, GramSchmidt]:
-        """Enter the first column where it is new; return where that is, and the other columns."""
-        head, rest = self.residuals[0], self.skip()
+        """One step: regress every later column on the first, in the models where that is new.
+
+        Return which models those are, and the later columns' residuals.
+        """
+        head = self.residuals[0]  # (rows, models)
+        rest = self.skip()
         squares = np.einsum("rm,rm->m", head, head)
         allowed = allowance(self.noise[0], self.inherited[0], axis=0)
         kept = is_new(np.sqrt(squares), allowed) & (self.df_resid > 0)
+        # β = xᵀh/hᵀh, or 0 where the head h is not kept; then x becomes x - βh.
         slopes = np.einsum("crm,rm->cm", rest.residuals, head) / np.where(kept, squares, np.inf)
         residuals = slopes[:, None] * -head
         residuals += rest.residuals
+        # Subtracting βh also brings in -β times all the noise that h carries.
         inherited = slopes[:, None] * -np.concatenate([self.inherited[0], self.noise[:1]])
         inherited[:, :-1] += rest.inherited
         return kept, GramSchmidt(residuals, rest.noise, inherited, self.df_resid - kept)
@@ -83,7 +89,8 @@ class GramSchmidt:
         if count > _PANEL:
             kept, basis = self.head(count).orthonormal()
             return kept, self.skip(count).project_out(basis)
-        kept, qr = np.zeros((len(self.df_resid), count), bool), self
+        kept = np.zeros((len(self.df_resid), count), bool)
+        qr = self
         for column in range(count):
             if not qr.df_resid.any():
                 return kept, qr.skip(count - column)
@@ -100,27 +107,37 @@ class GramSchmidt:
             kept, basis = self.head(count // 2).orthonormal()
             later, more = self.skip(count // 2).project_out(basis).orthonormal()
             return np.c_[kept, later], basis.then(more)
-        kept, qr = np.zeros((models, count), bool), self
+        kept = np.zeros((models, count), bool)
+        qr = self
         directions = np.zeros_like(self.residuals)
         inherited = np.zeros((count, entered + count, models))
-        for column in range(count if self.df_resid.any() else 0):
-            head, own = qr.residuals[0], np.concatenate([qr.inherited[0], qr.noise[:1]])
-            kept[:, column], qr = qr.enter()
-            scale = ratio(kept[:, column], np.linalg.norm(head, axis=0))
-            directions[column], inherited[column, : len(own)] = head * scale, own * scale
+        if self.df_resid.any():
+            for column in range(count):
+                head = qr.residuals[0]
+                head_noise = np.concatenate([qr.inherited[0], qr.noise[:1]])
+                kept[:, column], qr = qr.enter()
+                scale = ratio(kept[:, column], np.linalg.norm(head, axis=0))  # 0 if not kept
+                directions[column] = head * scale
+                inherited[column, : len(head_noise)] = head_noise * scale
         return kept, GramSchmidt(directions, self.noise, inherited, qr.df_resid)
 
     def project_out(self, basis: GramSchmidt) -> GramSchmidt:
         """These columns less their projections on some `orthonormal` directions: X - QQᵀX."""
-        directions, residuals = _by_model(basis.residuals), _by_model(self.residuals)
+        directions = _by_model(basis.residuals)
+        residuals = _by_model(self.residuals)
         slopes = residuals @ directions.mT
         residuals = residuals - slopes @ directions
-        again = residuals @ directions.mT  # one round leaves the rounding of what it removed
+        # Reorthogonalise: the first projection leaves the rounding of what it removed.
+        again = residuals @ directions.mT
         residuals -= again @ directions
         inherited = -(slopes + again) @ _by_model(basis.inherited)
         inherited[..., : self.inherited.shape[1]] += _by_model(self.inherited)
-        fields = np.moveaxis(residuals, 0, 2), self.noise, np.moveaxis(inherited, 0, 2)
-        return GramSchmidt(*fields, basis.df_resid)
+        return GramSchmidt(
+            residuals=np.moveaxis(residuals, 0, 2),
+            noise=self.noise,
+            inherited=np.moveaxis(inherited, 0, 2),
+            df_resid=basis.df_resid,
+        )
 
     def then(self, later: GramSchmidt) -> GramSchmidt:
         """These `orthonormal` directions, and some that were entered after them."""
@@ -147,12 +164,18 @@ class GramSchmidt:
     def beside(self, other: GramSchmidt) -> GramSchmidt:
         """Line up these models and some others, which must have entered at least as many terms."""
         inherited = padded(self.inherited, *other.inherited.shape[:2])
-        mine = (self.residuals, self.noise, inherited, self.df_resid)
-        both = zip(mine, vars(other).values(), strict=True)
-        return GramSchmidt(*(np.concatenate(pair, axis=-1) for pair in both))
+        return GramSchmidt(
+            np.concatenate([self.residuals, other.residuals], axis=-1),
+            np.concatenate([self.noise, other.noise], axis=-1),
+            np.concatenate([inherited, other.inherited], axis=-1),
+            np.concatenate([self.df_resid, other.df_resid], axis=-1),
+        )
 
     def arranged(self, columns: Array, models: Array) -> GramSchmidt:
-        """New models, each with some `columns` (count, new models) of an old one; -1 is blank."""
+        """Build new models: number i takes the columns `columns[:, i]` of old model `models[i]`.
+
+        A column number of -1 gives a column of zeros.
+        """
 
         def pick(field: Array) -> Array:
             picked = np.moveaxis(field[columns, :, models], 1, 2)

@@ -16,12 +16,16 @@ from polars_regstats.request.columns import present
 from polars_regstats.state.factor import Factor
 
 # From so many columns, factoring a stack of cells once is cheaper than merging them in pairs.
-_WIDE, _MOST_STACKED = 512, 10
+_WIDE = 512
+_MOST_STACKED = 10  # rows of the stack for each column
 
 
 @dataclass(frozen=True)
 class Cells:
-    """The cells in the order of their groups; a group may have none."""
+    """A *cell* is the rows of a group that share the last key. Cells are sorted by group.
+
+    A group may have no cells.
+    """
 
     keys: pl.DataFrame  # of the groups
     groups: int
@@ -31,17 +35,24 @@ class Cells:
 
     @classmethod
     def of(cls, keys: pl.DataFrame, factor: Factor, *, keeps_missing: bool = False) -> Cells:
-        """Split sorted keys before the last; drop the cells that lack it, or keep them."""
+        """From a factor with one entry for each row of the sorted `keys`.
+
+        The last key names the cell, and the others its group. Cells whose name is missing are
+        dropped, unless `keeps_missing`.
+        """
         *outer, inner = keys.columns
-        known = keys.select(present(pl.col(inner), keys.schema[inner])).to_series().to_numpy()
-        known = known | keeps_missing
-        cells = keys[inner].filter(known), factor if known.all() else factor.take(known)
+        has_name = keys.select(present(pl.col(inner), keys.schema[inner])).to_series().to_numpy()
+        is_kept = has_name | keeps_missing
+        names = keys[inner].filter(is_kept)
+        if not is_kept.all():
+            factor = factor.take(is_kept)
         if not outer:
-            return cls(pl.DataFrame(), 1, np.zeros(known.sum(), int), *cells)
-        first = keys.select(pl.struct(outer).is_first_distinct()).to_series()
-        group = np.cumsum(first.to_numpy()) - 1
-        groups = keys.select(outer).filter(first)
-        return cls(groups, groups.height, group[known], *cells)
+            group = np.zeros(is_kept.sum(), int)
+            return cls(keys=pl.DataFrame(), groups=1, group=group, names=names, factor=factor)
+        starts_group = keys.select(pl.struct(outer).is_first_distinct()).to_series()
+        group = (np.cumsum(starts_group.to_numpy()) - 1)[is_kept]
+        group_keys = keys.select(outer).filter(starts_group)
+        return cls(group_keys, groups=group_keys.height, group=group, names=names, factor=factor)
 
     @property
     def bounds(self) -> Array:
@@ -55,14 +66,15 @@ class Cells:
         return (ranks - 1).fill_null(ranks.max() or 0).to_numpy()
 
     def totals(self) -> Factor:
-        """The factor of each group."""
-        total, bounds = None, self.bounds
+        """The factor of each group, merged from its cells a chunk at a time."""
+        total = None
+        bounds = self.bounds
         for chunk in chunks(len(self.group), 4 * self.factor.width**2):
-            some = self.group[chunk]
-            groups = np.arange(self.groups) if total is None else np.unique(some)
-            starts, stops = (
-                (bounds[groups + end] - chunk.start).clip(0, len(some)) for end in (0, 1)
-            )
+            of_cells = self.group[chunk]
+            # The first chunk makes an entry for every group, and later ones add to their own.
+            groups = np.arange(self.groups) if total is None else np.unique(of_cells)
+            starts = (bounds[groups] - chunk.start).clip(0, len(of_cells))
+            stops = (bounds[groups + 1] - chunk.start).clip(0, len(of_cells))
             part = self.factor.take(chunk).merge_ranges(starts, stops)
             if total is None:
                 total = part
@@ -82,50 +94,65 @@ class Cells:
         """
         within, means = self.factor.centred()
         offsets = difference(self.factor.anchor, totals.anchor[self.group])
-        gaps = padded(offsets, *means.shape) + means - totals.centred()[1][self.group]
-        return gaps * np.sqrt(self.factor.weight)[:, None], within
+        _, group_means = totals.centred()
+        deviations = padded(offsets, *means.shape) + means - group_means[self.group]
+        between = deviations * np.sqrt(self.factor.weight)[:, None]
+        return between, within
 
     def whole(self) -> Factor:
         """As `totals`, for a few cells that may be wide."""
-        stacked = self._stacked(np.arange(self.groups), self.bounds[:-1], np.diff(self.bounds))
+        bounds = self.bounds
+        stacked = self._stacked(np.arange(self.groups), first=bounds[:-1], count=np.diff(bounds))
         return self.totals() if stacked is None else stacked
 
     def others(self) -> Factor:
         """For each cell, the factor of the rest of its group."""
-        cell, bounds = np.arange(len(self.group)), self.bounds
+        cell = np.arange(len(self.group))
+        bounds = self.bounds
         starts, stops = bounds[self.group], bounds[self.group + 1]
-        stacked = self._stacked(self.group, cell + 1, stops - starts - 1)
+        stacked = self._stacked(self.group, first=cell + 1, count=stops - starts - 1)
         if stacked is not None:
             return stacked
-        return self.factor.merge_ranges(starts, cell).merge(
-            self.factor.merge_ranges(cell + 1, stops)
-        )
+        before = self.factor.merge_ranges(starts, cell)
+        after = self.factor.merge_ranges(cell + 1, stops)
+        return before.merge(after)
 
     def _stacked(self, group: Array, first: Array, count: Array) -> Factor | None:
-        """Merge `count` cells of each `group` from `first`, going round; None unless wide."""
-        most, factor = int(count.max(initial=0)), self.factor
+        """For each i, merge `count[i]` cells of `group[i]` by stacking them and factoring once.
+
+        They start at cell `first[i]`, and wrap around from the group's last cell to its first.
+        Return None unless the cells are wide and few enough for this to pay.
+        """
+        factor = self.factor
+        most = int(count.max(initial=0))
         if factor.width < _WIDE or not 0 < most * factor.height <= _MOST_STACKED * factor.width:
             return None
-        starts, sizes = self.bounds[group], np.diff(self.bounds)[group].clip(1)
+        starts = self.bounds[group]
+        sizes = np.diff(self.bounds)[group].clip(1)
 
         def stack(some: slice) -> Factor:
             parts = []
             for step in range(most):
-                cells, is_real = starts + (first - starts + step) % sizes, step < count
-                parts.append(factor.take((cells * is_real)[some]))
-                for field in vars(parts[-1]).values():
-                    field[~is_real[some]] = 0
+                cells = starts + (first - starts + step) % sizes
+                # Where fewer cells are wanted, pad with a factor of no rows: all zeros.
+                is_padding = (step >= count)[some]
+                part = factor.take(np.where(is_padding, 0, cells[some]))
+                for field in vars(part).values():
+                    field[is_padding] = 0
+                parts.append(part)
             tall = Factor.stacked(parts)
             return replace(tall, chol=r_factor(tall.chol))
 
-        return Factor.concat(list(map(stack, chunks(len(group), factor.height * factor.width))))
+        values_each = factor.height * factor.width
+        return Factor.concat([stack(some) for some in chunks(len(group), values_each)])
 
 
 class Classes:
     """The cells of each group's classes; one may hold the rows that have none."""
 
     def __init__(self, cells: Cells) -> None:
-        self.cells, self.names = cells, cells.names.drop_nulls().unique().sort()
+        self.cells = cells
+        self.names = cells.names.drop_nulls().unique().sort()
         self.known = cells.names.is_not_null().to_numpy()
         self.place = cells.place
 

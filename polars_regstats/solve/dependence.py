@@ -33,28 +33,39 @@ class Dependence:
         """Fit the terms in `mask`, unless their `fit` is given."""
         fit = design.fit(mask) if fit is None else fit
         left_out = design.offered(mask) & ~fit.kept
+        # Each model lists its aliased terms, padded to the longest list.
         extras = int(left_out.sum(axis=1).max(initial=0))
         aliased = np.argsort(~left_out, axis=1, kind="stable")[:, :extras]
-        real = np.take_along_axis(left_out, aliased, axis=1)
+        is_real = np.take_along_axis(left_out, aliased, axis=1)
         if extras:
-            fit = design.decompose(fit.kept, aliased)
-        r_inverse, coordinates = fit.r_inverse(), fit.coordinates * real[:, None, :]
-        own = np.take_along_axis(design.noise, aliased, axis=1)
-        allowed = allowance(own, design.noise[:, :-1, None] * (r_inverse @ coordinates), axis=1)
-        return cls(fit, r_inverse, np.where(real, aliased, -1), coordinates, allowed)
+            fit = design.decompose(fit.kept, others=aliased)
+        r_inverse = fit.r_inverse()
+        coordinates = fit.coordinates * is_real[:, None, :]
+        allowed = allowance(
+            own=np.take_along_axis(design.noise, aliased, axis=1),
+            # R⁻¹Qᵀx is the slopes of an aliased term x on the kept terms.
+            inherited=design.noise[:, :-1, None] * (r_inverse @ coordinates),
+            axis=1,
+        )
+        return cls(fit, r_inverse, np.where(is_real, aliased, -1), coordinates, allowed)
 
     @property
     def inflation(self) -> Array:
-        """The variance inflation of each kept term, among the kept."""
+        """The VIF of each kept term among the kept: the diagonal of (XᵀX)⁻¹ = R⁻¹R⁻ᵀ."""
         return np.asarray(np.vecdot(self.r_inverse, self.r_inverse))
 
     def null_space(self) -> Array:
-        """The combinations of terms that vanish, (models, terms, extras), cleared of noise."""
-        recipe = self.r_inverse @ self.coordinates
-        alone = ratio(np.abs(recipe), np.sqrt(self.inflation)[..., None])
-        recipe *= is_new(alone, self.allowance[:, None, :])
-        terms = np.arange(recipe.shape[1])
-        return np.asarray(recipe - (terms[:, None] == self.aliased[:, None, :]))
+        """A basis N with XN = 0, (models, terms, extras), without entries that are only noise.
+
+        Each column holds an aliased term's slopes on the kept terms, and -1 for the term itself.
+        """
+        slopes = self.r_inverse @ self.coordinates
+        # |β|/√VIF is the residual that the aliased term would have without that kept term.
+        residual_without = ratio(np.abs(slopes), np.sqrt(self.inflation)[..., None])
+        slopes *= is_new(residual_without, self.allowance[:, None, :])
+        terms = np.arange(slopes.shape[1])
+        is_itself = terms[:, None] == self.aliased[:, None, :]
+        return np.asarray(slopes - is_itself)
 
     def drop_one(self, owner: Array, features: int) -> tuple[Array, Array]:
         """How far SSE rises and the rank falls when each feature is dropped, (models, features).
@@ -63,9 +74,12 @@ class Dependence:
         aliased terms of other features can take over.
         """
         models, extras = self.aliased.shape
-        rise, fall = np.zeros((models, features)), np.zeros((models, features), int)
+        rise = np.zeros((models, features))
+        fall = np.zeros((models, features), int)
+        # Qᵀ times the aliased terms and then the target, (models, slots, extras + targets).
         vectors = np.concatenate([self.coordinates, self.fit.effects], axis=2)
         for some, terms in by_width(owner, features):
+            # A feature's rows of R⁻¹ span what only it adds. Find an orthonormal basis of them.
             r_inverse = self.r_inverse[:, terms]
             if terms.shape[1] == 1:
                 basis = ratio(r_inverse, np.sqrt(self.inflation[:, terms, None]))
@@ -75,10 +89,12 @@ class Dependence:
                 spare = np.eye(terms.shape[1]) * ~self.fit.kept[:, terms, None]
                 basis = np.linalg.qr(np.concatenate([r_inverse, spare], axis=3).mT).Q.mT
                 basis = basis[..., : r_inverse.shape[3]]
-            lost = basis @ vectors[:, None]
+            lost = basis @ vectors[:, None]  # (models, features, width, extras + targets)
             fall[:, some] = self.fit.kept[:, terms].sum(axis=2)
             if extras:
-                lost[..., :extras] *= (owner[self.aliased][:, None] != some[:, None])[:, :, None]
+                # Regress the target's lost part on those of the other features' aliased terms.
+                is_of_another = owner[self.aliased][:, None] != some[:, None]
+                lost[..., :extras] *= is_of_another[:, :, None]
                 noise = padded(self.allowance, models, vectors.shape[2]).repeat(len(some), axis=0)
                 df_resid = np.full(len(noise), extras + 1)
                 qr = GramSchmidt.start(lost.reshape(len(noise), *lost.shape[2:]), noise, df_resid)
@@ -101,11 +117,13 @@ def by_width(owner: Array, features: int) -> Iterator[tuple[Array, Array]]:
 def inflation(model: Model, dependence: Dependence) -> Array:
     """Fox and Monette's GVIF of each feature, and inf where the others determine some of it.
 
-    It is det(C) for the feature's block of the correlations, times that for their inverse's.
+    With C the correlations of the terms and j the feature's block, GVIF = det(Cⱼⱼ)·det((C⁻¹)ⱼⱼ).
     """
     kept = dependence.fit.kept
-    logs = sum(_log_volumes(model, v, kept) for v in (model.design.matrix.mT, dependence.r_inverse))
-    return np.where(_determined(model, dependence), np.inf, np.exp(logs).clip(1))
+    log_det = _log_volumes(model, model.design.matrix.mT, kept)
+    log_det_inverse = _log_volumes(model, dependence.r_inverse, kept)
+    gvif = np.exp(log_det + log_det_inverse).clip(1)
+    return np.where(_determined(model, dependence), np.inf, gvif)
 
 
 def _determined(model: Model, dependence: Dependence) -> Array:
@@ -114,53 +132,74 @@ def _determined(model: Model, dependence: Dependence) -> Array:
 
 
 def drop_inflated(model: Model, members: Array, order: Array, most: float) -> Array:
-    """Drop the member of the highest VIF until none is over `most`; of equals, the latest."""
-    design, groups, place = model.design, np.arange(len(model)), np.argsort(order, axis=1)
+    """Drop the member of the highest VIF until none is over `most`; of equals, the latest.
 
-    def drop(vif: Array) -> Array:
-        over = members & (vif > most * (1 + ACCURACY)) & model.usable[:, None]
-        highest = over & (
-            vif >= vif.max(axis=1, keepdims=True, initial=1, where=over) / (1 + ACCURACY)
-        )
-        worst = np.where(highest, place, -1).argmax(axis=1)
-        members[groups, worst] &= ~over.any(axis=1)
-        return np.where(over.any(axis=1), worst, -1)
+    `members` marks features and `order` lists them from first to last; both are (groups, features).
+    """
+    design = model.design
+    groups = np.arange(len(model))
+    place = np.argsort(order, axis=1)
 
-    # Those that earlier ones span have an infinite VIF, and would be the first to go.
-    terms = np.argsort(place[:, model.owner], axis=1, kind="stable")
-    kept = design.arranged(terms).fit(np.take_along_axis(members[:, model.owner], terms, 1)).kept
-    adds = model.per_feature(np.take_along_axis(kept, np.argsort(terms, axis=1), axis=1)) > 0
-    members = members & (adds | ~model.usable[:, None])
+    def drop_worst(vif: Array) -> Array:
+        """Take each group's worst feature out of `members`; return it, or -1 if none is over."""
+        is_over = members & (vif > most * (1 + ACCURACY)) & model.usable[:, None]
+        highest = vif.max(axis=1, keepdims=True, initial=1, where=is_over)
+        is_highest = is_over & (vif >= highest / (1 + ACCURACY))
+        worst = np.where(is_highest, place, -1).argmax(axis=1)
+        drops = is_over.any(axis=1)
+        members[groups[drops], worst[drops]] = False
+        return np.where(drops, worst, -1)
+
+    # A feature that earlier ones span has an infinite VIF, so all of those can go at once.
+    term_order = np.argsort(place[:, model.owner], axis=1, kind="stable")
+    offered = np.take_along_axis(members[:, model.owner], term_order, axis=1)
+    kept_in_order = design.arranged(term_order).fit(offered).kept
+    kept = np.take_along_axis(kept_in_order, np.argsort(term_order, axis=1), axis=1)
+    adds_a_term = model.per_feature(kept) > 0
+    members = members & (adds_a_term | ~model.usable[:, None])
     with progress_bar("feature") as bar:
+        # Drop the features that are still in an exact dependence, refitting after each.
         while True:
             dependence = Dependence.of(design, members[:, model.owner])
-            if (drop(np.where(_determined(model, dependence), np.inf, 1)) < 0).all():
+            worst = drop_worst(np.where(_determined(model, dependence), np.inf, 1))
+            if (worst < 0).all():
                 break
             bar.update()
+
         # Dropping a feature projects its rows of R⁻¹ out of the others', so no refit is needed.
-        r_inverse, kept = dependence.r_inverse, dependence.fit.kept
-        own = _log_volumes(model, design.matrix.mT, kept)
-        while (worst := drop(np.exp(own + _log_volumes(model, r_inverse, kept)))).max(
-            initial=-1
-        ) >= 0:
+        r_inverse = dependence.r_inverse
+        kept = dependence.fit.kept
+        log_det = _log_volumes(model, design.matrix.mT, kept)
+        while True:
+            gvif = np.exp(log_det + _log_volumes(model, r_inverse, kept))
+            worst = drop_worst(gvif)
+            if (worst < 0).all():
+                break
             while (leaving := kept & (model.owner == worst[:, None])).any():
                 term = leaving.argmax(axis=1)
-                dual = r_inverse[groups, term, :, None] * leaving[groups, term, None, None]
-                r_inverse -= (r_inverse @ dual) * ratio(dual.mT, dual.mT @ dual)
+                # v is that term's row of R⁻¹, or 0 in a group that has nothing left to drop.
+                v = r_inverse[groups, term, :, None] * leaving[groups, term, None, None]
+                r_inverse -= (r_inverse @ v) * ratio(v.mT, v.mT @ v)
                 kept[groups, term] &= ~leaving[groups, term]
             bar.update()
     return members
 
 
 def _log_volumes(model: Model, vectors: Array, kept: Array) -> Array:
-    """For each feature, the log determinant of the inner products of its kept terms' vectors."""
-    out, squares = np.zeros((len(model), model.features)), np.vecdot(vectors, vectors)
+    """For each feature, log det(VVᵀ), where V is its kept terms' `vectors` (groups, terms, length).
+
+    With Vᵀ = QR, that is 2·Σ log|Rᵢᵢ|.
+    """
+    out = np.zeros((len(model), model.features))
+    squares = np.vecdot(vectors, vectors)
     for features, terms in by_width(model.owner, model.features):
         if terms.shape[1] == 1:
             diagonal = np.sqrt(np.where(kept[:, terms], squares[:, terms], 1))
         else:
-            own = kept[:, terms, None]
-            blocks = np.concatenate([vectors[:, terms] * own, np.eye(terms.shape[1]) * ~own], -1)
+            # A term that is not kept gets a unit vector on a new axis, and so a factor of 1.
+            is_kept = kept[:, terms, None]
+            spare = np.eye(terms.shape[1]) * ~is_kept
+            blocks = np.concatenate([vectors[:, terms] * is_kept, spare], axis=-1)
             diagonal = qr_r(blocks.mT).diagonal(0, -2, -1)
         out[:, features] = 2 * np.log(np.abs(diagonal)).sum(axis=-1)
     return out

@@ -42,13 +42,15 @@ def eliminate(
     now |= {f"growth{i}": deviations[i] for i in range(last)}
     # 0, 0.0 and True, each in the shape and the kind of the inputs.
     now |= {"rank": 0 * df_total, "ssr": 0.0 * df_total, "trusted": df_total == df_total}
-    now, entered = stage(now), []
+    now = stage(now)
+    entered = []
     for k in range(last):
-        pivot, enters = now[f"s{k}_{k}"], varies[k] & (now["rank"] < df_total)
+        pivot = now[f"s{k}_{k}"]
+        enters = varies[k] & (now["rank"] < df_total)
         # The pivot is a squared residual. Trust it at twice the residual that might be aliased.
-        clear = (pivot > 4 * CLEARLY_NEW**2 * covariance[k, k]) & (
-            error * now[f"growth{k}"] ** 2 < pivot_error * pivot
-        )
+        is_not_aliased = pivot > 4 * CLEARLY_NEW**2 * covariance[k, k]
+        is_accurate = error * now[f"growth{k}"] ** 2 < pivot_error * pivot
+        clear = is_not_aliased & is_accurate
         entered.append(enters)
         inverse = enters / (pivot * enters + ~enters)  # 1/pivot if it enters, and else 0
         later = range(k + 1, last + 1)
@@ -60,9 +62,8 @@ def eliminate(
         }
         for i in later:
             slope = now[f"slope{k}_{i}"]
-            step |= {
-                f"s{i}_{j}": now[f"s{i}_{j}"] - slope * now[f"s{k}_{j}"] for j in later[i - k - 1 :]
-            }
+            for j in range(i, last + 1):
+                step[f"s{i}_{j}"] = now[f"s{i}_{j}"] - slope * now[f"s{k}_{j}"]
             if i < last:
                 step[f"growth{i}"] = now[f"growth{i}"] + abs(slope) * now[f"growth{k}"]
         now |= stage(step)
@@ -70,15 +71,12 @@ def eliminate(
     # For the target that bound is too loose, so substitute back for the coefficients themselves.
     for k in reversed(range(1, last)):
         beta = now[f"slope{k}_{last}"]
-        now |= stage(
-            {
-                f"slope{i}_{last}": now[f"slope{i}_{last}"] - now[f"slope{i}_{k}"] * beta
-                for i in range(k)
-            }
-        )
-    growth = deviations[last] + sum(
-        abs(now[f"slope{k}_{last}"]) * deviations[k] for k in range(last)
-    )
+        step = {}
+        for i in range(k):
+            step[f"slope{i}_{last}"] = now[f"slope{i}_{last}"] - now[f"slope{i}_{k}"] * beta
+        now |= stage(step)
+    slopes = [now[f"slope{k}_{last}"] for k in range(last)]
+    growth = deviations[last] + sum(abs(slopes[k]) * deviations[k] for k in range(last))
     saturated = now["rank"] == df_total
     precise = error * growth**2 <= ACCURACY * covariance[last, last]
     fit = {
@@ -87,4 +85,4 @@ def eliminate(
         "sse": now[f"s{last}_{last}"] * ~saturated,
         "trusted": now["trusted"] & (precise | saturated),
     }
-    return fit, [(now[f"slope{k}_{last}"], enters) for k, enters in enumerate(entered)]
+    return fit, list(zip(slopes, entered, strict=True))
