@@ -37,7 +37,8 @@ class Remainders:
         self, owner: Array, features: int, ridge: float, columns: Array | None = None
     ) -> None:
         """The `columns` (groups, terms, rows) have norm 1. With none, each XᵀX is the identity."""
-        self._ridge, groups = ridge, 1 if columns is None else len(columns)
+        self._ridge = ridge
+        groups = 1 if columns is None else len(columns)
         self._blocks = []  # the features that have equally many terms, those terms, and each S
         for some, terms in by_width(owner, features):
             width = terms.shape[1]
@@ -60,10 +61,12 @@ class Remainders:
         A feature would add tr(I - λS⁻¹) terms.
         """
         explained = np.zeros((*live.shape, products.shape[2]))
-        added, sure = np.zeros(live.shape), np.zeros(live.shape, bool)
+        added = np.zeros(live.shape)
+        sure = np.zeros(live.shape, bool)
         for features, terms, s in self._blocks:
             group, place = np.nonzero(live[:, features])
-            inverse, b = np.linalg.inv(s[group, place]), products[group[:, None], terms[place]]
+            inverse = np.linalg.inv(s[group, place])
+            b = products[group[:, None], terms[place]]
             inflation = np.abs(inverse.diagonal(0, 1, 2))
             cells = group, features[place]
             explained[cells] = (b * (inverse @ b)).sum(axis=1)
@@ -99,10 +102,11 @@ class GrowingModel:
 
     def forecast(self) -> Forecast:
         """Score every feature that is not exhausted."""
+        # One product gives both XᵀQ, for the directions added since the last call, and Xᵀe.
         new = np.moveaxis(self.basis.residuals[self._subtracted :], 2, 0)
         self._subtracted = len(self.basis.residuals)
-        unit = ratio(self.residuals, np.sqrt(self.sse)[:, None, None])
-        products = (np.concatenate([new, unit], axis=1) @ self.model.design.matrix).mT
+        unit_residuals = ratio(self.residuals, np.sqrt(self.sse)[:, None, None])
+        products = (np.concatenate([new, unit_residuals], axis=1) @ self.model.design.matrix).mT
         along, with_residuals = np.split(products, [new.shape[1]], axis=2)
         self._remainders.subtract(along)
         return self._remainders.forecast(with_residuals, ~self.exhausted)
@@ -114,7 +118,8 @@ class GrowingModel:
 
     def trial(self, features: Array) -> tuple[Array, Array]:
         """The SSE and the rank that each of some features would give, (groups, features)."""
-        model, terms = self.model, np.flatnonzero(np.isin(self.model.owner, features))
+        model = self.model
+        terms = np.flatnonzero(np.isin(model.owner, features))
         columns = self._columns(terms[:, None].repeat(len(model), axis=1), self.residuals)
         owner = np.searchsorted(features, model.owner[terms])
         sse, added = add_one(columns.project_out(self.basis), owner, len(features))
@@ -123,23 +128,31 @@ class GrowingModel:
 
     def enter(self, features: Array, groups: Array) -> None:
         """Add a feature to the model of each of the marked `groups`."""
-        starts, stops = (np.searchsorted(self.model.owner, features + end) for end in (0, 1))
-        terms = starts + np.arange((stops - starts).max(initial=0, where=groups))[:, None]
-        entering = self._columns(
-            np.where((terms < stops) & groups, terms, -1), self.residuals[:, :0]
-        )
-        self.basis = self.basis.then(entering.project_out(self.basis).orthonormal()[1])
-        self.members[groups, features[groups]] = self.exhausted[groups, features[groups]] = True
+        # The terms of each group's feature, (most terms, groups), padded with -1.
+        starts = np.searchsorted(self.model.owner, features)
+        stops = np.searchsorted(self.model.owner, features + 1)
+        most_terms = (stops - starts).max(initial=0, where=groups)
+        terms = starts + np.arange(most_terms)[:, None]
+        terms = np.where((terms < stops) & groups, terms, -1)
+
+        entering = self._columns(terms, targets=self.residuals[:, :0])  # without the targets
+        _, directions = entering.project_out(self.basis).orthonormal()
+        self.basis = self.basis.then(directions)
+        self.members[groups, features[groups]] = True
+        self.exhausted[groups, features[groups]] = True
         self.exhausted[self.basis.df_resid == 0] = True
 
-        left = self._columns(terms[:0], self.residuals).project_out(self.basis)
-        self.residuals = np.moveaxis(left.residuals, 2, 0)
-        self.sse = np.where(groups, left.sse, self.sse)
+        targets = self._columns(terms[:0], targets=self.residuals)  # without any term
+        targets = targets.project_out(self.basis)
+        self.residuals = np.moveaxis(targets.residuals, 2, 0)
+        self.sse = np.where(groups, targets.sse, self.sse)
 
     def _columns(self, terms: Array, targets: Array) -> GramSchmidt:
         """Some `terms` (count, groups) of the design, of which -1 is blank; then the `targets`."""
-        design, groups, real = self.model.design, np.arange(len(self.model))[:, None], terms.T >= 0
-        columns = np.concatenate([design.matrix[groups, :, terms.T] * real[..., None], targets], 1)
+        design = self.model.design
+        groups = np.arange(len(self.model))[:, None]
+        is_real = (terms.T >= 0)[..., None]
+        columns = np.concatenate([design.matrix[groups, :, terms.T] * is_real, targets], axis=1)
         noise = np.c_[design.noise[groups, terms.T], np.zeros(targets.shape[:2])]
         inherited = np.zeros((noise.shape[1], 0, len(noise)))
         return GramSchmidt(np.moveaxis(columns, 0, 2), noise.T, inherited, design.df_total)
@@ -150,14 +163,17 @@ def add_one(qr: GramSchmidt, owner: Array, count: int) -> tuple[Array, Array]:
 
     The columns are the terms, then the targets. The results are (models, features).
     """
-    models, targets = len(qr.df_resid), np.arange(len(owner), len(qr.residuals))
-    left = qr.skip(len(owner)).sse[:, None].repeat(count, axis=1)
+    models = len(qr.df_resid)
+    targets = np.arange(len(owner), len(qr.residuals))
+    sse = qr.skip(len(owner)).sse[:, None].repeat(count, axis=1)  # as it is if nothing enters
     added = np.zeros((models, count), int)
     for features, terms in by_width(owner, count):
+        # Each pair of a model and a feature is a small fit: the feature's terms, then the targets.
         columns = np.c_[terms, np.tile(targets, (len(terms), 1))].T
-        for chunk in chunks(models * len(features), len(columns) * qr.residuals.shape[1]):
-            model, place = np.divmod(np.arange(models * len(features))[chunk], len(features))
+        pairs = np.arange(models * len(features))
+        for chunk in chunks(len(pairs), len(columns) * qr.residuals.shape[1]):
+            model, place = np.divmod(pairs[chunk], len(features))
             kept, after = qr.arranged(columns[:, place], model).enter_all(terms.shape[1])
-            cells = model, features[place]
-            left[cells], added[cells] = after.sse, kept.sum(axis=1)
-    return left, added
+            sse[model, features[place]] = after.sse
+            added[model, features[place]] = kept.sum(axis=1)
+    return sse, added

@@ -37,34 +37,44 @@ class Lasso(NestedModels):
         """The next feature on the path that adds a term."""
         while True:
             entry = np.where(self.exhausted, 0, self._entry)
-            lacks = ~entry.any(axis=1)
-            self.exhausted[lacks & np.isinf(self._knots)] = True
-            if len(short := np.flatnonzero(lacks & ~self.exhausted.all(axis=1))):
-                for group in short.tolist():
+            none_known = ~entry.any(axis=1)
+            self.exhausted[none_known & np.isinf(self._knots)] = True
+            # Where the known part of a path is used up, follow it further and look again.
+            too_short = np.flatnonzero(none_known & ~self.exhausted.all(axis=1))
+            if len(too_short):
+                for group in too_short.tolist():
                     self._follow(group, max(_FIRST_KNOTS, 4 * int(self._knots[group])))
                 continue
             best: Array = entry.argmax(axis=1)
-            self.trial(np.unique(best))
-            if (lacks | ~self.exhausted[np.arange(len(best)), best]).all():
+            self.trial(np.unique(best))  # this marks an aliased feature as exhausted
+            adds_a_term = ~self.exhausted[np.arange(len(best)), best]
+            if (none_known | adds_a_term).all():
                 return best
 
     def _follow(self, group: int, knots: int) -> None:
-        design, owner, kept = self.model.design, self.model.owner, self._kept[..., group]
+        """Run LARS for so many `knots`, and record the penalty at which each feature enters."""
+        design = self.model.design
+        owner = self.model.owner
+        basis = self._kept[..., group]  # orthonormal rows that span the kept features
         terms = np.flatnonzero(~self.search.keep[owner] & design.offered()[group])
-        x, targets = (
-            columns - kept.T @ (kept @ columns)
-            for columns in (design.matrix[group][:, terms], design.targets[group])
-        )
+
+        def less_kept(columns: Array) -> Array:
+            return np.asarray(columns - basis.T @ (basis @ columns))
+
+        x = less_kept(design.matrix[group][:, terms])
+        targets = less_kept(design.targets[group])
         x *= 1 - _TIE_BREAK * np.arange(len(terms)) ** 0.9  # no two sums of these are equal
-        entry, known_down_to = np.zeros(len(owner)), 0.0
+        entry = np.zeros(len(owner))  # by term
+        known_down_to = 0.0  # the penalty down to which every target's path has been followed
         for y in targets.T * (len(x) * _TARGET_SCALE):
             with warnings.catch_warnings():
                 # It passes over a term that is aliased, and says so.
                 warnings.filterwarnings("ignore", "Regressors in active set degenerate")
                 penalties, _, slopes = lars_path(x, y, method="lasso", max_iter=knots)
-            first = np.where(slopes[:, 1:] != 0, penalties[:-1], 0).max(axis=1, initial=0)
-            entry[terms] = np.maximum(entry[terms], first)
+            # A term enters at the knot before the first one at which its slope is not 0.
+            enters_at = np.where(slopes[:, 1:] != 0, penalties[:-1], 0).max(axis=1, initial=0)
+            entry[terms] = np.maximum(entry[terms], enters_at)
             if len(penalties) > knots:
                 known_down_to = max(known_down_to, penalties[-1])
-        np.maximum.at(self._entry[group], owner, entry * (entry > known_down_to))
+        np.maximum.at(self._entry[group], owner, np.where(entry > known_down_to, entry, 0))
         self._knots[group] = knots if known_down_to else np.inf

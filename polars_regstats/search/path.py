@@ -30,7 +30,7 @@ class Path(Batched):
 
 @dataclass(frozen=True)
 class Search:
-    """The candidates of each group, the price of a model, and the features that every one has."""
+    """The candidates of each group, the penalty for size, and the features that must be kept."""
 
     model: Model
     penalty: Penalty
@@ -38,12 +38,19 @@ class Search:
     tick: Callable[[], object]  # counts a step
 
     def fitted(self, masks: Array) -> Path:
-        """Fit the model of each size."""
-        model, design = self.model, self.model.design
-        fits = (design.fit(mask[:, model.owner]) for mask in masks)
-        sse, rank = map(np.array, zip(*((fit.sse, fit.rank) for fit in fits), strict=True))
-        goes_on = np.logical_and.accumulate(model.explainable & (rank < design.fit().rank))
-        return Path(masks, sse, rank, np.r_[np.ones_like(goes_on[:1]), goes_on[:-1]])
+        """Fit the subsets in `masks`, (sizes, groups, features)."""
+        model = self.model
+        sse, ranks = [], []
+        for mask in masks:
+            fit = model.design.fit(mask[:, model.owner])
+            sse.append(fit.sse)
+            ranks.append(fit.rank)
+        rank = np.array(ranks)
+        # The first size is wanted, and each later one while no smaller model has the full rank.
+        full_rank = model.design.fit().rank
+        can_grow = np.logical_and.accumulate(model.explainable & (rank < full_rank))
+        wanted = np.r_[np.ones_like(can_grow[:1]), can_grow[:-1]]
+        return Path(masks, np.array(sse), rank, wanted)
 
 
 def least(residual: Array) -> Array:
@@ -71,10 +78,13 @@ class HeldOut:
         self._known: dict[bytes, Array] = {}
 
     def r2(self, sizes: int, tick: Callable[[], object]) -> Array:
-        """As (groups, sizes). Past the end of a fold's path, its last model stands."""
-        masks, found = self._paths(sizes - 1).masks, []
-        for mask in masks[np.arange(sizes).clip(max=len(masks) - 1)]:
-            if (key := np.packbits(mask).tobytes()) not in self._known:
+        """The held-out R², (groups, sizes). A path that ends early repeats its last model."""
+        masks = self._paths(sizes - 1).masks
+        found = []
+        for size in range(sizes):
+            mask = masks[min(size, len(masks) - 1)]
+            key = np.packbits(mask).tobytes()
+            if key not in self._known:
                 self._known[key] = self._folds.r2(mask[:, self._folds.training.owner])
                 tick()
             found.append(self._known[key])
@@ -84,13 +94,18 @@ class HeldOut:
 def choose(
     search: Search, paths: Paths, most: int, held_out: HeldOut | None, *, stops: bool
 ) -> Choice:
-    """Add up to `most` features; if it `stops`, only while the best model is not far behind."""
+    """Choose each group's best model, on a path that adds up to `most` features.
+
+    If the search `stops` early, the path is extended only until it reaches twice the best size so
+    far, and at least `PATIENCE` beyond it.
+    """
     model, penalty = search.model, search.penalty
     reach = np.full(len(model), min(most, PATIENCE) if stops else most)
     while True:
         path = paths(int(reach.max(initial=0)))
         reported = path.wanted.T & (np.arange(len(path)) <= reach[:, None])
-        eligible, cv_r2 = reported & model.explainable[:, None], None
+        eligible = reported & model.explainable[:, None]
+        cv_r2 = None
         if held_out:
             cv_r2 = held_out.r2(len(path), search.tick)
             eligible &= ~penalty.saturated(path.rank.T) & ~np.isnan(cv_r2)

@@ -27,7 +27,7 @@ class NestedModels(GrowingModel, ABC):
 
     @abstractmethod
     def next_features(self) -> Array:
-        """The feature that each group takes next; one that is spent, where its path ends."""
+        """The feature that each group takes next; an exhausted one if its path ends here."""
 
     def path(self, steps: int) -> Path:
         """The path up to so many more features; a longer one goes on from there."""
@@ -47,7 +47,8 @@ class NestedModels(GrowingModel, ABC):
         if ((sse > 0) & (sse < MOST_EXACT_SSE)).any():
             # Only a whole fit can tell whether so small a residual is more than rounding.
             sse = self.model.design.fit(self.members[:, self.model.owner]).sse
-        return Path(self.members.copy(), sse, self.rank, wanted).map(lambda field: field[None])
+        step = Path(masks=self.members.copy(), sse=sse, rank=self.rank, wanted=wanted)
+        return step.map(lambda field: field[None])  # add the axis of sizes
 
 
 class Forward(NestedModels):
@@ -58,39 +59,52 @@ class Forward(NestedModels):
     """
 
     def path(self, steps: int) -> Path:
-        """From an exact fit, also shed what it does not need."""
-        path, model = super().path(steps), self.model
+        """The forward path; if it reaches an exact fit, also try that fit's subsets.
+
+        A greedy search may take in features that the exact fit does not need. Backward elimination
+        from there finds any smaller models that are still exact, and they replace the path's.
+        """
+        model = self.model
+        path = super().path(steps)
         exact = (path.sse == 0) & (path.rank < model.design.df_total) & model.explainable
         if exact.any():
-            first = path.masks[exact.argmax(axis=0), np.arange(len(model))]
-            for size, leaner in enumerate(_shrink(self.search, first)[:-1]):
-                fit = model.design.fit(leaner[:, model.owner])
-                still = (fit.sse == 0) & (leaner.sum(axis=1) == path.masks[size].sum(axis=1))
-                path.masks[size, still], path.rank[size, still] = leaner[still], fit.rank[still]
-                path.sse[size, still] = 0
+            first_exact = path.masks[exact.argmax(axis=0), np.arange(len(model))]
+            for size, subset in enumerate(_shrink(self.search, first_exact)[:-1]):
+                fit = model.design.fit(subset[:, model.owner])
+                is_same_size = subset.sum(axis=1) == path.masks[size].sum(axis=1)
+                replaces = (fit.sse == 0) & is_same_size
+                path.masks[size, replaces] = subset[replaces]
+                path.rank[size, replaces] = fit.rank[replaces]
+                path.sse[size, replaces] = 0
         return path
 
     def next_features(self) -> Array:
         """The best candidate of each group; of equals, the earliest."""
-        penalty, (explained, _, sure) = self.search.penalty, self.forecast()
-        share = np.where(sure, (1 - explained.sum(axis=2)).clip(0, 1), 0)  # of the SSE that is left
+        penalty = self.search.penalty
+        explained, _, sure = self.forecast()
+        # Bracket each candidate's score, (groups, features). One whose forecast is not sure might
+        # remove all the SSE with a single term.
+        sse = self.sse[:, None]
+        share_left = np.where(sure, (1 - explained.sum(axis=2)).clip(0, 1), 0)
         rank = self.rank[:, None] + np.where(sure, self.widths, 1)
-        best_case, worst_case = (
-            penalty.residual(self.sse[:, None] * bound, rank)
-            for bound in ((share - 10 * ACCURACY).clip(0), share + 10 * ACCURACY)
-        )
+        margin = 10 * ACCURACY
+        best_case = penalty.residual(sse * (share_left - margin).clip(0), rank)
+        worst_case = penalty.residual(sse * (share_left + margin), rank)
+
         sure &= ~self.exhausted
         to_beat = worst_case.min(axis=1, keepdims=True, initial=np.inf, where=sure)
-        close = (best_case <= to_beat + TIE) & ~self.exhausted
+        might_win = (best_case <= to_beat + TIE) & ~self.exhausted
         # After an exact fit all tie, and none can beat the first that is sure to add a term.
-        close &= (self.sse[:, None] > TIE**2) | ((close & sure).cumsum(axis=1) - sure < 1)
-        if not (close & ~sure).any() and close.sum(axis=1).max() <= 1:
-            return np.asarray(close.argmax(axis=1))
-        features = np.flatnonzero(close.any(axis=0))
-        residual = penalty.residual(*self.trial(features))
-        return np.asarray(
-            features[least(np.where(self.exhausted[:, features], np.inf, residual)).argmax(axis=1)]
-        )
+        sure_before = (might_win & sure).cumsum(axis=1) - sure
+        might_win &= (sse > TIE**2) | (sure_before < 1)
+        if not (might_win & ~sure).any() and might_win.sum(axis=1).max() <= 1:
+            return np.asarray(might_win.argmax(axis=1))
+
+        features = np.flatnonzero(might_win.any(axis=0))
+        trial_sse, trial_rank = self.trial(features)
+        score = penalty.residual(trial_sse, trial_rank)
+        is_best = least(np.where(self.exhausted[:, features], np.inf, score))
+        return np.asarray(features[is_best.argmax(axis=1)])
 
 
 def backward(search: Search, steps: int) -> Path:
@@ -102,26 +116,36 @@ def backward(search: Search, steps: int) -> Path:
     start = np.ones((len(model), model.features), bool)
     crowded = model.design.offered().sum(axis=1) > model.design.df_total
     if crowded.any():
-        start[crowded] = NestedModels.path(Forward(search), model.features).masks[-1, crowded]
+        # The plain forward path, without `Forward.path`'s search among exact fits.
+        forward = NestedModels.path(Forward(search), model.features)
+        start[crowded] = forward.masks[-1, crowded]
     return search.fitted(_shrink(search, start)[: steps + 1])
 
 
 def _shrink(search: Search, start: Array) -> Array:
-    """The masks from the kept features up to `start`, which a group repeats above its own size."""
-    model, count, kept = search.model, len(search.keep), int(search.keep.sum())
-    sizes = start.sum(axis=1) - kept
+    """Backward elimination from `start`: the subsets (sizes, groups, features), smallest first.
+
+    A size counts the features beyond those that must be kept. A group whose `start` is smaller
+    than another's repeats it at the larger sizes.
+    """
+    model = search.model
+    count = len(search.keep)
+    sizes = start.sum(axis=1) - int(search.keep.sum())
     masks = start[None].repeat(sizes.max(initial=0) + 1, axis=0)
     for size in range(len(masks) - 1, 0, -1):
         dependence = Dependence.of(model.design, masks[size][:, model.owner])
-        fit, (rise, fall) = dependence.fit, dependence.drop_one(model.owner, count)
+        fit = dependence.fit
+        rise, fall = dependence.drop_one(model.owner, count)  # of SSE, and of the rank
         # A feature that adds no term is still charged one, or it would be the last to go.
         terms = fit.rank[:, None] - np.maximum(fall, 1)
         after = search.penalty.residual(fit.sse[:, None] + rise, terms)
         candidates = least(np.where(masks[size] & ~search.keep, after, np.inf))
         # Of equals, first one that adds no term to the earlier ones, and always the latest.
         idle = candidates & (model.per_feature(fit.kept) == 0)
-        worst = count - 1 - (candidates.astype(int) + idle)[:, ::-1].argmax(axis=1)
+        priority = candidates.astype(int) + idle
+        worst = count - 1 - priority[:, ::-1].argmax(axis=1)  # the last of the highest
+        shrinks = sizes >= size
         masks[size - 1] = masks[size]
-        masks[size - 1, sizes >= size, worst[sizes >= size]] = False
+        masks[size - 1, shrinks, worst[shrinks]] = False
         search.tick()
     return masks
