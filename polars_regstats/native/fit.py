@@ -18,7 +18,8 @@ from polars_regstats.solve.elimination import Values, eliminate
 def native_fit(job: Job) -> NativePlan:
     """The fit frame, null where it is not `trusted`; and the counts for a `RowLossWarning`."""
     _require_fitting(job)
-    rows, last = Rows(job), len(job.columns)
+    rows = Rows(job)
+    last = len(job.columns)  # the target's position
     variables = range(last + 1)
     cells = list(combinations_with_replacement(variables, 2))
     sums = {
@@ -37,6 +38,7 @@ def native_fit(job: Job) -> NativePlan:
 
 
 def _solved(rows: Rows, loss: list[str], frame: pl.LazyFrame) -> pl.LazyFrame:
+    """Turn each group's aggregates into its row of the fit frame, keeping the `loss` counts."""
     job = rows.job
     for stage in _stages(len(job.columns), job.intercept, bool(job.weights), job.min_samples):
         frame = frame.with_columns(stage)
@@ -52,22 +54,24 @@ def _stages(last: int, intercept: bool, weighted: bool, min_samples: int) -> lis
 
     Each stage is one `with_columns`. The target is variable number `last`.
     """
-    variables, stages = range(last + 1), []
+    variables = range(last + 1)
+    stages = []
     cells = list(combinations_with_replacement(variables, 2))
 
     def stage(values: Values) -> Values:
+        """Compute these values as columns, and give expressions that read them."""
         stages.append([value.alias(name) for name, value in values.items()])
         return {name: pl.col(name) for name in values}
 
     extents = [Extent(i) for i in variables]
-    stage(
-        {f"size{i}": extents[i].size for i in variables}
-        | {
-            f"varies{i}": ~extents[i].constant if intercept else extents[i].size > 0
-            for i in variables
-        }
-    )
-    sizes, varies = ([pl.col(f"{name}{i}") for i in variables] for name in ("size", "varies"))
+    per_variable = {f"size{i}": extents[i].size for i in variables}
+    for i, extent in enumerate(extents):
+        per_variable[f"varies{i}"] = ~extent.constant if intercept else extent.size > 0
+    stage(per_variable)
+    sizes = [pl.col(f"size{i}") for i in variables]
+    varies = [pl.col(f"varies{i}") for i in variables]
+
+    # Without an intercept the moments are about 0: E[xy] = cov(x, y) + x̄ȳ.
     moments = {}
     for i, j in cells:
         moment = pl.col(f"cov{i}_{j}")
@@ -82,12 +86,11 @@ def _stages(last: int, intercept: bool, weighted: bool, min_samples: int) -> lis
     mean_errors = []
     for i in variables:
         variance = covariance[i, i]
-        spread = (
-            pl.max_horizontal(extents[i].range, variance.sqrt()) if weighted else variance.sqrt()
-        )
-        mean_error = (
-            pl.when(in_range(variance)).then(sizes[i] * (spread / variance)).otherwise(float("inf"))
-        )
+        sd = variance.sqrt()
+        if weighted:
+            sd = pl.max_horizontal(extents[i].range, sd)
+        share = sizes[i] * (sd / variance)
+        mean_error = pl.when(in_range(variance)).then(share).otherwise(float("inf"))
         mean_errors.append(pl.when(varies[i]).then(mean_error).otherwise(0.0))
     n = pl.col("n")
     error = EPSILON * (pl.sum_horizontal(mean_errors) + n.sqrt())
@@ -105,6 +108,7 @@ def _stages(last: int, intercept: bool, weighted: bool, min_samples: int) -> lis
 
 
 def _require_fitting(job: Job) -> None:
+    """Refuse a job that expressions cannot fit: too wide, or with levels."""
     limits.NATIVE_COLUMNS.check(len(job.variables))
     if job.nulls == "level":
         raise ValueError(hinted("kernel='expr' takes no nulls='level'", limits.NATIVE_COLUMNS.hint))

@@ -18,14 +18,12 @@ def matrix(job: Job, ddof: int | None = None) -> NativePlan:
     if not job.targets:
         limits.NATIVE_COLUMNS.check(len(job.columns))
     limits.NATIVE_PAIRS.check(len(job.columns) * len(job.across))
-    rows, down = Rows(job), range(len(job.columns))
+    rows = Rows(job)
+    # The variables down the matrix, and across it: the targets, or else the same ones.
+    down = range(len(job.columns))
     across = range(len(job.columns), len(job.variables)) or down
-    pairs = {
-        (i, j): _Pair(rows, i, j, None if ddof is None else int(ddof))
-        for i in down
-        for j in across
-        if job.targets or i <= j
-    }
+    ddof = None if ddof is None else int(ddof)
+    pairs = {(i, j): _Pair(rows, i, j, ddof) for i in down for j in across if job.targets or i <= j}
     sums = {f"count{i}": count(rows.value(i).is_not_null()) for i in range(len(job.variables))}
     for pair in pairs.values():
         sums |= pair.sums()
@@ -36,13 +34,15 @@ def _solved(
     rows: Rows, pairs: dict[tuple[int, int], _Pair], across: range, frame: pl.LazyFrame
 ) -> pl.LazyFrame:
     """Turn each group's row of aggregates into the rows of its matrix."""
-    job, down = rows.job, range(len(rows.job.columns))
+    job = rows.job
+    down = range(len(job.columns))
     frame = frame.with_columns(
         **{f"size{i}": Extent(i).size for i in range(len(job.variables))},
         **{f"range{i}": Extent(i).range for i in range(len(job.variables))},
     )
     frame = frame.with_columns(pair.trusted().alias(f"trusted{pair}") for pair in pairs.values())
     frame = frame.with_columns(pair.value().alias(f"value{pair}") for pair in pairs.values())
+    # Each column of the matrix is one list for each group, which is then exploded into rows.
     cells = {
         f"m{place}": pl.concat_list(f"value{pairs[min(i, j), max(i, j)]}" for i in down)
         for place, j in enumerate(across)
@@ -65,6 +65,7 @@ class _Pair:
         return f"{self._i}_{self._j}"
 
     def sums(self) -> dict[str, pl.Expr]:
+        """The aggregates that this cell needs, each named with the suffix "i_j"."""
         rows, weight = self._rows, self._rows.weight
         x, y = rows.value(self._i), rows.value(self._j)
         both = x.is_not_null() & y.is_not_null()
@@ -86,50 +87,60 @@ class _Pair:
         return {f"{name}{self}": value for name, value in sums.items()}
 
     def trusted(self) -> pl.Expr:
-        n, cov = self._sum("n").cast(pl.Float64), self._sum("cov")
-        (x_size, y_size), (x_range, y_range) = self._both("size"), self._both("range")
-        whole = pl.all_horizontal(self._sum("n") == own for own in self._both("count"))
-        settled = ~self._enough() | pl.when(self._finite()).then(self._flat()).otherwise(whole)
+        """Whether the cell is known without arithmetic, or its rounding is within `ACCURACY`."""
+        n = self._sum("n").cast(pl.Float64)
+        cov = self._sum("cov")
+        x_size, y_size = self._both("size")
+        x_range, y_range = self._both("range")
+        # The extents are of whole columns, so they describe the pair only if it has all their rows.
+        has_all_rows = pl.all_horizontal(self._sum("n") == own for own in self._both("count"))
+        # No arithmetic is needed for too few rows, a constant, or ±inf among the pair's own rows.
+        is_trivial = pl.when(self._finite()).then(self._flat()).otherwise(has_all_rows)
+        settled = ~self._enough() | is_trivial
         weighted = self._rows.weight is not None
         if self._i == self._j and self._ddof is None and not weighted:
             return settled | self._finite()
 
-        spread = cov if self._i == self._j else cov / self._sum("r")
+        sd_product = cov if self._i == self._j else cov / self._sum("r")  # sd(x)·sd(y)
         if not weighted:
             # If r = 0 that gives nothing, but a least and a greatest value make sd² ≥ range²/2n.
-            floor = pl.when(whole).then(x_range * y_range / (2 * n))
-            spread = pl.when(cov == 0).then(floor).otherwise(spread)
-        error = EPSILON * ((x_size * y_range + y_size * x_range) / spread + n.sqrt())
-        sound = in_range(spread) & pl.all_horizontal(
-            r.is_between(1e-70, 1e70) for r in (x_range, y_range)
+            floor = pl.when(has_all_rows).then(x_range * y_range / (2 * n))
+            sd_product = pl.when(cov == 0).then(floor).otherwise(sd_product)
+        # The error in r: each mean is rounded by ε·max|x|, and a sum of n values by about ε·√n.
+        error = EPSILON * ((x_size * y_range + y_size * x_range) / sd_product + n.sqrt())
+        no_overflow = in_range(sd_product) & pl.all_horizontal(
+            x_range.is_between(1e-70, 1e70), y_range.is_between(1e-70, 1e70)
         )
         if weighted:
-            sound &= self._sum("moderate")
+            no_overflow &= self._sum("moderate")
             if self._ddof:
                 error += EPSILON * self._sum("weight") / self._sum("cov_divisor").abs()
             settled &= self._sum("moderate") | ~self._enough()
-        return (settled | (sound & (8 * error < ACCURACY))).fill_null(False)
+        return (settled | (no_overflow & (8 * error < ACCURACY))).fill_null(False)
 
     def value(self) -> pl.Expr:
+        """Pearson's r or the covariance; null where it is undefined or not trusted."""
         defined = pl.col(f"trusted{self}") & self._enough() & self._finite()
         if self._ddof is None:
             r = pl.lit(1.0) if self._i == self._j else self._sum("r").clip(-1, 1)
             return pl.when(defined & ~self._flat()).then(r)
         n = self._sum("n").cast(pl.Float64)
-        weight, cov_divisor = n, n - 1
-        if self._rows.weight is not None:
-            weight, cov_divisor = (
-                self._sum("weight"),
-                pl.when(n > 1).then(self._sum("cov_divisor")).otherwise(0),
-            )
+        if self._rows.weight is None:
+            weight = n
+            cov_divisor = n - 1
+        else:
+            weight = self._sum("weight")
+            cov_divisor = pl.when(n > 1).then(self._sum("cov_divisor")).otherwise(0)
         divisor = covariance_divisor(weight, cov_divisor, self._ddof)
         cov = pl.when(self._flat()).then(0.0).otherwise(self._sum("cov") * (weight / divisor))
         return pl.when(defined & (divisor > 0)).then(cov)
 
     def _sum(self, name: str) -> pl.Expr:
+        """One of this pair's aggregates."""
         return pl.col(f"{name}{self}")
 
     def _both(self, name: str) -> list[pl.Expr]:
+        """An aggregate of a single variable, for x and for y."""
         return [pl.col(f"{name}{position}") for position in (self._i, self._j)]
 
     def _enough(self) -> pl.Expr:
@@ -139,4 +150,5 @@ class _Pair:
         return pl.all_horizontal(size.is_finite() for size in self._both("size"))
 
     def _flat(self) -> pl.Expr:
+        """Whether x or y is certainly constant on the pair's rows."""
         return Extent(self._i).constant | Extent(self._j).constant | (self._sum("n") == 1)

@@ -34,7 +34,7 @@ def as_number(column: Column) -> pl.Expr:
 
 
 def _second_class(column: Column) -> pl.Expr:
-    """Only the whole column tells which is the second, so this does not stream."""
+    """The indicator of the greater of two classes. It needs the whole column, so cannot stream."""
     names = column.expr.drop_nulls().unique()
     refused = names.len() > 2
     if column.dtype == pl.String:
@@ -94,8 +94,9 @@ class Rows:
 
     def value(self, position: int) -> pl.Expr:
         """A variable as Float64."""
-        exact = not self.job.variables[position].dtype.is_float()
-        return pl.col(f"{'float' if exact else 'used'}{position}")
+        if self.job.variables[position].dtype.is_float():
+            return pl.col(f"used{position}")
+        return pl.col(f"float{position}")
 
     def present(self, position: int) -> pl.Expr:
         """Whether a variable has a value, in a row that has a weight."""
@@ -106,7 +107,8 @@ class Rows:
         """The aggregate covariance at ddof=0, of values that are null in the same rows."""
         if weight is None:
             return x.var(ddof=0) if x.meta.eq(y) else pl.cov(x, y, ddof=0)
-        # Polars has no weighted covariance, but this needs only its stable plain one.
+        # Polars has no weighted covariance, so build it from the stable unweighted one:
+        # cov_w(x, y) = (cov(wx, y) - x̄_w·cov(w, y)) / w̄.
         moment = pl.cov(weight * x, y, ddof=0) - self.mean(x, weight) * pl.cov(weight, y, ddof=0)
         return moment / weight.mean()
 
@@ -140,11 +142,10 @@ class Rows:
         aggregates |= {f"bad{i}": check for i, check in enumerate(checks.values())}
 
         rows = self._prepared()
-        groups = (
-            rows.group_by(job.key_names).agg(**aggregates)
-            if job.keys
-            else rows.select(**aggregates)
-        )
+        if job.keys:
+            groups = rows.group_by(job.key_names).agg(**aggregates)
+        else:
+            groups = rows.select(**aggregates)
         for i, message in enumerate(checks):
             groups = groups.filter(raise_if(pl.col(f"bad{i}"), pl.lit(message)))
         return groups
@@ -154,13 +155,20 @@ class Rows:
         return groups.sort(self.job.key_names, nulls_last=True) if self.job.keys else groups
 
     def _prepared(self) -> pl.LazyFrame:
-        """Each step is a stage of its own, so that Polars computes it once."""
-        job, variables = self.job, range(len(self.job.variables))
+        """The keys and the columns below, each made in a separate step so that it is computed once.
+
+        For variable i, `raw{i}` is its number, `has{i}` whether it is present, `used{i}` is null in
+        the rows left out, and `float{i}` is that as Float64, if it was not. `given` is the weight,
+        `counts` whether a row is used at all, and `w` the weight of such a row.
+        """
+        job = self.job
+        variables = range(len(job.variables))
         inputs = {name: key.expr for name, key in zip(job.key_names, job.keys, strict=True)}
         has = {}
         for i, column in enumerate(job.variables):
             inputs[f"raw{i}"] = as_number(column)
             has[f"has{i}"] = present(pl.col(f"raw{i}"), column.dtype)
+        # The conditions that a row must meet, whichever variable is read.
         shared = [] if job.nulls == "pairwise" else list(map(pl.col, has))
         if job.weights:
             inputs["given"] = as_number(job.weights).cast(pl.Float64).fill_nan(None)
@@ -171,8 +179,12 @@ class Rows:
             rows = rows.with_columns(counts=pl.all_horizontal(shared))
         used = {"w": pl.when("counts").then("given")} if job.weights else {}
         for i in variables:
-            masks = [f"has{i}"] * (job.nulls == "pairwise") + ["counts"] * bool(shared)
-            used[f"used{i}"] = pl.when(*masks).then(f"raw{i}")
-        exact = [i for i in variables if not job.variables[i].dtype.is_float()]
-        floats = {f"float{i}": pl.col(f"used{i}").cast(pl.Float64) for i in exact}
+            conditions = []
+            if job.nulls == "pairwise":
+                conditions.append(f"has{i}")
+            if shared:
+                conditions.append("counts")
+            used[f"used{i}"] = pl.when(*conditions).then(f"raw{i}")
+        not_floats = [i for i in variables if not job.variables[i].dtype.is_float()]
+        floats = {f"float{i}": pl.col(f"used{i}").cast(pl.Float64) for i in not_floats}
         return rows.with_columns(**used).with_columns(**floats)
