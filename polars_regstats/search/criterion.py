@@ -1,7 +1,7 @@
-"""What a search pays for a model: n·log(SSE) plus a penalty on its k terms.
+"""The criterion that a search minimises: n·log(SSE) plus a penalty on the model's k terms.
 
-Where rows are scarce, "auto" is Chen and Chen's extended BIC, which also pays for the search. A
-target of q + 1 classes has q times the cost of a model, but pays for the search just once.
+Where rows are scarce, "auto" is Chen and Chen's extended BIC, which also penalises the number of
+subsets searched. For a target of q + 1 classes, the fit and its terms count q times, and that once.
 """
 
 from __future__ import annotations
@@ -34,8 +34,17 @@ class Penalty:
         """Count the rows and the candidates."""
         widths = model.per_feature(model.design.offered())
         features = (widths[:, ~keep] > 0).sum(axis=1)
-        counts = model.factor.n, model.df_target, features, widths.sum(axis=1)
-        return cls(criterion, *(count[:, None].astype(float) for count in counts))
+
+        def column(count: Array) -> Array:
+            return count[:, None].astype(float)
+
+        return cls(
+            criterion,
+            n=column(model.factor.n),
+            df_target=column(model.df_target),
+            features=column(features),
+            terms=column(widths.sum(axis=1)),
+        )
 
     def take(self, groups: Array) -> Penalty:
         """Keep some of the groups."""
@@ -58,7 +67,9 @@ class Penalty:
         """Mark the best eligible model of each group, (groups, sizes); of equals, the smallest."""
         from scipy.special import gammaln
 
-        n, p, size = self.n, self.features, np.arange(sse.shape[1])
+        n = self.n
+        p = self.features
+        size = np.arange(sse.shape[1])
         # Chen and Chen's extended BIC adds 2·log C(p, size), for the subsets of that size.
         log_subsets = gammaln(p + 1) - gammaln(size + 1) - gammaln(np.maximum(p - size, 0) + 1)
         penalty = self._on_terms(k) + 2 * log_subsets * self._scarce / self.df_target
@@ -68,10 +79,12 @@ class Penalty:
         norm = np.sqrt(sse)
 
         def cost(norm: Array) -> Array:
+            """The criterion over 2n; -inf for an exact fit."""
             return np.where(norm > TIE, np.log(norm) + penalty / (2 * n), -np.inf)
 
         least = np.where(eligible, cost(norm), np.inf).min(axis=1, keepdims=True)
-        return first(eligible & (cost(norm - TIE) <= least))
+        ties_least = cost(norm - TIE) <= least
+        return first(eligible & ties_least)
 
     @property
     def _scarce(self) -> Array:
@@ -80,14 +93,15 @@ class Penalty:
         return np.asarray(~plentiful & (self.criterion == "auto"))
 
     def _on_terms(self, k: Array) -> Array:
+        """The penalty on k terms: n·log((n - 1)/(n - 1 - k)) for adjusted R², 2k, or k·log(n)."""
         n = self.n
         if self.criterion == "adj_r2":
             return np.asarray(n * np.log((n - 1) / np.maximum(n - 1 - k, 0)))
         if self.criterion in ("aic", "cv"):  # the two agree as the rows grow
             return 2.0 * k
-        spare = np.maximum(n - k - 2, 0)
-        few_rows = np.where(self._scarce & (k > 0), n / spare, 1)
-        return np.asarray(k * np.log(n) * few_rows)
+        # BIC. Where rows are scarce, it has the small-sample factor n/(n - k - 2), as AICc does.
+        correction = np.where(self._scarce & (k > 0), n / np.maximum(n - k - 2, 0), 1)
+        return np.asarray(k * np.log(n) * correction)
 
 
 def first(marked: Array) -> Array:
