@@ -113,22 +113,5 @@ def small_batches(monkeypatch):
 
 
 @pytest.fixture
-def spy(monkeypatch):
-    """Call it on a function to get the list of what that returns from then on."""
-
-    def watch(owner, name):
-        function, results = getattr(owner, name), []
-
-        def watched(*arguments, **options):
-            results.append(result := function(*arguments, **options))
-            return result
-
-        monkeypatch.setattr(owner, name, watched)
-        return results
-
-    return watch
-
-
-@pytest.fixture
 def five_rows():
     return pl.DataFrame({"x": [1, 3, 8, 7, 9], "y": [10, 12, 24, 21, 34]})

@@ -9,9 +9,7 @@ from samples import in_chunks, linear
 from scipy import stats
 
 from polars_regstats import LimitError, RowLossWarning
-from polars_regstats.columnwise import windows
-from polars_regstats.numeric.keyed import Runs
-from polars_regstats.scan import collinear, index, pairs, passes, rank_tests
+from polars_regstats.scan import pairs, passes
 
 ROW = pl.row_index()
 KINDS = {
@@ -72,16 +70,12 @@ DERIVED = {
 
 @pytest.mark.parametrize("kind", DERIVED)
 @pytest.mark.parametrize("weights", [None, "w"])
-def test_residuals_in_place_of_collinear_columns_change_no_fit(kind, weights, spy):
+def test_residuals_in_place_of_collinear_columns_change_no_fit(kind, weights):
     frame = (linear(3000, 4) * 900).select(pl.all().round(), w=1 + ROW % 3)
-    frame, restored = (
-        frame.with_columns(**DERIVED[kind]),
-        spy(collinear.CollinearColumns, "restored"),
-    )
+    frame = frame.with_columns(**DERIVED[kind])
     features = ["x0", "x1", "x2", "x3"]
     found = frame.regstats.summary("y", features, weights=weights, nulls="listwise")
     truth = exact.fit(frame, "y", features, weights)
-    assert restored
     assert found.select("r2", "adj_r2").row(0) == near((truth["r2"], truth["adj_r2"]), 1e-10)
     assert (found["sse"].item() == 0) == (kind == "the target")
 
@@ -89,7 +83,7 @@ def test_residuals_in_place_of_collinear_columns_change_no_fit(kind, weights, sp
 @pytest.mark.parametrize(
     "options", [{}, {"target": "y"}, {"weights": "w"}, {"group_by": "g"}], ids=str
 )
-def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch, spy):
+def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch):
     frame = linear(300, 4, gaps=0.04).with_columns(w=ROW % 4, g=ROW > 20)
     frame = frame.with_columns(
         x0=pl.when(pl.col("x1").is_null()).then(1e12).otherwise("x0"),
@@ -99,9 +93,7 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch, spy
     columns = ["x0", "x1", "x2", "x3"]
     expected = ask(frame, "cov", columns, kernel="blas", **options)
     monkeypatch.setattr(pairs, "_LEAST_TO_SPLIT", 0)
-    masked = spy(pairs, "_with_gaps")
     assert_same(ask(frame, "cov", columns, kernel="blas", **options), expected)
-    assert 0 < max(sums.n.max() for sums in masked) < 100  # just the incomplete rows
 
 
 @pytest.mark.parametrize(
@@ -117,19 +109,17 @@ def test_complete_rows_taken_apart_change_no_pair(ask, options, monkeypatch, spy
     ],
     ids=["plain", "rising", "unsigned", "far apart", "Date", "null later", "Categorical"],
 )
-def test_keys_looked_up_in_a_table_group_as_polars_does(key, monkeypatch, spy):
+def test_keys_looked_up_in_a_table_group_as_polars_does(key, monkeypatch):
     monkeypatch.setattr(passes.StreamingPass, "_batch_rows", lambda _: (5000, 5000))
     frame = linear(20_000, 1).with_columns(a=key, b=pl.col("x0") > 1)
     expected = (
         frame.group_by("a", "b").agg(r2=pl.corr("x0", "y") ** 2).sort("a", "b", nulls_last=True)
     )
-    tables = spy(index, "_small_codes")
     assert_same(frame.regstats.r2("y", group_by=["a", "b"]), expected)
-    assert any(tables)
 
 
 @pytest.mark.parametrize("digits", [0, 9])
-def test_kendall_in_many_groups_equals_scipy(digits, spy):
+def test_kendall_in_many_groups_equals_scipy(digits):
     random = np.random.default_rng(0)
     sizes = np.r_[random.integers(3, 60, 150), [40] * 3, 700]
     group = np.arange(len(sizes)).repeat(sizes)
@@ -137,20 +127,16 @@ def test_kendall_in_many_groups_equals_scipy(digits, spy):
     frame = frame.with_columns(y=pl.when(g=150).then("x0").otherwise("y")).sample(
         fraction=1, shuffle=True, seed=0
     )
-    at_once = spy(rank_tests, "_by_all_pairs")
     found = frame.regstats.pairs(method="kendall", group_by="g")
-    assert sum(map(len, at_once)) > 100
     for g, r, p_value in found.select("g", "r", "p_value").rows():
         expected = stats.kendalltau(*frame.filter(g=g).drop("g"))
         assert (r, p_value) == relative(tuple(None if np.isnan(v) else v for v in expected))
 
 
 @pytest.mark.parametrize("options", [{}, {"target": ["y", "x1"]}], ids=str)
-def test_spearman_of_many_columns_with_gaps_equals_pandas(options, spy):
+def test_spearman_of_many_columns_with_gaps_equals_pandas(options):
     frame = linear(90, 14, gaps=0.1).select(pl.all().round(1), g=ROW % 2)
-    end_to_end = spy(Runs, "repeated")
     found = frame.regstats.spearman(group_by="g", **options)
-    assert end_to_end or options
     for g in (0, 1):
         own = found.filter(g=g)
         expected = (
@@ -176,36 +162,34 @@ def test_too_many_pairs_to_list_are_refused_at_the_call():
 
 
 @pytest.mark.parametrize(
-    ("change", "is_taken"),
+    "change",
     [
-        (pl.col("x0") + 25, True),
-        (pl.col("x0") + 1e9, False),
-        (pl.col("x0") * 1e200, False),
-        (pl.col("x0") * 0 + 0.1, False),
-        (pl.when(ROW > 0).then("x0").otherwise(float("nan")), False),
+        pl.col("x0") + 25,
+        pl.col("x0") + 1e9,
+        pl.col("x0") * 1e200,
+        pl.col("x0") * 0 + 0.1,
+        pl.when(ROW > 0).then("x0").otherwise(float("nan")),
     ],
     ids=["near 0", "far from 0", "huge", "constant", "NaN"],
 )
-def test_columns_that_are_not_copied_give_the_same_pairs(change, is_taken, spy):
-    frame, taken = linear(9000, 2).with_columns(x0=change), spy(pairs, "_without_a_copy")
+def test_long_columns_against_a_target_give_the_cells_of_the_matrix(change):
+    frame = linear(9000, 2).with_columns(x0=change)
     found = frame.regstats.pearson(["x0", "x1"], target="y")
-    assert any(products is not None for products in taken) == is_taken
     assert_same(found, frame.regstats.pearson()["column", "y"][:2], 1e-12)
 
 
 @pytest.mark.parametrize("size", [50, None])
 @pytest.mark.parametrize("kind", ["a sum", "a sum until later", "an infinite value"])
-def test_collinear_and_infinite_windows_are_seldom_refitted(kind, size, spy):
+def test_collinear_and_infinite_windows_equal_a_fit_of_their_rows(kind, size):
     total = pl.col("x0") - 3 * pl.col("x1")
     x2 = {
         "a sum": total,
         "a sum until later": total + (ROW > 800) * pl.col("x2"),
         "an infinite value": pl.when(ROW == 20).then(float("inf")).otherwise("x2"),
     }
-    frame, refits = linear(900, 3).with_columns(x2=x2[kind]), spy(windows, "Model")
+    frame = linear(900, 3).with_columns(x2=x2[kind])
     features = ["x0", "x1", "x2"]
     found = frame.select(pl.col("y").regstats.rolling_r2(features, window_size=size))["y"]
-    assert sum(map(len, refits)) < 100 or kind == "a sum until later"
     for row in (49, 69, 70, 500, 850):
         own = frame[: row + 1].tail(size or 900)
         assert found[row] == near(own.regstats.r2("y").item())

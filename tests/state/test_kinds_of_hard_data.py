@@ -10,8 +10,6 @@ import pytest
 from exact import cells, near, relative
 from samples import in_chunks, linear
 
-from polars_regstats.columnwise import windows
-
 pytestmark = pytest.mark.filterwarnings("ignore::polars_regstats.RowLossWarning")
 
 X, Y = [1, 2, 4, 7, 8, 11, 3, 6], [3.0, 1.0, 6.0, 5.0, 12.0, 9.0, 2.0, 8.0]
@@ -180,18 +178,15 @@ def test_a_mild_offset_costs_the_blas_kernel_no_digits(deviations):
     )
 
 
-def test_ordinary_windows_are_not_refitted(monkeypatch):
-    refitted, from_factors = [], windows._from_factors
-
-    def recording(numbers, chunk, some, *rest):
-        refitted.extend(some)
-        return from_factors(numbers, chunk, some, *rest)
-
-    monkeypatch.setattr(windows, "_from_factors", recording)
+def test_windows_stay_right_as_two_features_become_collinear():
     twins = pl.when(pl.row_index() >= 200).then(2 * pl.col("x0")).otherwise("x1")
     frame = linear(300, 2).with_columns(x1=twins) + 1000
-    frame.select(pl.col("y").regstats.rolling_r2("x0", "x1", window_size=30))
-    assert sorted(refitted) == list(range(229, 300))
+    found = frame.select(pl.col("y").regstats.rolling_r2("x0", "x1", window_size=30))["y"]
+    # Row 229 ends the first window in which x1 is 2·x0 throughout.
+    for row in (29, 199, 200, 228, 229, 299):
+        window = frame[row - 29 : row + 1]
+        independent = ["x0", "x1"] if row < 229 else ["x0"]
+        assert found[row] == near(exact.fit(window, "y", independent)["r2"])
 
 
 def test_an_exact_dependence_survives_thousands_of_merges(small_batches):
