@@ -7,6 +7,7 @@ pairs, and n₁ and n₂ those tied in x and in y.
 from __future__ import annotations
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,61 +22,109 @@ _MOST_EXACT_KENDALL = 33
 _MOST_EXACT_SPEARMAN = 9
 
 
+class _Ties(NamedTuple):
+    """Three sums for each group, over its sets of t tied rows."""
+
+    pairs: Array  # Σt(t - 1), which counts each tied pair twice
+    triples: Array  # Σt(t - 1)(t - 2)
+    variance: Array  # Σt(t - 1)(2t + 5)
+
+
 def kendall_tau(x: Array, y: Array, runs: Runs, *, is_same: bool) -> tuple[Array, Array]:
-    """Tau and its two-sided p-value, from codes that rise with the group and then the value."""
-    from scipy.special import erfc, gamma
+    """Each group's tau and two-sided p-value.
+
+    `x` and `y` are codes that rise with the group and then the value. `is_same` says that they are
+    one column.
+    """
+    n = runs.lengths.astype(float)
+    group = runs.ids.repeat(runs.lengths)
+    x_ties = _ties(x, group, len(n))
+    y_ties = _ties(y, group, len(n))
+    pairs = n * (n - 1) / 2
+    denominator = np.sqrt((pairs - x_ties.pairs / 2) * (pairs - y_ties.pairs / 2))
+    s = denominator if is_same else _kendall_s(x, y, runs, denominator)
+    tau = (s / denominator).clip(-1, 1)
+    p_value = _kendall_p_value(s, runs.lengths, x_ties, y_ties)
+    return tau, np.where(denominator > 0, p_value, np.nan)
+
+
+def _kendall_s(x: Array, y: Array, runs: Runs, denominator: Array) -> Array:
+    """Each group's concordant less discordant pairs; 0 where a column is constant."""
     from scipy.stats import kendalltau
 
-    n, group = runs.lengths.astype(float), runs.ids.repeat(runs.lengths)
-    pairs, (x_ties, y_ties) = n * (n - 1) / 2, (_ties(codes, group, len(n)) for codes in (x, y))
-    scale = np.sqrt((pairs - x_ties[0] / 2) * (pairs - y_ties[0] / 2))
-    s = scale.copy() if is_same else np.zeros(len(n))
-    lengths = np.where((scale > 0) & (not is_same), runs.lengths, 0)
+    s = np.zeros(len(denominator))
+    lengths = np.where(denominator > 0, runs.lengths, 0)
     for some, size in size_classes(lengths, 16, 0):
         if size <= min(_SHORT, 16 * len(some)):
             s[some] = _by_all_pairs(x, y, runs.starts[some], lengths[some], size)
             continue
         for run in some:
             rows = slice(runs.starts[run], runs.starts[run] + lengths[run])
-            s[run] = np.rint(kendalltau(x[rows], y[rows], method="asymptotic")[0] * scale[run])
+            tau = kendalltau(x[rows], y[rows], method="asymptotic")[0]
+            s[run] = np.rint(tau * denominator[run])
+    return s
 
+
+def _kendall_p_value(s: Array, lengths: Array, x_ties: _Ties, y_ties: _Ties) -> Array:
+    """From the normal approximation to S, or from its exact distribution where SciPy takes that."""
+    from scipy.special import erfc, gamma
+
+    n = lengths.astype(float)
+    pairs = n * (n - 1) / 2
     # Kendall's variance of S, corrected for ties.
-    variance = (2 * pairs * (2 * n + 5) - x_ties[2] - y_ties[2]) / 18
-    variance += x_ties[0] * y_ties[0] / (4 * pairs) + x_ties[1] * y_ties[1] / (18 * pairs * (n - 2))
+    variance = (2 * pairs * (2 * n + 5) - x_ties.variance - y_ties.variance) / 18
+    pairs_term = x_ties.pairs * y_ties.pairs / (4 * pairs)
+    triples_term = x_ties.triples * y_ties.triples / (18 * pairs * (n - 2))
+    variance += pairs_term + triples_term
     p_value = erfc(np.abs(s) / np.sqrt(2 * variance))
-    untied, swaps = (x_ties[0] + y_ties[0] == 0) & (n > 1), ((pairs - np.abs(s)) / 2).astype(int)
+
+    untied = (x_ties.pairs + y_ties.pairs == 0) & (n > 1)
+    swaps = ((pairs - np.abs(s)) / 2).astype(int)  # the fewer of concordant and discordant pairs
+    # Of the n! orders, one has no swap and n have at most one.
     p_value = np.where(untied & (swaps < 2), 2 / gamma(n + 1 - swaps), p_value)
-    for rows_in_group in np.unique(runs.lengths[untied & (n <= _MOST_EXACT_KENDALL)]).tolist():
-        exact = untied & (n == rows_in_group)
-        p_value[exact] = 2 * _kendall_distribution(rows_in_group)[swaps[exact]]
-    return (s / scale).clip(-1, 1), np.where(scale > 0, p_value.clip(max=1), np.nan)
+    for length in np.unique(lengths[untied & (n <= _MOST_EXACT_KENDALL)]).tolist():
+        exact = untied & (n == length)
+        p_value[exact] = 2 * _kendall_distribution(length)[swaps[exact]]
+    return np.asarray(p_value.clip(max=1))
 
 
-def _ties(codes: Array, group: Array, groups: int) -> list[Array]:
-    """Σt(t - 1), Σt(t - 1)(t - 2) and Σt(t - 1)(2t + 5), over each group's ties of t rows."""
-    t = np.bincount(codes)[codes].astype(float)  # each of a run's rows adds a share of its term
+def _ties(codes: Array, group: Array, groups: int) -> _Ties:
+    """Sum over the tied rows: each of the t rows of a tie adds 1/t of that tie's term."""
+    t = np.bincount(codes)[codes].astype(float)
     tied = np.flatnonzero(t > 1)
     t, group = t[tied], group[tied]
-    return [np.bincount(group, (t - 1) * factor, groups) for factor in (1, t - 2, 2 * t + 5)]
+    return _Ties(
+        pairs=np.bincount(group, t - 1, groups),
+        triples=np.bincount(group, (t - 1) * (t - 2), groups),
+        variance=np.bincount(group, (t - 1) * (2 * t + 5), groups),
+    )
 
 
 def _by_all_pairs(x: Array, y: Array, starts: Array, lengths: Array, size: int) -> Array:
-    """S of some short runs, by comparing each row with all the later ones."""
+    """S = Σ sign(xⱼ - xᵢ)·sign(yⱼ - yᵢ) over i < j, for runs of at most `size` rows."""
     places = np.arange(size)[:, None]
-    rows, real = starts + places.clip(max=lengths - 1), (places < lengths).view(np.int8)
-    x, y, total = x[rows], y[rows], np.zeros(rows.shape, np.int16)
+    rows = starts + places.clip(max=lengths - 1)  # (size, runs), padded with each run's last row
+    is_real = (places < lengths).view(np.int8)
+    x, y = x[rows], y[rows]
+    total = np.zeros(rows.shape, np.int16)
     for row in range(size - 1):
-        dx, dy = (
-            (v[row + 1 :] > v[row]).view(np.int8) - (v[row + 1 :] < v[row]).view(np.int8)
-            for v in (x, y)
-        )
-        total[row + 1 :] += dx * dy
-    return np.asarray((total * real).sum(axis=0))
+        total[row + 1 :] += _signs_after(x, row) * _signs_after(y, row)
+    return np.asarray((total * is_real).sum(axis=0))
+
+
+def _signs_after(codes: Array, row: int) -> Array:
+    """The sign of each later row less this one. Codes are unsigned, so they are only compared."""
+    later = codes[row + 1 :]
+    return np.asarray((later > codes[row]).view(np.int8) - (later < codes[row]).view(np.int8))
 
 
 @cache
 def _kendall_distribution(n: int) -> Array:
-    """P(at most k discordant pairs) over the n! orders: row i adds any of 0 to i - 1."""
+    """P(at most k discordant pairs) for each k, over the n! orders.
+
+    Row i is discordant with 0 to i - 1 of the earlier rows, each number being equally likely. So
+    the total is a convolution of uniform distributions.
+    """
     chances = np.ones(1)
     for row in range(1, n + 1):
         chances = np.convolve(chances, np.full(row, 1 / row))
@@ -83,25 +132,34 @@ def _kendall_distribution(n: int) -> Array:
 
 
 def spearman_exact(rho: Array, n: Array, norms: Array) -> Array:
-    """The two-sided p-value; NaN with more rows, or with ties, which lower the norms' product."""
+    """The exact two-sided p-value of Spearman's rho; NaN with too many rows, or with ties.
+
+    `norms` is the product of the norms of the centred ranks, which is (n³ - n)/12 without ties.
+    Then rho = 1 - 6·Σd²/(n³ - n), where d is the difference between a row's two ranks.
+    """
     rho, n, norms = np.broadcast_arrays(rho, n, norms)
     p_value = np.full(rho.shape, np.nan)
     for rows in np.unique(n[(n > 1) & (n <= _MOST_EXACT_SPEARMAN)]).tolist():
         squares = (rows**3 - rows) / 12  # of the centred ranks; a tie takes off 1/2 or more
         exact = (n == rows) & (norms > squares - 0.1) & ~np.isnan(rho)
-        distance = np.rint(2 * squares * (1 - np.abs(rho[exact]))).astype(int)
-        p_value[exact] = np.minimum(2 * _spearman_distribution(rows)[distance], 1)
+        sum_d_squared = np.rint(2 * squares * (1 - np.abs(rho[exact]))).astype(int)
+        p_value[exact] = np.minimum(2 * _spearman_distribution(rows)[sum_d_squared], 1)
     return p_value
 
 
 @cache
 def _spearman_distribution(n: int) -> Array:
-    """P(Σd² ≤ s) over the n! orders, counted by the set of ranks that the first rows have taken."""
+    """P(Σd² ≤ s) for each s, over the n! orders, by dynamic programming.
+
+    `taken` has a bit for each rank that the first rows have taken, and `counts[taken, s]` is the
+    number of ways in which they take those with Σd² = s.
+    """
     counts = np.zeros((2**n, (n**3 - n) // 3 + 1))
     counts[0, 0] = 1
     for taken in range(2**n):
         row = taken.bit_count()
         for rank in range(n):
-            if not taken >> rank & 1:
-                counts[taken | 1 << rank] += np.roll(counts[taken], (row - rank) ** 2)
+            bit = 1 << rank
+            if not taken & bit:
+                counts[taken | bit] += np.roll(counts[taken], (row - rank) ** 2)
     return np.asarray(counts[-1].cumsum() / counts[-1].sum())
