@@ -34,24 +34,37 @@ def residual_df(model: Model, fit: LeastSquares, nested: Array | bool = False) -
 def robust_variance(
     panel: Panel, fit: LeastSquares, directions: Array, vcov: str, lags: int
 ) -> tuple[Array, Array]:
-    """The variance of Qᵀe along some unit `directions`, in SSTs; and its degrees of freedom."""
-    model, groups = panel.model, len(panel.model)
+    """The sandwich variance of Qᵀe along some unit `directions`, and its degrees of freedom.
+
+    Q is the design's orthonormal basis and e the errors. The variance is (groups, directions), in
+    units of the total sum of squares.
+    """
+    model = panel.model
+    groups = len(model)
     found = scores(panel, fit, directions, _LEVERAGE_POWER.get(vcov, 0))
-    n, df = model.factor.n, residual_df(model, fit)
+    n = model.factor.n
+    df = residual_df(model, fit)
+    # `size` adds up the variance's terms without their signs, to judge what cancels.
     if not found.clusters:
         variance = size = found.squares
-        factor = n / df if vcov == "HC1" else np.ones(groups)
+        correction = n / df if vcov == "HC1" else np.ones(groups)
     else:
-        first, *others = (_squares(clusters, groups, lags) for clusters in found.clusters)
-        variance = first + others[0] - others[1] if others else first
-        size = first + sum(others)
-        count = np.min([np.bincount(c.group, minlength=groups) for c in found.clusters], axis=0)
-        left = residual_df(model, fit, found.nested)
-        factor = count / (count - 1) * (n - 1) / left
-        df = np.where((left > 0) & (fit.rank < model.design.df_total), count - 1, 0)
+        terms = [_squares(clusters, groups, lags) for clusters in found.clusters]
+        if len(terms) == 1:
+            variance = size = terms[0]
+        else:
+            by_first, by_second, by_both = terms
+            variance = by_first + by_second - by_both
+            size = by_first + (by_second + by_both)
+        # The correction is G/(G - 1)·(n - 1)/(n - k), where G is the least number of clusters.
+        counts = [np.bincount(clusters.group, minlength=groups) for clusters in found.clusters]
+        count = np.min(counts, axis=0)
+        n_less_k = residual_df(model, fit, found.nested)
+        correction = count / (count - 1) * (n - 1) / n_less_k
+        df = np.where((n_less_k > 0) & (fit.rank < model.design.df_total), count - 1, 0)
     # A variance that is negative, or is 0 whatever the errors are, says nothing about them.
     is_known = variance > np.maximum(TIE * size, (ACCURACY**2 * fit.sse / n)[:, None])
-    variance = np.where(is_known, variance * factor[:, None], np.nan)
+    variance = np.where(is_known, variance * correction[:, None], np.nan)
     return np.where(fit.sse[:, None] > 0, variance, 0), df
 
 
@@ -63,13 +76,22 @@ def _squares(clusters: Clusters, groups: int, lags: int) -> Array:
     """
     group, sums = clusters
     if lags:
-        ends, place = np.searchsorted(group, [group, group + 1]), np.arange(len(group))
-        running = np.r_[np.zeros((1, sums.shape[1])), sums.cumsum(axis=0)]
-        reach = min(lags, len(group))
-        up_to = running[place + 1] - running[np.maximum(place - reach, ends[0])]
-        is_last = (place + reach >= ends[1]) & (place > ends[0])
-        onwards = running[ends[1][is_last]] - running[place[is_last]]
-        group, sums = np.r_[group, group[is_last]], np.r_[up_to, onwards]
+        group, sums = _moving_sums(group, sums, lags)
     if groups == 1:
         return np.asarray(np.einsum("ce,ce->e", sums, sums)[None] / (lags + 1))
     return np.asarray(indicator_matrix(group, groups) @ sums**2 / (lags + 1))
+
+
+def _moving_sums(group: Array, sums: Array, lags: int) -> tuple[Array, Array]:
+    """The group and the value of each sum of up to `lags` + 1 consecutive scores.
+
+    `sums` is (times, directions), sorted by group and then by time.
+    """
+    place = np.arange(len(group))
+    start, stop = np.searchsorted(group, [group, group + 1])  # of each time's group
+    cumulative = np.r_[np.zeros((1, sums.shape[1])), sums.cumsum(axis=0)]
+    reach = min(lags, len(group))
+    ending_here = cumulative[place + 1] - cumulative[np.maximum(place - reach, start)]
+    overruns = (place + reach >= stop) & (place > start)  # a sum from here passes the last time
+    starting_here = cumulative[stop[overruns]] - cumulative[place[overruns]]
+    return np.r_[group, group[overruns]], np.r_[ending_here, starting_here]
