@@ -43,6 +43,7 @@ def _positive(df: pl.Expr) -> pl.Expr:
 
 
 def _special(name: str, *arguments: pl.Expr) -> pl.Expr:
+    """The function `name` of `scipy.special`, as an expression."""
     floats = [argument.cast(pl.Float64) for argument in arguments]
     return pl.map_batches(floats, partial(_call, name), pl.Float64, is_elementwise=True)
 
@@ -55,7 +56,7 @@ def _call(name: str, arguments: Sequence[pl.Series]) -> pl.Series:
 
 
 def _t_quantile(tail: float, df: pl.Series) -> pl.Series:
-    """Once for each distinct value, as inverting the distribution is slow."""
+    """The t with this upper `tail`. It is slow to find, so each distinct `df` is done once."""
     from scipy.special import stdtrit
 
     distinct, inverse = np.unique(df.to_numpy(), return_inverse=True)
@@ -68,20 +69,22 @@ def count_ones(n: Array, mean: Array, norm: Array) -> Array:
     The `mean` is measured from one of the values. With f its fraction, whole numbers have a sum of
     squares of at least n·f(1 - f), and exactly that only if they are two neighbours.
     """
-    ones = n * (mean % 1)
-    least = ones * (1 - mean % 1)
+    fraction = mean % 1
+    ones = n * fraction
+    least = ones * (1 - fraction)
     is_flag = (np.abs(norm**2 - least) <= ACCURACY * least) & (np.abs(mean) < 1) & (least > 0)
     return np.where(is_flag, ones, np.nan)
 
 
 def fisher_exact(n: Array, ones: Array, target_ones: Array, phi: Array) -> Array:
-    """The two-sided p-value of each table of two by two; NaN where the counts are not one's.
+    """Fisher's exact two-sided p-value of each table of two by two; NaN if it is not of counts.
 
     A table is given by its margins and its correlation, φ. The p-value is the chance of all the
     tables with those margins that are no more likely than it.
     """
     spread = np.sqrt(ones * (n - ones) * target_ones * (n - target_ones))
-    counts = np.array([ones, target_ones, (ones * target_ones + phi * spread) / n])
+    both = (ones * target_ones + phi * spread) / n  # the rows at 1 in both, from φ's definition
+    counts = np.array([ones, target_ones, both])
     is_table = (np.abs(counts - counts.round()) < _WHOLE).all(axis=0) & (spread > 0)
     p_value = np.full(n.shape, np.nan)
     if is_table.any():
@@ -90,18 +93,27 @@ def fisher_exact(n: Array, ones: Array, target_ones: Array, phi: Array) -> Array
 
 
 def _hypergeometric_tails(n: Array, a: Array, b: Array, both: Array) -> Array:
+    """The chance of a count no more likely than `both`, given `n` rows and margins `a` and `b`."""
     from scipy.stats import hypergeom
 
     # Counting the other value of one side mirrors the distribution, so let `both` be its low tail.
-    is_high = both > (a + 1) * (b + 1) // (n + 2)
-    b, both = np.where(is_high, n - b, b), np.where(is_high, a - both, both)
-    # Past the mode the chances fall, so bisect for the last count that is more likely than it.
-    last, beyond = (a + 1) * (b + 1) // (n + 2), np.minimum(a, b) + 1
-    level = hypergeom.logpmf(both, n, a, b) + _LOG_TIE
-    is_likeliest = hypergeom.logpmf(last, n, a, b) <= level
+    is_high = both > _mode(n, a, b)
+    b = np.where(is_high, n - b, b)
+    both = np.where(is_high, a - both, both)
+    observed = hypergeom.logpmf(both, n, a, b) + _LOG_TIE
+    # Past the mode the chances fall, so bisect for the last count that is more likely than `both`.
+    last = _mode(n, a, b)
+    beyond = np.minimum(a, b) + 1
+    is_likeliest = hypergeom.logpmf(last, n, a, b) <= observed
     while (beyond - last > 1).any():
         middle = (last + beyond) // 2
-        is_likelier = hypergeom.logpmf(middle, n, a, b) > level
-        last, beyond = np.where(is_likelier, middle, last), np.where(is_likelier, beyond, middle)
+        is_likelier = hypergeom.logpmf(middle, n, a, b) > observed
+        last = np.where(is_likelier, middle, last)
+        beyond = np.where(is_likelier, beyond, middle)
     tails = hypergeom.cdf(both, n, a, b) + hypergeom.sf(last, n, a, b)
     return np.where(is_likeliest, 1, tails.clip(max=1))
+
+
+def _mode(n: Array, a: Array, b: Array) -> Array:
+    """The likeliest count of the hypergeometric distribution."""
+    return np.asarray((a + 1) * (b + 1) // (n + 2))
