@@ -42,7 +42,8 @@ def subsets(
     check_choice("method", method, Method)
     check_choice("criterion", criterion, Criterion)
     keep = np.array([column.label in kept for column in job.with_features().columns])
-    most, start = _most_to_add(job, method, max_features, len(kept)), _starter(method)
+    most = _most_to_add(job, method, max_features, len(kept))
+    start = _starter(method)
     is_costly = criterion == "cv" or len(keep) > limits.SEARCH_FEATURES.most
     stops = is_costly and max_features is None and method in ("forward", "lasso")
 
@@ -53,13 +54,13 @@ def subsets(
                 return Search(model, Penalty.of(model, criterion, keep), keep, bar.update)
 
             if isinstance(source, Folds):
-                whole, held_out = (
-                    search(source.whole),
-                    HeldOut(source, start(search(source.training))),
-                )
+                whole = search(source.whole)
+                held_out = HeldOut(source, start(search(source.training)))
             else:
-                whole, held_out = search(source), None
-            return _rows(whole.model, choose(whole, start(whole), most, held_out, stops=stops))
+                whole = search(source)
+                held_out = None
+            choice = choose(whole, start(whole), most, held_out, stops=stops)
+            return _rows(whole.model, choice)
 
     solved = FIT_FRAME | {"log_weight": FLOAT, "df_target": COUNT}
     solved |= {"size": COUNT, "features": NAMES, "added": NAMES, "chosen": BOOLEAN}
@@ -72,13 +73,14 @@ def subsets(
 
 
 def _most_to_add(job: Job, method: Method, max_features: int | None, kept: int) -> int:
+    """How many features the search may add to the `kept` ones, once its limits are checked."""
     limit = {"backward": limits.SEARCH_FEATURES, "exhaustive": limits.EXHAUSTIVE_FEATURES}
     limit.get(method, limits.TERMS).check(len(job.columns))
     check_max_features(max_features, kept)
-    return (
-        min(len(job.columns), len(job.columns) if max_features is None else int(max_features))
-        - kept
-    )
+    largest_size = len(job.columns)
+    if max_features is not None:
+        largest_size = min(largest_size, int(max_features))
+    return largest_size - kept
 
 
 def check_max_features(max_features: int | None, kept: int) -> None:
@@ -91,6 +93,7 @@ def check_max_features(max_features: int | None, kept: int) -> None:
 
 
 def _starter(method: Method) -> Callable[[Search], Paths]:
+    """The function that starts a search by this `method`."""
     if method == "lasso":
         from polars_regstats.search.lasso import Lasso
 
@@ -101,8 +104,11 @@ def _starter(method: Method) -> Callable[[Search], Paths]:
 
 
 def _rows(model: Model, choice: Choice) -> pl.DataFrame:
-    path, by_group = choice.path, model.totals() | {"df_target": model.df_target}
-    sse, masks = path.sse.T, path.masks.swapaxes(0, 1)
+    """A row for each group and each reported size, with its fit and the names of its features."""
+    path = choice.path
+    by_group = model.totals() | {"df_target": model.df_target}
+    sse = path.sse.T  # (groups, sizes)
+    masks = path.masks.swapaxes(0, 1)  # (groups, sizes, features)
     columns = {name: values[:, None] for name, values in by_group.items()} | {
         "rank": path.rank.T,
         "ssr": 1 - sse,
@@ -114,7 +120,7 @@ def _rows(model: Model, choice: Choice) -> pl.DataFrame:
     rows = tidy(sse.shape, columns).filter(choice.reported.ravel())
     added = masks.copy()
     added[:, 1:] &= ~masks[:, :-1]
-    lists = {"features": masks, "added": added}
     return rows.with_columns(
-        **{name: name_lists(model.labels, mask[choice.reported]) for name, mask in lists.items()}
+        features=name_lists(model.labels, masks[choice.reported]),
+        added=name_lists(model.labels, added[choice.reported]),
     )
