@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from math import comb
+from math import ceil, comb
 
 import numpy as np
 import polars as pl
@@ -36,13 +36,16 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
 
     def solve(model: Model) -> pl.DataFrame:
         features = [f for f in range(model.features) if f not in model.spec.left_out]
-        design, owner, count = model.design, np.searchsorted(features, model.owner), len(features)
-        # The design's target has SST = 1, so R² is 1 - SSE. `owner` is the feature of each term.
+        design = model.design
+        count = len(features)
+        owner = np.searchsorted(features, model.owner)  # the feature of each term
+        # The design's target has SST = 1, so R² is 1 - SSE.
         alone = 1 - add_one(design.gram_schmidt(), owner, count)[0]
         dependence = Dependence.of(design)
         unique = dependence.drop_one(owner, count)[0]
         if count <= MOST_EXACT:
-            (shapley, adjusted), error = _exact(design, owner, count), np.zeros(count)
+            shapley, adjusted = _exact(design, owner, count)
+            error = np.zeros(count)
         else:
             (shapley, adjusted), error = _sampled(design, owner, count, seed)
         adjusted[dependence.fit.rank == design.df_total] = np.nan
@@ -59,23 +62,32 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
 
 
 def _exact(design: Design, owner: Array, count: int) -> Array:
-    """Shapley values of R² and of adjusted R², (2, models, features), from every subset's fit."""
+    """Shapley values of R² and of adjusted R², (2, models, features), from every subset's fit.
+
+    Of p features, j gets Σ w(S)·(R²(S + j) - R²(S)) over the subsets S that lack it, where
+    w(S) = 1/(p·C(p - 1, |S|)).
+    """
     widths = np.bincount(owner, minlength=count)
     # The first feature enters once and the last in half of all subsets, so the widest go first.
     order = np.argsort(-widths, kind="stable")
     terms = np.argsort(np.argsort(order)[owner], kind="stable")
     sizes = np.bitwise_count(np.arange(2**count))
-    weights = np.array([1 / (count * comb(count - 1, size)) for size in range(count)] + [0])[sizes]
+    weight_by_size = [1 / (count * comb(count - 1, size)) for size in range(count)]
+    weights = np.array([*weight_by_size, 0])[sizes]  # the full set lacks no feature
     out = np.zeros((2, len(design), count))
     for chunk in chunks(len(design), 2**count):
         some = design.take(chunk)
         qr = some.arranged(np.broadcast_to(terms, (len(some), len(terms)))).gram_schmidt()
-        left = _every_subset(qr, widths[order].tolist())
-        left[1] = 1 - adjusted_r_squared(1 - left[0], some.df_total, left[1])
+        unexplained = _every_subset(qr, widths[order].tolist())
+        sse, df_resid = unexplained
+        # Overwrite the degrees of freedom, to hold 1 - R² and 1 - adjusted R².
+        unexplained[1] = 1 - adjusted_r_squared(1 - sse, some.df_total, df_resid)
         for bit, feature in enumerate(order):
-            halves = left.reshape(2, 2 ** (count - bit - 1), 2, 2**bit, len(some))
-            without, gains = weights.reshape(-1, 2, 2**bit)[:, 0], halves[:, :, 0] - halves[:, :, 1]
-            out[:, chunk, feature] = np.einsum("ab,kabm->km", without, gains)
+            # Split a subset's number into its higher bits, this feature's bit, and its lower bits.
+            halves = unexplained.reshape(2, 2 ** (count - bit - 1), 2, 2**bit, len(some))
+            gains = halves[:, :, 0] - halves[:, :, 1]
+            weights_without = weights.reshape(-1, 2, 2**bit)[:, 0]
+            out[:, chunk, feature] = np.einsum("ab,kabm->km", weights_without, gains)
     return out
 
 
@@ -90,11 +102,13 @@ def _every_subset(qr: GramSchmidt, widths: list[int]) -> Array:
     columns, rows = qr.residuals.shape[:2]
     if columns * rows > 8 * min(columns, 2 * terms + 1) * (terms + 1):
         qr = _compressed(qr, terms)
-    branches = qr.skip(widths[0]), qr.enter_all(widths[0])[1]
-    if qr.residuals.size > BLOCK_VALUES // 16:
-        fits = np.stack([_every_subset(branch, widths[1:]) for branch in branches], axis=2)
-    else:
-        fits = _every_subset(branches[0].beside(branches[1]), widths[1:])
+    without = qr.skip(widths[0])
+    _, with_first = qr.enter_all(widths[0])
+    later = widths[1:]
+    if qr.residuals.size > BLOCK_VALUES // 16:  # one branch at a time, which bounds the memory
+        fits = np.stack([_every_subset(without, later), _every_subset(with_first, later)], axis=2)
+    else:  # both at once, as twice as many models
+        fits = _every_subset(without.beside(with_first), later)
     return fits.reshape(2, 2 ** len(widths), len(qr.df_resid))
 
 
@@ -106,11 +120,12 @@ def _compressed(qr: GramSchmidt, terms: int) -> GramSchmidt:
     """
     r = qr_r(qr.residuals.T)
     r = padded(r, len(r), max(terms + 1, r.shape[1]))
-    rest, r = np.linalg.norm(r[:, terms:, terms:], axis=(1, 2)), r[:, : terms + 1]
+    residual_norm = np.linalg.norm(r[:, terms:, terms:], axis=(1, 2))
+    r = r[:, : terms + 1]
     r[:, terms] = 0
     if r.shape[2] > 2 * terms + 1:
         r = np.concatenate([r[..., :terms], qr_r(r[..., terms:].mT).mT], axis=2)
-    r[:, terms, -1] = rest
+    r[:, terms, -1] = residual_norm
     return replace(qr.head(r.shape[2]), residuals=np.ascontiguousarray(r.T))
 
 
@@ -120,11 +135,13 @@ def _sampled(design: Design, owner: Array, count: int, seed: int) -> tuple[Array
     Of correlated features, the first to enter takes nearly all. So each random order is taken in
     every rotation, and reversed, which gives each feature each place equally often.
     """
-    orders = max(-(-_ROTATIONS // count), _LEAST_ORDERS)
+    orders = max(ceil(_ROTATIONS / count), _LEAST_ORDERS)
     starts = np.random.default_rng(seed).permuted(np.tile(np.arange(count), (orders, 1)), axis=1)
+    # Each feature's place in the order of entry, as (orders·2·count, features).
     places = (starts[:, None] + np.arange(count)[:, None]) % count
     places = np.concatenate([places, count - 1 - places], axis=1).reshape(-1, count)
-    mean, error = np.zeros((2, len(design), count)), np.zeros((len(design), count))
+    mean = np.zeros((2, len(design), count))
+    deviation = np.zeros((len(design), count))
     with progress_bar("order", len(places) * len(design)) as bar:
         for groups in chunks(len(design), len(places) * count):
             some = design.take(groups)
@@ -133,6 +150,8 @@ def _sampled(design: Design, owner: Array, count: int, seed: int) -> tuple[Array
                 order, group = np.divmod(np.arange(gains.shape[1])[chunk], len(some))
                 gains[:, chunk] = sequential_gains(some.take(group), owner, places[order])
                 bar.update(len(order))
+            # The mean over one order's rotations and reversals is one independent sample.
             samples = gains.reshape(2, orders, 2 * count, len(some), count).mean(axis=2)
-            mean[:, groups], error[groups] = samples.mean(axis=1), samples[0].std(axis=0, ddof=1)
-    return mean, error / np.sqrt(orders)
+            mean[:, groups] = samples.mean(axis=1)
+            deviation[groups] = samples[0].std(axis=0, ddof=1)
+    return mean, deviation / np.sqrt(orders)
