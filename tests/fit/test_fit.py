@@ -227,7 +227,7 @@ def test_a_fit_shows_its_figures_and_names_as_text():
     grouped = repr(ROWS.with_columns(g=pl.row_index() % 30).regstats.fit("y", "x0", group_by="g"))
     assert "in 30 groups" in grouped
     assert "and 10 more" in grouped
-    for keys in (None, "g"):
+    for keys, text in [(None, "R² = null"), ("g", "in 0 groups")]:
         empty = ROWS.clear().regstats.fit("y", FEATURES, group_by=keys)
-        assert "null" in repr(empty) or keys
+        assert text in repr(empty)
         assert predicted(empty, TEST[:2]) == [None, None]

@@ -121,19 +121,23 @@ def test_statistics_that_are_collected_together_share_their_source(hive, feature
         assert pl.explain_all([r2, other]).count("Parquet SCAN") == 1
 
 
-def test_statistics_that_are_collected_together_advance_together(monkeypatch):
+def test_statistics_that_are_collected_together_advance_together():
     """If one read all of its batches before the other began, Polars would be holding them."""
-    tokens, fold = [], node._fold
-
-    def logged(start, keys, batch):
-        tokens.extend(batch["token"].head(1))
-        return fold(start, keys, batch)
-
-    monkeypatch.setattr(node, "_fold", logged)
     batch = ROWS.select("y", *WIDE)
     source = register_io_source(lambda *_: iter([batch] * 100), schema=batch.schema).cache()
-    pl.collect_all([source.regstats.summary("y", WIDE), source.regstats.pearson([*WIDE, "y"])])
-    turns = [token for token, _ in itertools.groupby(tokens)]
+    readers = []
+
+    def read_by(reader):
+        def note(rows):
+            readers.append(reader)
+            return rows
+
+        return source.map_batches(note, streamable=True)
+
+    summary = read_by("summary").regstats.summary("y", WIDE)
+    pearson = read_by("pearson").regstats.pearson([*WIDE, "y"])
+    pl.collect_all([summary, pearson])
+    turns = [reader for reader, _ in itertools.groupby(readers)]
     assert len(set(turns)) == 2
     assert len(turns) > 2
 
