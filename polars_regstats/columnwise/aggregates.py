@@ -48,11 +48,13 @@ def aggregate(
 ) -> pl.Expr:
     """The formula `name`, for the fit of each group."""
     check_count("min_samples", min_samples, 1)
-    items, is_fit = flattened(features), name in ("r2", "adj_r2")
+    items = flattened(features)
+    is_fit = name in ("r2", "adj_r2")
 
     def plan(y: Column) -> pl.Expr:
         compute = partial(_compute, name, min_samples)
-        y = replace(y, is_binary=False) if is_fit else y  # R² takes any number of classes
+        if is_fit:
+            y = replace(y, is_binary=False)  # R² takes any number of classes
         return on_groups(y, items, compute, weights=weights, single=not is_fit, levels=is_fit)
 
     return for_each_target(target, items, plan, fit=is_fit)
@@ -64,18 +66,27 @@ def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
 
     items = flattened([other])
 
-    def plan(y: Column, arguments: list[Argument]) -> pl.Expr:
-        y, x = ordinal(y).as_target(), ordinal(arguments[0].only_column(beside=y))
+    def plan(target_as_given: Column, arguments: list[Argument]) -> pl.Expr:
+        y = ordinal(target_as_given).as_target()
+        x = ordinal(arguments[0].only_column(beside=target_as_given))
         x.require_number("feature")
         if y.is_binary:
             flags = y.expr.map_batches(partial(_as_number, y), pl.Int8)
             y = Column(y.label, pl.Int8(), flags)
-        both = present(x.expr, x.dtype) & present(y.expr, y.dtype)
-        finite = (c.expr.filter(both).is_finite().all() for c in (x, y) if c.dtype.is_float())
-        r = pl.corr(*(as_number(c).filter(both).rank() for c in (x, y))).fill_nan(None).clip(-1, 1)
-        return pl.when(both.sum() >= min_samples, *finite).then(r).alias(y.label)
+        complete = present(x.expr, x.dtype) & present(y.expr, y.dtype)
+        conditions = [complete.sum() >= min_samples]
+        for column in (x, y):
+            if column.dtype.is_float():
+                conditions.append(column.expr.filter(complete).is_finite().all())
+        x_ranks = as_number(x).filter(complete).rank()
+        y_ranks = as_number(y).filter(complete).rank()
+        rho = pl.corr(x_ranks, y_ranks).fill_nan(None).clip(-1, 1)
+        return pl.when(*conditions).then(rho).alias(y.label)
 
-    return target.pipe_with_dtype(lambda *y: with_types(items, partial(plan, typed(*y))))
+    def with_target(expr: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        return with_types(items, partial(plan, typed(expr, dtype)))
+
+    return target.pipe_with_dtype(with_target)
 
 
 def _as_number(target: Column, names: pl.Series) -> pl.Series:
@@ -83,29 +94,34 @@ def _as_number(target: Column, names: pl.Series) -> pl.Series:
 
 
 def _compute(name: str, min_samples: int, groups: Groups) -> pl.Series:
+    """The formula `name`, with one value for each group."""
     if len(groups.features) > 1 or groups.coding.coded or name == "r2_score":
         return pl.concat(_of_model(name, model) for model, _ in groups.models(min_samples))
     # One numeric feature needs no matrix decomposition, which would be a call for each group.
     summarise = partial(pair_sums_of, targets=1, pairwise=False)
     fit = summarised(summarise, groups.numbers, groups.runs, 1).fit_frame(min_samples)
     formula = getattr(Formulas(True, min_samples), name)
-    return (
-        pl.DataFrame({c: values.ravel() for c, values in fit.items()}).select(formula).to_series()
-    )
+    frame = pl.DataFrame({column: values.ravel() for column, values in fit.items()})
+    return frame.select(formula).to_series()
 
 
 def _of_model(name: str, model: Model) -> pl.Series:
+    """The formula `name`, for each of a model's groups."""
     fit = model.fit_frame(model.design.fit())
     if name == "r2_score":
-        fit["sse"] = ratio(_miss(model), fit["norm"]) ** 2
+        fit["sse"] = ratio(_prediction_error(model), fit["norm"]) ** 2
     return pl.DataFrame(fit).select(getattr(model.formulas, name)).to_series()
 
 
-def _miss(model: Model) -> Array:
-    """The norm of the target less the one feature."""
-    ones, guess, actual = np.moveaxis(model.factor.chol, 2, 0)
+def _prediction_error(model: Model) -> Array:
+    """‖y - x‖ in each group, where the one feature x is a prediction of the target y.
+
+    The factor's columns have the inner products of 1, x and y, each of the last two less its
+    anchor. So the difference between the anchors is added back.
+    """
+    ones, predicted, actual = np.moveaxis(model.factor.chol, 2, 0)
     offset = anchor.difference_across(model.factor.anchor[:, 1], model.factor.anchor[:, 0])
-    return norms(actual - guess + ones * offset[:, None], axis=1)
+    return norms(actual - predicted + ones * offset[:, None], axis=1)
 
 
 def residuals(
@@ -121,9 +137,12 @@ def residuals(
 
 
 def _residuals(groups: Groups) -> pl.Series:
-    out, coded = np.empty(groups.runs.lengths.sum()), groups.coding.coded
+    """Each row's residual in the fit of its group; null if the row or the fit is unusable."""
+    out = np.empty(groups.runs.lengths.sum())
+    coded = groups.coding.coded
 
     def fill(model: Model, slopes: Array, ids: Array, block: Block) -> None:
+        # The ones, and then each variable less its anchor: (1 + variables, groups, rows).
         rows = np.ones((1 + len(block.numbers.columns), *block.shape))
         block.measure(model.factor.anchor[ids], slice(None), rows[1:])
         codes = [block.take(block.numbers.columns[place][0]) for place in coded]
@@ -131,7 +150,7 @@ def _residuals(groups: Groups) -> pl.Series:
         # Padding repeats a group's last row, so writing it again does no harm.
         out[block.rows] = np.where(model.usable[ids, None] & np.isfinite(values), values, np.nan)
 
-    for model, runs in groups.models(2):
+    for model, runs in groups.models(min_samples=2):
         slopes = predictive_slopes(model)
         with Workers() as workers:
             for ids, block in blocks_of(runs, groups.numbers, 0):
