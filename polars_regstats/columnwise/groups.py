@@ -54,17 +54,19 @@ class Groups:
 
     def models(self, min_samples: int) -> Iterator[tuple[Model, Runs]]:
         """The models of a few groups at a time, and their rows."""
-        size = (len(self.numbers.columns) + 1 + self.levels.count) ** 2
-        summarise, spec = partial(factor_of, coding=self.coding), self.spec(min_samples)
+        size = (len(self.numbers.columns) + 1 + self.levels.count) ** 2  # of one group's factor
+        summarise = partial(factor_of, coding=self.coding)
+        spec = self.spec(min_samples)
         for some in chunks(len(self.runs.ids), size // 8):
             lengths = self.runs.lengths[some]
             runs = Runs(np.arange(len(lengths)), self.runs.starts[some], lengths)
             yield Model(spec, summarised(summarise, self.numbers, runs, size)), runs
 
     def spec(self, min_samples: int) -> Spec:
-        """The fit, under a rule for its rows."""
+        """What to fit, in groups or windows of at least `min_samples` rows."""
         levels = {place: self.levels.of(c) for place, c in enumerate(self.features) if c.has_levels}
-        formulas, classes = Formulas(True, min_samples), self.levels.of(self.target)
+        formulas = Formulas(True, min_samples)
+        classes = self.levels.of(self.target)
         return Spec(self.features, self.target, formulas, levels, classes=classes)
 
 
@@ -127,21 +129,20 @@ def with_types(given: list[IntoColumn], plan: Callable[[list[Argument]], pl.Expr
     """
 
     def resolved(_: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+        # The fields of each argument, and then of each without its aliases; less the placeholders.
         fields = [_fields(part.dtype)[:-1] for part in _fields(dtype)]
-        return plan(
-            [
-                Argument(
-                    item,
-                    [Column(field.name, field.dtype, literal(item)) for field in outputs],
-                    [field.name for field in origins],
-                )
-                for item, outputs, origins in zip(given, fields, fields[len(given) :], strict=False)
-            ]
-        )
+        aliased, plain = fields[: len(given)], fields[len(given) :]
+        arguments = []
+        for item, output_fields, origin_fields in zip(given, aliased, plain, strict=True):
+            outputs = [Column(field.name, field.dtype, literal(item)) for field in output_fields]
+            origins = [field.name for field in origin_fields]
+            arguments.append(Argument(item, outputs, origins))
+        return plan(arguments)
 
     parts = [*map(literal, given), *(unaliased(literal(item)) for item in given)]
     # A struct cannot be empty, though a selection can, so each has one more field.
-    return _packed([part, pl.lit(0).alias("\0")] for part in parts).pipe_with_dtype(resolved)
+    placeholder = pl.lit(0).alias("\0")
+    return _packed([part, placeholder] for part in parts).pipe_with_dtype(resolved)
 
 
 def on_groups(
@@ -156,9 +157,11 @@ def on_groups(
     timing: Callable[[Column], pl.Expr] | None = None,
     by: IntoColumn | None = None,
 ) -> pl.Expr:
-    """Compute a float for each group or, of a type that depends on the features, a value `per_row`.
+    """An expression that calls `compute` on the rows of all its groups at once.
 
-    There may be just a `single` feature, or some with `levels`. `timing` is computed from `by`.
+    It gives a float for each group. With `per_row` it gives a value for each row, whose type
+    `per_row` finds from the features. `single` requires exactly one feature, and `levels` allows
+    features that have levels. `timing` turns the column `by` into `Groups.timing`.
     """
     weighing = [] if weights is None else listed("weights", weights)
     times = [] if by is None else listed("by", by)
@@ -179,7 +182,15 @@ def on_groups(
         _require_features(kept, single=single, levels=levels)
 
         parts = [*(literal(a.given) for a in offered if a.outputs), target.expr, *extras]
-        run = partial(_run, kept, target, wanted, compute, bool(per_row), by is not None)
+        run = partial(
+            _run,
+            features=kept,
+            target=target,
+            wanted=wanted,
+            compute=compute,
+            per_row=per_row is not None,
+            is_timed=by is not None,
+        )
         # Each group's rows become one list, so an elementwise call sees many groups at once.
         lists = _packed([part] for part in parts).implode()
         out = pl.List(per_row(kept)) if per_row else pl.Float64
@@ -214,14 +225,20 @@ def _require_features(features: list[Column], *, single: bool, levels: bool) -> 
 
 @ignoring_float_errors
 def _run(
+    lists: pl.Series,
+    *,
     features: list[Column],
     target: Column,
     wanted: list[bool],
     compute: Callable[[Groups], pl.Series],
     per_row: bool,
     is_timed: bool,
-    lists: pl.Series,
 ) -> pl.Series:
+    """Unpack a list of rows for each group into `Groups`, and `compute` on those.
+
+    A row holds the offered columns, of which the `wanted` ones are the features; then the target,
+    any weight, and any timing.
+    """
     lengths: Array = lists.list.len().fill_null(0).to_numpy().astype(np.int64)
     parts = lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
     series = [column for part in parts for column in part.struct.unnest()]
@@ -231,10 +248,9 @@ def _run(
         classes = TwoClasses(target)
         y = classes.encode(y) + classes.offset
     levels = Levels(sum(not feature.has_levels for feature in features), [target])
-    numbers = Numbers.of(
-        [*map(levels.encode, features, compress(series, wanted)), levels.encode(target, y)],
-        next(iter(weights), None),
-    )
+    variables = list(map(levels.encode, features, compress(series, wanted)))
+    variables.append(levels.encode(target, y))
+    numbers = Numbers.of(variables, weights[0] if weights else None)
     runs = Runs.consecutive(lengths)
     values = compute(Groups(numbers, runs, features, target, levels, timing))
     return as_lists(values, lengths) if per_row else values
