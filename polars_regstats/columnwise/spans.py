@@ -23,6 +23,7 @@ from polars_regstats.request.options import (
     check_count,
 )
 
+# Roughly how many of each unit of a duration make a year.
 _IN_A_YEAR = {
     "y": 1,
     "q": 4,
@@ -48,10 +49,10 @@ class Spans(NamedTuple):
     def chunks(self, most: int) -> Iterator[slice]:
         """Cut the windows into runs, over which the two ends move by at most so many rows."""
         moved = self.starts + self.stops
-        cuts = np.unique(
-            np.searchsorted(moved, np.arange(0, moved.max(initial=0) + 1, most, dtype=moved.dtype))
-        )
-        return map(slice, cuts[cuts < len(moved)], [*cuts[cuts < len(moved)][1:], len(moved)])
+        marks = np.arange(0, moved.max(initial=0) + 1, most, dtype=moved.dtype)
+        cuts = np.unique(np.searchsorted(moved, marks))
+        cuts = cuts[cuts < len(moved)]
+        return map(slice, cuts, [*cuts[1:], len(moved)])
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,11 @@ class Window:
 
     def least_rows(self, features: int) -> int:
         """`min_samples`, or its default."""
-        in_rows = self.by is None and self.size is not None
-        return self.min_samples or (int(self.size) if in_rows else features + 2)  # type: ignore[arg-type]
+        if self.min_samples:
+            return self.min_samples
+        if self.by is None and self.size is not None:
+            return int(self.size)  # type: ignore[arg-type]
+        return features + 2
 
     def timing(self, target: Column, by: Column) -> pl.Expr:
         """Each row's time, and how many rows Polars itself puts in its window."""
@@ -95,32 +99,50 @@ class Window:
         """The window of each row, within its group."""
         runs = groups.runs
         kind = np.int32 if runs.lengths.sum() < 2**30 else np.int64  # half the memory to write
-        first = runs.starts.astype(kind).repeat(runs.lengths)
+        group_start = runs.starts.astype(kind).repeat(runs.lengths)  # for every row
         if groups.timing is None:
-            stops = np.arange(1, len(first) + 1, dtype=first.dtype)
-            size = len(first) if self.size is None else min(int(self.size), len(first))  # type: ignore[arg-type]
-            return Spans(np.maximum(first, stops - size), stops)
-        time, rows = (field.fill_null(0).to_numpy() for field in groups.timing.struct.unnest())
-        known, order = groups.timing.struct.field("time").is_not_null().to_numpy(), None
-        if not known.all() or ((time[1:] < time[:-1]) & (first[1:] == first[:-1])).any():
-            order = np.lexsort((time, first))
-            order = order[known[order]]
-            time, rows, first = time[order], rows[order], first[order]
+            return self._spans_in_rows(group_start)
+        return self._spans_in_time(group_start, groups.timing)
+
+    def _spans_in_rows(self, group_start: Array) -> Spans:
+        """Each window ends at its own row, and reaches back no further than its group's start."""
+        height = len(group_start)
+        stops = np.arange(1, height + 1, dtype=group_start.dtype)
+        size = height if self.size is None else min(int(self.size), height)  # type: ignore[arg-type]
+        return Spans(np.maximum(group_start, stops - size), stops)
+
+    def _spans_in_time(self, group_start: Array, timing: pl.Series) -> Spans:
+        """One window for each distinct time of each group, unless it would be empty."""
+        time = timing.struct.field("time").fill_null(0).to_numpy()
+        length = timing.struct.field("rows").fill_null(0).to_numpy()
+        has_time = timing.struct.field("time").is_not_null().to_numpy()
+        order = None
+        goes_back = (time[1:] < time[:-1]) & (group_start[1:] == group_start[:-1])
+        if not has_time.all() or goes_back.any():
+            order = np.lexsort((time, group_start))
+            order = order[has_time[order]]
+            time, length, group_start = time[order], length[order], group_start[order]
+
         # Rows at one time share their window.
         is_new = np.ones(len(time), bool)
-        is_new[1:] = (time[1:] != time[:-1]) | (first[1:] != first[:-1])
-        own = np.flatnonzero(is_new)
-        stops = np.r_[own[1:], len(time)][: len(own)] if self.closed in ("right", "both") else own
-        starts = stops - rows[own]
-        filled = starts < stops
-        if order is None and len(own) == len(time) and filled.all():
+        is_new[1:] = (time[1:] != time[:-1]) | (group_start[1:] != group_start[:-1])
+        firsts = np.flatnonzero(is_new)  # the first row at each time
+        if self.closed in ("right", "both"):
+            stops = np.r_[firsts, len(time)][1:]  # the window includes the rows at its own time
+        else:
+            stops = firsts
+        starts = stops - length[firsts]
+        has_rows = starts < stops
+        if order is None and len(firsts) == len(time) and has_rows.all():
             return Spans(starts, stops)
-        of_row = np.full(len(known), -1)
-        window = np.where(filled, filled.cumsum() - 1, -1)
-        of_row[slice(None) if order is None else order] = window[is_new.cumsum() - 1]
-        return Spans(starts[filled], stops[filled], order, of_row)
+
+        of_time = np.where(has_rows, has_rows.cumsum() - 1, -1)
+        of_row = np.full(len(has_time), -1)
+        of_row[slice(None) if order is None else order] = of_time[is_new.cumsum() - 1]
+        return Spans(starts[has_rows], stops[has_rows], order, of_row)
 
     def _count(self, by: pl.Expr) -> pl.Expr:
+        """How many rows are in each row's window."""
         if self.size is None:
             return by.rank("max") if self.closed in ("right", "both") else by.rank("min") - 1
         assert isinstance(self.size, str | timedelta)
@@ -129,6 +151,7 @@ class Window:
 
     @property
     def _counts_steps(self) -> bool:
+        """Whether the size is a span of integers, such as '30i'."""
         return isinstance(self.size, str) and bool(re.fullmatch(r"\d+i", self.size))
 
     def _check_duration(self) -> None:
