@@ -37,12 +37,16 @@ Parts = list[tuple[Array | slice, Columns]]  # some windows, and their fits
 
 def rolling(name: str, target: pl.Expr, features: Iterable[IntoColumns], window: Window) -> pl.Expr:
     """The formula `name`, or the `coefficients`, for the fit of each window."""
-    items, is_fit = flattened(features), name in ("r2", "coefficients")
+    items = flattened(features)
+    is_fit = name in ("r2", "coefficients")
 
     def compute(groups: Groups) -> pl.Series:
-        spec, spans = groups.spec(window.least_rows(len(groups.features))), window.spans(groups)
+        spec = groups.spec(window.least_rows(len(groups.features)))
+        spans = window.spans(groups)
         values = _fit_windows(groups.numbers, spans, spec, name)
-        rows, series = slice(-1) if spans.of_row is None else spans.of_row, []
+        # The last value is NaN, for the rows whose window is -1.
+        rows = slice(-1) if spans.of_row is None else spans.of_row
+        series = []
         while values:  # one at a time, which frees each
             series.append(pl.Series(values.pop(0)[rows], nan_to_null=True))
         if name != "coefficients":
@@ -67,6 +71,7 @@ def rolling(name: str, target: pl.Expr, features: Iterable[IntoColumns], window:
 
 
 def _terms(features: list[Column]) -> dict[str, pl.DataType]:
+    """The fields of the struct of coefficients."""
     terms = [Column(INTERCEPT, pl.Float64()), *features]
     require_distinct(terms)
     return {term.label: pl.Float64() for term in terms}
@@ -74,28 +79,31 @@ def _terms(features: list[Column]) -> dict[str, pl.DataType]:
 
 def _fit_windows(numbers: Numbers, spans: Spans, spec: Spec, name: str) -> list[Array]:
     """An array for each figure, with a value for each window and then NaN."""
-    wants_estimates, width = name == "coefficients", len(spec.features) + 2
-    length = len(spans.starts) + 1
-    out = [np.full(length, np.nan) for _ in range(width - 1 if wants_estimates else 1)]
+    wants_estimates = name == "coefficients"
+    width = len(spec.features) + 2  # with the ones and the target
+    figures = len(spec.features) + 1 if wants_estimates else 1
+    out = [np.full(len(spans.starts) + 1, np.nan) for _ in range(figures)]
 
     def fit(windows: slice, core: Factor | None) -> tuple[Parts, Array]:
-        chunk, parts = _chunk(spans, windows, core), Parts()
+        chunk = _chunk(spans, windows, core)
+        parts: Parts = []
         doubtful = np.ones(len(chunk.starts), bool)
         is_finite = ~_hold_infinity(numbers, chunk)
         if len(spec.features) <= _MOST_FOR_SUMS and is_finite.any():
             parts, doubtful = _from_sums(numbers, chunk, spec, wants_estimates)
-        parts += _from_factors(
-            numbers, chunk, np.flatnonzero(doubtful & is_finite), spec, wants_estimates
-        )
+        to_refit = np.flatnonzero(doubtful & is_finite)
+        parts += _from_factors(numbers, chunk, to_refit, spec, wants_estimates)
         return parts, is_finite
 
     def store(windows: slice, fitted: tuple[Parts, Array]) -> None:
         parts, is_finite = fitted
         for some, part in parts:
-            if not wants_estimates:
-                part = {"b0": pl.DataFrame(part).select(formula).to_series().to_numpy()}
-            for place, values in enumerate(out):
-                values[windows][some] = part[f"b{place}"]
+            if wants_estimates:
+                found = [part[f"b{place}"] for place in range(figures)]
+            else:
+                found = [pl.DataFrame(part).select(formula).to_series().to_numpy()]
+            for values, new in zip(out, found, strict=True):
+                values[windows][some] = new
         for values in out:
             values[windows][~is_finite] = np.nan
 
@@ -114,8 +122,9 @@ def _hold_infinity(numbers: Numbers, chunk: Chunk) -> Array:
     block = Block(numbers, chunk.rows[None], is_checked=True)
     if in_core or not block.infinite:
         return np.full(len(chunk.starts), in_core)
-    so_far = np.r_[0, (np.any(list(block.infinite.values()), axis=0) & ~block.incomplete).cumsum()]
-    return np.asarray(so_far[chunk.stops] > so_far[chunk.starts])
+    is_infinite = np.any(list(block.infinite.values()), axis=0) & ~block.incomplete
+    count_before = np.r_[0, is_infinite.cumsum()]
+    return np.asarray(count_before[chunk.stops] > count_before[chunk.starts])
 
 
 def _from_sums(numbers: Numbers, chunk: Chunk, spec: Spec, estimates: bool) -> tuple[Parts, Array]:
@@ -130,38 +139,48 @@ def _from_sums(numbers: Numbers, chunk: Chunk, spec: Spec, estimates: bool) -> t
 
 def _aliased(numbers: Numbers, chunk: Chunk, spec: Spec) -> dict[int, float]:
     """The residual norm of each feature that is aliased in all a chunk's rows together."""
-    ends = np.array([[0], [len(chunk.rows)]])
-    factor = _factor_ranges(numbers, chunk.rows, ends[0], ends[1])
-    model = Model(spec, factor if chunk.core is None else factor.merge(chunk.core))
-    [kept], [matrix], [norm] = model.design.fit().kept, model.design.matrix, model.norm
-    if model.design.df_total[0] < len(matrix.T):  # then some are left out for want of rows
+    factor = _factor_ranges(numbers, chunk.rows, np.array([0]), np.array([len(chunk.rows)]))
+    if chunk.core is not None:
+        factor = factor.merge(chunk.core)
+    model = Model(spec, factor)  # of one group
+    [kept] = model.design.fit().kept
+    [matrix] = model.design.matrix
+    [norm] = model.norm
+    if model.design.df_total[0] < matrix.shape[1]:  # then some are left out for want of rows
         return {}
-    return {
-        j: abs(qr_r(matrix[:, [*np.flatnonzero(kept[:j]), j]])[-1, -1]) * norm[j]
-        for j in np.flatnonzero(model.design.offered()[0] & ~kept).tolist()
-    }
+    residual_norms = {}
+    for j in np.flatnonzero(model.design.offered()[0] & ~kept).tolist():
+        # The last diagonal entry of R is the norm of what the earlier features leave of this one.
+        r = qr_r(matrix[:, [*np.flatnonzero(kept[:j]), j]])
+        residual_norms[j] = abs(r[-1, -1]) * norm[j]
+    return residual_norms
 
 
 def _cores(numbers: Numbers, spans: Spans, cuts: list[slice], most: int) -> Iterator[Factor | None]:
-    """The factor of each chunk's core, where that is long; its last row is left for a pivot."""
+    """The factor of the rows that all of each chunk's windows share; None where those are few.
+
+    The last shared row is left out, because the running sums need it as their pivot.
+    """
     starts = spans.starts[[cut.stop - 1 for cut in cuts]]
     stops = spans.stops[[cut.start for cut in cuts]] - 1
     is_long = stops - starts > most // 2
-    cores = (
-        _factor_ranges(numbers, spans.order, starts[is_long], stops[is_long])
-        if is_long.any()
-        else None
-    )
-    for place, long in zip(is_long.cumsum(), is_long, strict=True):
-        yield cores.take(slice(place - 1, place)) if cores and long else None
+    if not is_long.any():
+        yield from [None] * len(cuts)
+        return
+    cores = _factor_ranges(numbers, spans.order, starts[is_long], stops[is_long])
+    for place, long in zip(is_long.cumsum() - 1, is_long, strict=True):
+        yield cores.take(slice(place, place + 1)) if long else None
 
 
 def _chunk(spans: Spans, windows: slice, core: Factor | None) -> Chunk:
+    """The rows of some windows, less those of any core, and each window's range among them."""
     starts, stops = spans.starts[windows], spans.stops[windows]
     if core is None:
-        rows, skipped = np.arange(starts[0], stops[-1]), 0
+        rows = np.arange(starts[0], stops[-1])
+        skipped = 0
     else:
-        rows, skipped = np.r_[starts[0] : starts[-1], stops[0] - 1 : stops[-1]], core.rows[0]
+        rows = np.r_[starts[0] : starts[-1], stops[0] - 1 : stops[-1]]  # before and after the core
+        skipped = core.rows[0]
     rows = rows if spans.order is None else spans.order[rows]
     return Chunk(rows, starts - starts[0], stops - starts[0] - skipped, core)
 
@@ -170,7 +189,9 @@ def _from_factors(
     numbers: Numbers, chunk: Chunk, windows: Array, spec: Spec, wants_estimates: bool
 ) -> Iterator[tuple[Array, Columns]]:
     """Refit some of a chunk's windows."""
-    for cut in chunks(len(windows), (len(spec.features) + 2) ** 2) if len(windows) else ():
+    if not len(windows):
+        return
+    for cut in chunks(len(windows), (len(spec.features) + 2) ** 2):
         some = windows[cut]
         factor = _factor_ranges(numbers, chunk.rows, chunk.starts[some], chunk.stops[some])
         if chunk.core is not None:
@@ -187,9 +208,10 @@ def _from_factors(
 def _factor_ranges(numbers: Numbers, rows: Array | None, starts: Array, stops: Array) -> Factor:
     """The factor of each of some rising ranges of rows: cut at every end, and merge the pieces."""
     ends = np.unique(np.r_[starts, stops])
-    covered = np.searchsorted(starts, ends[:-1], "right") > np.searchsorted(
-        stops, ends[:-1], "right"
-    )
+    # A piece lies between two ends. It is in some range if more have begun than have finished.
+    begun = np.searchsorted(starts, ends[:-1], "right")
+    finished = np.searchsorted(stops, ends[:-1], "right")
+    covered = begun > finished
     firsts = ends[:-1][covered]
     runs = Runs(np.arange(len(firsts)), firsts, np.diff(ends)[covered], rows)
     pieces = summarised(factor_of, numbers, runs, (len(numbers.columns) + 1) ** 2)
