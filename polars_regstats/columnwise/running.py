@@ -56,9 +56,12 @@ def from_sums(
     """
     rows, starts, stops, core = chunk
     firsts = _first_of_each_block(starts, stops)
-    counts, pivots = np.diff(firsts, append=len(starts)), stops[firsts] - 1
-    backs, onwards = pivots - starts[firsts], stops[firsts + counts - 1] - 1 - pivots
-    # Padding may double a block's rows, or add a few.
+    # For each block: its number of windows, its pivot, and how many rows it reaches each way.
+    counts = np.diff(firsts, append=len(starts))
+    pivots = stops[firsts] - 1
+    backs = pivots - starts[firsts]
+    onwards = stops[firsts + counts - 1] - 1 - pivots
+    # Blocks whose reach is within a factor of 2 are padded to one length, and taken together.
     classes = np.log2(np.maximum(np.maximum(backs, onwards) + 1, 4) - 1).astype(int)
     for size_class in np.unique(classes):
         blocks = classes == size_class
@@ -71,41 +74,49 @@ def from_sums(
         prepared = Prepared.whole(Block(numbers, rows[index.reshape(len(pivot), -1)]), first=True)
 
         count = counts[blocks]
-        origin = np.arange(len(pivot)) * len(places)
-        ends = (
-            stops[windows] + (origin - pivot[:, 0] - 1).repeat(count),
-            (origin + pivot[:, 0]).repeat(count) - starts[windows],
-        )
-        sums, sound = _sums(prepared, ends, core)
-        fit = _solve(sums, spec, len(places), estimates, {})
+        # Where each window's two running sums end, with the blocks laid end to end.
+        block_start = np.arange(len(pivot)) * len(places)
+        onward_end = stops[windows] + (block_start - pivot[:, 0] - 1).repeat(count)
+        back_end = (block_start + pivot[:, 0]).repeat(count) - starts[windows]
+        sums, sound = _sums(prepared, onward_end, back_end, core)
+        fit = _solve(sums, spec, len(places), estimates=estimates, aliased={})
         if np.count_nonzero(~fit["trusted"]) > _MANY_DOUBTFUL and aliased():
-            fit = _solve(sums, spec, len(places), estimates, aliased())
+            fit = _solve(sums, spec, len(places), estimates=estimates, aliased=aliased())
         fit["trusted"] &= sound.repeat(count) | (fit["n"] < spec.formulas.min_samples)
         if estimates:
-            *x, y = anchor.value(prepared.anchor).T.repeat(count, axis=1)
-            fit["b0"] += y - sum(np.nan_to_num(fit[f"b{i}"]) * at for i, at in enumerate(x, 1))
+            # Move the intercept from the anchors to the origin: b0 + y₀ - Σ bᵢ·xᵢ₀.
+            *x_anchors, y_anchor = anchor.value(prepared.anchor).T.repeat(count, axis=1)
+            shift = sum(np.nan_to_num(fit[f"b{i}"]) * x for i, x in enumerate(x_anchors, 1))
+            fit["b0"] += y_anchor - shift
         yield windows, fit
 
 
 def _first_of_each_block(starts: Array, stops: Array) -> Array:
-    """The next block begins with the first window that starts past the pivot.
+    """The window that begins each block, which is the first to start past the previous pivot.
 
-    Follow that chain by jumps that double in length.
+    `jump` leads from a window to the first that starts past its last row. The chain from window 0
+    is followed by pointer doubling: each round composes `jump` with itself.
     """
     count = len(starts)
-    begun = np.bincount(starts + 1, minlength=stops[-1] + 1).cumsum()
-    jump, firsts = np.append(begun[stops], count), np.zeros(1, int)
+    begun = np.bincount(starts + 1, minlength=stops[-1] + 1).cumsum()  # windows before each row
+    jump = np.append(begun[stops], count)
+    firsts = np.zeros(1, int)
     while jump[0] < count:
-        firsts, jump = np.concatenate([firsts, jump[firsts]]), jump.take(jump)
+        firsts = np.concatenate([firsts, jump[firsts]])
+        jump = jump.take(jump)
     return firsts[firsts < count]
 
 
 def _sums(
-    prepared: Prepared, ends: tuple[Array, Array], core: Factor | None
+    prepared: Prepared, onward_end: Array, back_end: Array, core: Factor | None
 ) -> tuple[dict[tuple[int, int], Array], Array]:
-    """Each window's sums of products, in which variable 0 is the ones; and the blocks in range."""
-    values = prepared.matrix.swapaxes(0, 1)
-    values[..., 1] = 0
+    """Each window's Σvᵢvⱼ for i ≤ j, where v₀ is the ones; and which blocks are sound.
+
+    A block is sound if no value is infinite and no square underflows. In each block the even
+    places go onwards from the pivot, and the odd places go back from it.
+    """
+    values = prepared.matrix.swapaxes(0, 1)  # (variables, blocks, places)
+    values[..., 1] = 0  # the pivot's second copy, whose place takes the core's sums
     sound = ~prepared.infinite.any(axis=1) & _in_range(values)
     shared = np.zeros((len(values), len(values)))
     if core is not None:
@@ -120,7 +131,7 @@ def _sums(
         terms[..., 1] = shared[i, i:, None]
         # As the two parts of a complex number, both running sums take the time of one.
         running = terms.view(complex).cumsum(axis=-1).view(float).reshape(len(terms), -1)
-        found = running.take(2 * ends[0], axis=1) + running.take(2 * ends[1] + 1, axis=1)
+        found = running.take(2 * onward_end, axis=1) + running.take(2 * back_end + 1, axis=1)
         sums |= {(i, j): row for j, row in enumerate(found, i)}
     return sums, np.asarray(sound)
 
@@ -136,11 +147,17 @@ def _solve(
     sums: dict[tuple[int, int], Array],
     spec: Spec,
     width: int,
+    *,
     estimates: bool,
     aliased: dict[int, float],
 ) -> Columns:
-    """The fit frame or, for `estimates`, the coefficients b0, b1, ... from the anchors."""
-    n, last = sums[0, 0], len(spec.features)
+    """Solve each window's normal equations, and say whether the result can be `trusted`.
+
+    Gives the fit frame or, for `estimates`, the coefficients b0, b1, ... measured from the anchors.
+    Variable i is i + 1 in `sums`, and the target is the `last`. A running sum has `width` terms.
+    """
+    n = sums[0, 0]
+    last = len(spec.features)
     means = [sums[0, i + 1] / n for i in range(last + 1)]
     about_mean = {
         (i, j): centred(sums[i + 1, j + 1], sums[0, j + 1], means[i])
@@ -153,24 +170,20 @@ def _solve(
     error = EPSILON * (4 + width**0.5) * cancelled
     pivot_error = ACCURACY if estimates else CLEARLY_NEW
     # A window's residual is at most the chunk's. Where even that is mere rounding, it is aliased.
-    enters = [
-        varies[i] & (aliased[i] ** 2 > ARITHMETIC_NOISE**2 * about_mean[i, i])
-        if i in aliased
-        else varies[i]
-        for i in range(last)
-    ]
+    enters = varies[:last]
+    for i, residual_norm in aliased.items():
+        enters[i] = varies[i] & (residual_norm**2 > ARITHMETIC_NOISE**2 * about_mean[i, i])
     fit, slopes = eliminate(about_mean, enters, n - 1, error, pivot_error=pivot_error)
 
-    too_few, sound = (
-        n < spec.formulas.min_samples,
-        (sum(raw) < LARGEST_SQUARES) & (error < ACCURACY),
-    )
+    too_few = n < spec.formulas.min_samples
+    sound = (sum(raw) < LARGEST_SQUARES) & (error < ACCURACY)
     if estimates:
         intercept = means[last] - sum(slope * means[i] for i, (slope, _) in enumerate(slopes))
-        return {"n": n, "trusted": too_few | (fit["trusted"] & sound)} | {
-            f"b{i}": np.where(has_entered & ~too_few, value, np.nan)
-            for i, (value, has_entered) in enumerate([(intercept, True), *slopes])
-        }
+        found = {"n": n, "trusted": too_few | (fit["trusted"] & sound)}
+        for i, (value, has_entered) in enumerate([(intercept, True), *slopes]):
+            found[f"b{i}"] = np.where(has_entered & ~too_few, value, np.nan)
+        return found
+    # These are null whatever the sums are: too few rows, or a constant target of several features.
     settled = too_few | ~(varies[last] | (last == 1))
     fit["trusted"] = settled | ((fit["trusted"] | ~varies[last]) & sound)
     norm = np.sqrt(about_mean[last, last])
