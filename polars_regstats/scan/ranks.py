@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations_with_replacement, product
@@ -46,25 +46,37 @@ class Order:
             by_group = Runs.of(groups[order]).order
             order = order if by_group is None else order[by_group]
             limbs.append(groups)
-        steps = np.zeros(len(order), bool)
+        is_new = np.zeros(len(order), bool)
         for key in limbs:
             ordered = key[order]
-            steps[1:] |= ordered[1:] != ordered[:-1]
+            is_new[1:] |= ordered[1:] != ordered[:-1]
         codes = np.empty(len(order), np.uint32)
-        codes[order] = np.cumsum(steps, dtype=np.uint32)
+        codes[order] = np.cumsum(is_new, dtype=np.uint32)
         return cls(codes, present, block.infinite[0][0] if block.infinite else None)
 
 
 def _ranks(orders: Sequence[Order], rows: Array) -> Array:
-    """Average ranks of each column among its row of `rows`, plus a constant for each group."""
+    """Average ranks, as (pairs, rows), plus a constant for each group.
+
+    `rows` masks the rows that are complete in each pair. `orders` has a column for each pair, or
+    one for them all. A counting sort ranks the codes; offsets keep the pairs' codes apart.
+    """
     offsets = rows.shape[1] * np.arange(len(rows))[:, None]
     codes = np.array([order.codes for order in orders]) + offsets
     ties = np.bincount(codes.ravel() if rows.all() else codes[rows], minlength=rows.size)
     ranks = (np.cumsum(ties) - ties / 2)[codes]
     for place, order in enumerate(orders):
         if order.infinite is not None:
-            ranks[place if len(orders) > 1 else slice(None), order.infinite] = np.inf
+            pairs = place if len(orders) > 1 else slice(None)
+            ranks[pairs, order.infinite] = np.inf
     return np.asarray(ranks)
+
+
+def _strips(down: range, across: range, step: int) -> Iterator[tuple[list[int], list[int]]]:
+    """Each column `down`, with up to `step` of those `across` at a time; no pair comes twice."""
+    for x in down:
+        for start in range(max(x, across.start), across.stop, step):
+            yield [x], list(range(start, min(start + step, across.stop)))
 
 
 class Ranks(Pass[Correlations]):
@@ -72,7 +84,8 @@ class Ranks(Pass[Correlations]):
 
     def __init__(self, job: Job, method: Callable[[Ranked], Correlations]) -> None:
         super().__init__(job)
-        self._method, self._batches = method, list[list[pl.Series]]()
+        self._method = method
+        self._batches: list[list[pl.Series]] = []
 
     def read(self, batches: Iterable[list[pl.Series]]) -> None:
         """Keep the rows."""
@@ -80,8 +93,9 @@ class Ranks(Pass[Correlations]):
 
     def finish(self) -> tuple[pl.DataFrame, Correlations]:
         """Rank and correlate."""
-        none = [pl.Series(dtype=column.dtype) for column in self.job.inputs]
-        series = [pl.concat(parts) for parts in zip(*self._batches or [none], strict=True)]
+        no_rows = [pl.Series(dtype=column.dtype) for column in self.job.inputs]
+        batches = self._batches or [no_rows]
+        series = [pl.concat(parts) for parts in zip(*batches, strict=True)]
         series = list(self._labelled(series).values())
         ranked = Ranked(self.job, series[: len(self.job.keys)], series[len(self.job.keys) :])
         return ranked.keys, self._method(ranked)
@@ -117,6 +131,7 @@ class Ranked:
         orders, runs = self._orders, self._runs
 
         def pearson(columns: list[Array], rows: Array, targets: int, runs: Runs) -> list[Array]:
+            """Rho, its exact p-value and n, from columns of ranks that end in the targets."""
             summarise = partial(pair_sums_of, targets=targets, pairwise=False)
             numbers = Numbers([[column.ravel()] for column in columns], {0: ~rows.ravel()})
             size = (len(columns) - targets) * (targets or len(columns))
@@ -126,69 +141,78 @@ class Ranked:
 
         def together(xs: list[int], ys: list[int]) -> list[Array]:
             """Columns with the same gaps have the same rows in a pair, so each is ranked once."""
-            rows, ys = orders[xs[0]].present & orders[ys[0]].present, [] if xs == ys else ys
-            return pearson([_ranks([orders[i]], rows[None]) for i in xs + ys], rows, len(ys), runs)
+            rows = orders[xs[0]].present & orders[ys[0]].present
+            targets = [] if xs == ys else ys  # with no targets, the columns pair with each other
+            ranks = [_ranks([orders[i]], rows[None]) for i in xs + targets]
+            return pearson(ranks, rows, targets=len(targets), runs=runs)
 
         def one_by_many(xs: list[int], ys: list[int]) -> list[Array]:
-            """Lay the pairs end to end, as more groups."""
-            x, others = orders[xs[0]], [orders[i] for i in ys]
+            """One column against several. The pairs are laid end to end, as if more groups."""
+            x = orders[xs[0]]
+            others = [orders[i] for i in ys]
             rows = x.present & np.array([y.present for y in others])
-            cells = pearson(
-                [_ranks([x], rows), _ranks(others, rows)], rows, 1, runs.repeated(len(ys))
-            )
+            ranks = [_ranks([x], rows), _ranks(others, rows)]
+            cells = pearson(ranks, rows, targets=1, runs=runs.repeated(len(ys)))
             return [cell.reshape(len(ys), -1).T[:, None] for cell in cells]
 
         down, across = self._sides()
-        alike = self._by_gaps(down), self._by_gaps(across)
+        down_patterns = self._by_gaps(down)
+        across_patterns = self._by_gaps(across)
         step = BLOCK_VALUES // 8 // max(1, len(orders[0].codes))  # the pairs that fill a block
         # A call for each pair of patterns is cheap if the patterns are few, or the columns long.
-        if step < 8 or len(alike[0]) * len(alike[1]) <= 2 * len(down):
-            self._fill([r, p_value, n], together, self._pairings(*alike))
+        if step < 8 or len(down_patterns) * len(across_patterns) <= 2 * len(down):
+            self._fill([r, p_value, n], together, self._pairings(down_patterns, across_patterns))
         else:
-            starts = ((x, y) for x in down for y in range(max(x, across.start), across.stop, step))
-            tasks = (([x], list(range(y, min(y + step, across.stop)))) for x, y in starts)
-            self._fill([r, p_value, n], one_by_many, tasks)
+            self._fill([r, p_value, n], one_by_many, _strips(down, across, step))
         return Correlations(r, n, p_value)
 
     def kendall(self) -> Correlations:
         """Kendall's tau-b, with a p-value that is exact for a few rows without ties."""
         r, p_value = np.full((2, *self._shape), np.nan)
-        n, runs = np.zeros(self._shape, np.int64), self._runs
+        n = np.zeros(self._shape, np.int64)
+        runs = self._runs
         order = np.arange(len(self._orders[0].codes)) if runs.order is None else runs.order
 
         def correlate(xs: list[int], ys: list[int]) -> list[Array]:
             x, y = self._orders[xs[0]], self._orders[ys[0]]
             keep = (x.present & y.present)[order]
-            rows, lengths = order[keep], np.add.reduceat(keep, runs.starts, dtype=int)
+            rows = order[keep]
+            lengths = np.add.reduceat(keep, runs.starts, dtype=int)
             tau, p = kendall_tau(
                 x.codes[rows], y.codes[rows], Runs.consecutive(lengths), is_same=x is y
             )
             undefined = lengths < self._job.min_samples
-            for infinite in (o.infinite for o in (x, y) if o.infinite is not None):
-                undefined |= np.logical_or.reduceat(infinite[order] & keep, runs.starts)
-            return [
-                cell[:, None, None] for cell in (*np.where(undefined, np.nan, [tau, p]), lengths)
-            ]
+            for column in (x, y):
+                if column.infinite is not None:
+                    undefined |= np.logical_or.reduceat(column.infinite[order] & keep, runs.starts)
+            tau, p = np.where(undefined, np.nan, [tau, p])
+            return [cell[:, None, None] for cell in (tau, p, lengths)]
 
-        down, across = ([[i] for i in side] for side in self._sides())
-        self._fill([r, p_value, n], correlate, self._pairings(down, across))
+        down, across = self._sides()
+        pairings = self._pairings([[x] for x in down], [[y] for y in across])
+        self._fill([r, p_value, n], correlate, pairings)
         return Correlations(r, n, p_value)
 
     def _pairings(
         self, down: list[list[int]], across: list[list[int]]
     ) -> Iterable[tuple[list[int], ...]]:
-        return (
-            product(down, across) if self._job.targets else combinations_with_replacement(down, 2)
-        )
+        """Each set of columns against each other one; in a square matrix, just one triangle."""
+        if self._job.targets:
+            return product(down, across)
+        return combinations_with_replacement(down, 2)
 
     def _sides(self) -> tuple[range, range]:
+        """The positions of the columns that go down the matrix, and of those that go across."""
         down = range(len(self._job.columns))
-        return down, range(len(down), len(self._orders)) or down
+        targets = range(len(down), len(self._orders))
+        return down, targets or down
 
     def _by_gaps(self, columns: range) -> list[list[int]]:
+        """Sort columns into sets that have their gaps in the same rows."""
         alike: dict[bytes, list[int]] = {}
         for i in columns:
-            alike.setdefault(np.packbits(self._orders[i].present).tobytes(), []).append(i)
+            pattern = np.packbits(self._orders[i].present).tobytes()
+            alike.setdefault(pattern, []).append(i)
         return list(alike.values())
 
     def _fill(
@@ -197,6 +221,7 @@ class Ranked:
         correlate: Callable[[list[int], list[int]], list[Array]],
         pairings: Iterable[tuple[list[int], ...]],
     ) -> None:
+        """Correlate each pairing on the workers, and write its cells into the `arrays`."""
         square = not self._job.targets
         offset = 0 if square else len(self._job.columns)
 
