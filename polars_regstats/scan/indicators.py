@@ -43,9 +43,11 @@ class Coding:
 
 def with_indicators(rows: Array, codes: Array, width: int) -> Array:
     """Widen rows (groups, rows, columns) by the indicators that their `codes` switch on."""
-    dense = padded(rows, *rows.shape[:2], width + bool(len(codes)))  # -1 goes to a spare column
+    spare = 1 if len(codes) else 0  # a last column for the code -1, which is then cut off
+    dense = padded(rows, *rows.shape[:2], width + spare)
     for feature in codes:
         column = np.where(feature < 0, width, rows.shape[2] + feature.astype(np.intp))
+        # An indicator that is on equals the column of ones, which carries the row's weight.
         np.put_along_axis(dense, column[..., None], rows[..., :1], axis=2)
     return dense[..., :width]
 
@@ -55,10 +57,13 @@ def split_by_cell(prepared: Prepared, codes: Array) -> tuple[Array, Array]:
 
     Gives a row √Σw·[1, means] for each of each group's cells, and the codes of those cells.
     """
-    stack, (groups, rows) = prepared.matrix, prepared.block.shape
-    cell, count = np.arange(groups).repeat(rows), groups
+    stack = prepared.matrix
+    groups, rows = prepared.block.shape
+    # Start with a cell for each group, and split the cells by each feature in turn.
+    cell = np.arange(groups).repeat(rows)
+    count = groups
     for feature in codes:
-        if count < len(cell):
+        if count < len(cell):  # otherwise every row has a cell to itself
             distinct, cell = renumbered(paired(cell, feature.ravel() + 1))
             count = len(distinct)
     cells = Within(cell.reshape(groups, rows), count, prepared.root)
@@ -66,7 +71,8 @@ def split_by_cell(prepared: Prepared, codes: Array) -> tuple[Array, Array]:
     stack[:, 0] = 0
     some_row = np.zeros(count, int)
     some_row[cell] = np.arange(len(cell))
-    cell_codes = by_group(codes.reshape(len(codes), -1).T[some_row] + 1, cells.group, groups) - 1
+    cell_codes = codes.reshape(len(codes), -1).T[some_row]  # (cells, features)
+    cell_codes = by_group(cell_codes + 1, cells.group, groups) - 1  # so that padding is -1
     weighted = means * np.sqrt(cells.weight)[:, None]
     return by_group(weighted, cells.group, groups), np.moveaxis(cell_codes, 2, 0)
 
