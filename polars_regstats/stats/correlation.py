@@ -116,18 +116,27 @@ def pair_list(
     labels = pl.Series([column.label for column in job.columns], dtype=TEXT)
 
     def solve(found: Correlations) -> pl.DataFrame:
-        cells = _strong_enough(found.r, (min_abs_r or -1) - TIE, top_k)
+        least = (min_abs_r or -1) - TIE  # with no threshold, undefined pairs are listed too
+        cells = _strong_enough(found.r, least, top_k)
         group = cells[0]
-        order = argsort_descending(group, np.nan_to_num(np.abs(found.r[cells]), copy=False, nan=-1))
+        order = argsort_descending(group, _strength(found.r[cells]))
         if top_k is not None:
-            order = order[np.arange(len(order)) - np.searchsorted(group, group) < top_k]
-        cell = tuple(index[order] for index in cells)
-        names = {"group": cell[0], "a": labels.gather(cell[1]), "b": labels.gather(cell[2])}
-        exact = np.nan if found.p_value is None else found.p_value[cell]
-        return tidy(order.shape, names | {"n": found.n[cell], "r": found.r[cell], "exact": exact})
+            place_in_group = np.arange(len(order)) - np.searchsorted(group, group)
+            order = order[place_in_group < top_k]
+        group, a, b = (index[order] for index in cells)
+        columns = {
+            "group": group,
+            "a": labels.gather(a),
+            "b": labels.gather(b),
+            "n": found.n[group, a, b],
+            "r": found.r[group, a, b],
+            "exact": np.nan if found.p_value is None else found.p_value[group, a, b],
+        }
+        return tidy(order.shape, columns)
 
     r, n = pl.col("r"), pl.col("n")
-    p_value = p_values.t_two_sided(r * ((n - 2) / ((1 - r) * (1 + r))).sqrt(), n - 2)
+    t = r * ((n - 2) / ((1 - r) * (1 + r))).sqrt()
+    p_value = p_values.t_two_sided(t, df=n - 2)
     if method != "pearson":
         # Of the n! orders of the ranks, two at least are as extreme as the one observed.
         p_value = pl.coalesce("exact", p_value.clip(2 / p_values.factorial(n)))
@@ -143,28 +152,47 @@ def pair_list(
     return Statistic(reader(job, method), solve, solved, formulas)
 
 
-def _strong_enough(r: Array, least: float, top_k: int | None) -> tuple[Array, ...]:
-    """The cells above the diagonal whose |r|, or -1, is at least that and may be in the `top_k`."""
+def _strength(r: Array) -> Array:
+    """|r|, or -1 where r is undefined, so that those pairs come last."""
+    return np.asarray(np.nan_to_num(np.abs(r), copy=False, nan=-1))
+
+
+def _strips(r: Array) -> Iterator[tuple[int, Array]]:
+    """The strengths of a few rows of the matrices at a time, each with its first row's number.
+
+    On and below the diagonal they are -2, which is below any threshold.
+    """
     groups, size, _ = r.shape
-    floor, best, found, count = np.full((groups, 1), least), np.zeros((groups, 0)), [], 0
+    for rows in chunks(size, groups * size):
+        strength = _strength(r[:, rows])
+        strength[:, np.tri(strength.shape[1], size, rows.start, bool)] = -2
+        yield rows.start, strength
 
-    def strips() -> Iterator[tuple[int, Array]]:
-        for rows in chunks(size, groups * size):
-            strength = np.nan_to_num(np.abs(r[:, rows]), copy=False, nan=-1)
-            strength[:, np.tri(strength.shape[1], size, rows.start, bool)] = -2
-            yield rows.start, strength
 
-    for _, strength in strips() if top_k else ():
-        best = np.concatenate([best, strength.reshape(groups, size * strength.shape[1])], axis=1)
-        if top_k and best.shape[1] >= top_k:
-            best = np.partition(best, -top_k, axis=1)[:, -top_k:]
-            floor = np.maximum(floor, best[:, :1] - TIE)
-    for start, strength in strips():
-        group, row, column = np.nonzero(strength >= floor[..., None])
+def _strong_enough(r: Array, least: float, top_k: int | None) -> tuple[Array, ...]:
+    """The group, row and column of each pair of at least this strength that may be in the top k."""
+    groups, size, _ = r.shape
+    threshold = np.full((groups, 1), least)
+    if top_k:
+        # Raise each group's threshold to its k-th greatest strength.
+        best = np.zeros((groups, 0))
+        for _, strength in _strips(r):
+            flat = strength.reshape(groups, size * strength.shape[1])
+            best = np.concatenate([best, flat], axis=1)
+            if best.shape[1] >= top_k:
+                best = np.partition(best, -top_k, axis=1)[:, -top_k:]
+                threshold = np.maximum(threshold, best[:, :1] - TIE)
+    found = []
+    count = 0
+    for start, strength in _strips(r):
+        group, row, column = np.nonzero(strength >= threshold[..., None])
         found.append(np.array([group, row + start, column], np.int32))
-        limits.PAIRS_LISTED.check(count := count + len(group))
+        count += len(group)
+        limits.PAIRS_LISTED.check(count)
     cells = np.concatenate(found, axis=1)
-    return tuple(cells[:, np.argsort(cells[0], kind="stable")] if groups > 1 else cells)
+    if groups > 1:
+        cells = cells[:, np.argsort(cells[0], kind="stable")]
+    return tuple(cells)
 
 
 def partial_correlation(job: Job, label: str) -> Statistic[Factor]:
@@ -182,18 +210,21 @@ def partial_correlation(job: Job, label: str) -> Statistic[Factor]:
         out = []
         for place, target in enumerate(job.targets):
             twin = [i for i, column in enumerate(job.columns) if column.expr.meta.eq(target.expr)]
-            positions = [*range(count), *([] if twin else [count + place])]
-            out.append(among(factor, positions)[:, :count, twin[0] if twin else count])
+            if twin:  # the target is one of the columns already
+                out.append(among(factor, list(range(count)))[:, :, twin[0]])
+            else:
+                out.append(among(factor, [*range(count), count + place])[:, :count, count])
         return np.stack(out, axis=2)
 
     return matrix(job, label, fits.factor, cells)
 
 
 def _partial(model: Model) -> Array:
-    """Minus the cosine between the directions that each column alone spans.
+    """Partial correlations, -Pᵢⱼ/√(Pᵢᵢ·Pⱼⱼ), where P is the inverse of the covariance matrix.
 
-    A column in an exact dependence has no such direction: the controls determine it, unless its
-    partner is in just the same dependences, and then the two move as one.
+    As P = R⁻¹R⁻ᵀ, that is minus the cosine between two rows of R⁻¹. A column in an exact linear
+    dependence gets NaN, since the controls leave nothing of it. But if its partner is in just the
+    same dependences, their residuals are proportional, and the pair gets ±1.
     """
     dependence = Dependence.of(model.design)
     null_space = dependence.null_space()
