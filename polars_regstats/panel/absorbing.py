@@ -44,7 +44,8 @@ def split_by_unit(
     """Split a block whose first keys are the `absorbed` ones; `watch` is as for `factor_of`."""
     ids, of_row = renumbered(block.key(0))
     prepared = Prepared.whole(block.checked() if coding.gappy else block, coding.gappy, unit=of_row)
-    codes, stack = coding.codes(prepared), prepared.matrix
+    codes = coding.codes(prepared)
+    stack = prepared.matrix  # (groups, 1 + variables, rows), which is demeaned in place
     units = Within(of_row, len(ids), prepared.root)
     n = units.weight if prepared.used is None else units.sum(prepared.used).astype(np.int64)
     means = np.ones((len(ids), stack.shape[1]))
@@ -52,10 +53,14 @@ def split_by_unit(
         if position in prepared.blank:
             # It is not measured from each unit's own value. What is constant within each unit
             # must still become exactly 0, or it could pass for a term.
-            size, means[:, 1 + position] = norms(column, axis=1), units.demean_twice(column)
-            column *= (norms(column, axis=1) > ARITHMETIC_NOISE * size)[:, None]
+            norm_before = norms(column, axis=1)
+            means[:, 1 + position] = units.demean_twice(column)
+            varies = norms(column, axis=1) > ARITHMETIC_NOISE * norm_before
+            column *= varies[:, None]
+        elif position in coding.coded:
+            means[:, 1 + position] = 0
         else:
-            means[:, 1 + position] = 0 if position in coding.coded else units.demean(column)
+            means[:, 1 + position] = units.demean(column)
     stack[:, 0] = 0
     if len(codes):
         chol, shares = _beside_levels(stack, codes, units)
@@ -66,9 +71,10 @@ def split_by_unit(
         anchor[:, coding.coded, :LIMBS] = 0
     within = as_factor(prepared, chol, coding, watch)
     weights = prepared.weights
-    log_weight = (
-        np.zeros(len(ids)) if weights is None else units.sum(np.log(weights + (weights == 0)))
-    )
+    if weights is None:
+        log_weight = np.zeros(len(ids))
+    else:
+        log_weight = units.sum(np.log(weights + (weights == 0)))  # a weight of 0 adds log 1
     by_unit = Factor(
         rows=n,
         n=n,
@@ -90,7 +96,8 @@ def _beside_levels(stack: Array, codes: Array, units: Within) -> tuple[Array, Ar
     DᵀD - Tᵀ(T/Σw), of which R is the factor. Then X = DB + Z, where Z is orthogonal to D, and the
     factor of both has the rows [RB, R] and those of Z. Z is computed row by row, as QR would.
     """
-    (groups, width, rows), levels = stack.shape, int(codes.max()) + 1
+    groups, width, rows = stack.shape
+    levels = int(codes.max()) + 1
     limits.KEYS.check(units.count * levels)
     levels = max(levels, 1)
     root = np.ones((groups, rows)) if units.root is None else units.root
@@ -100,6 +107,7 @@ def _beside_levels(stack: Array, codes: Array, units: Within) -> tuple[Array, Ar
     indicators = indicator_matrix(places.T, groups * levels, weights.T)  # Dᵀ
 
     def cross_table(key: Array, key_weights: Array, keys: int) -> Array:
+        """The weight at each value of a `key` and each level: (keys, levels)."""
         table = np.zeros(keys * levels)
         np.add.at(table, (key * levels + level).ravel(), (key_weights * weights).ravel())
         return table.reshape(keys, levels)
@@ -108,11 +116,12 @@ def _beside_levels(stack: Array, codes: Array, units: Within) -> tuple[Array, Ar
     shares = ratio(shares, units.weight[:, None])
     between = by_group(shares * np.sqrt(units.weight)[:, None], units.group, groups)
     gram = -between.mT @ between
-    for feature in zip(places, weights, strict=True):
-        gram += cross_table(*feature, groups * levels).reshape(gram.shape)
+    for feature_places, feature_weights in zip(places, weights, strict=True):  # add DᵀD
+        gram += cross_table(feature_places, feature_weights, groups * levels).reshape(gram.shape)
     r = semidefinite_cholesky(gram, LEAST_PIVOT * np.vecdot(root, root))
 
-    is_aliased = r.diagonal(0, 1, 2) == 0
+    # R⁻¹, with a column of zeros for each aliased level.
+    is_aliased = r.diagonal(axis1=1, axis2=2) == 0
     inverse = np.linalg.inv(r + np.eye(levels) * is_aliased[:, None]) * ~is_aliased[:, None]
     along = np.zeros((groups, levels, width))  # RB
     for position in np.flatnonzero(stack.any(axis=(0, 2))):
@@ -141,13 +150,15 @@ class AbsorbingTable(Table[Factor]):
 
         The inner products within a unit are W = W₁ + W₂ + n₁n₂/(n₁ + n₂)·δδᵀ.
         """
-        effects, within = self._effects, part.within
+        effects = self._effects
+        within = part.within
         count = len(effects.indexes[0])
         limits.KEYS.check(count * max(effects.units.width, part.means.width))
         if part.tallies:
             effects.add(part.tallies)
         units = effects.units if len(effects.units) else part.means.take(slice(0))
-        units = effects.units = units.map(lambda field: padded(field, count))
+        units = units.map(lambda field: padded(field, count))  # make room for new units
+        effects.units = units
         if units.n[part.ids].any():
             both = Factor.stacked([units.take(part.ids), part.means])
             earlier_means, new_means = both.chol[:, 0], both.chol[:, 1]
@@ -155,12 +166,10 @@ class AbsorbingTable(Table[Factor]):
             merged = replace(both, chol=means[:, None])
             anchor = common_anchor(merged, part.group, len(within))
             between = replace(both, chol=between[:, None]).anchored(anchor[part.group])[:, 0]
-            rows = (
-                within.widened(both.width).anchored(anchor),
-                by_group(between, part.group, len(within)),
-            )
+            within_rows = within.widened(both.width).anchored(anchor)
+            between_rows = by_group(between, part.group, len(within))
             gap_column = np.maximum(within.gap_column, both.gap_column.max(axis=0))
-            chol = r_factor(np.concatenate(rows, axis=1))
+            chol = r_factor(np.concatenate([within_rows, between_rows], axis=1))
             within = replace(within, anchor=anchor, chol=chol, gap_column=gap_column)
         else:
             merged = part.means
@@ -168,9 +177,9 @@ class AbsorbingTable(Table[Factor]):
         super().merge_block(ids, within, groups)
 
     def _merging(self, ids: Array, block: Block) -> tuple[Callable[[], Any], Callable[[Any], None]]:
-        return partial(self._summarise, block), partial(
-            self.merge_block, ids, groups=len(self._seen)
-        )
+        summarise = partial(self._summarise, block)
+        merge = partial(self.merge_block, ids, groups=len(self._seen))
+        return summarise, merge
 
     def _empty(self) -> Factor:
         return factor_of(no_rows(self._columns)).take(slice(0))
@@ -202,10 +211,13 @@ def pooled(within: Factor, units: Factor, group: Array) -> tuple[Factor, Array]:
     their anchors, so that what lies between the units adds nothing to their rounding.
     """
     groups, variables = within.anchor.shape[:2]
-    anchor, units = common_anchor(units, group, groups), units.widened(within.width, 1)
-    rows, inner = units.anchored(anchor[group])[:, 0], within.anchored(anchor)
-    sums = indicator_matrix(group, groups, rows[:, 0]) @ rows
+    anchor = common_anchor(units, group, groups)
+    units = units.widened(within.width, 1)
+    rows = units.anchored(anchor[group])[:, 0]  # √Σw·[1, means] for each unit
+    inner = within.anchored(anchor)
+    sums = indicator_matrix(group, groups, rows[:, 0]) @ rows  # Σw·[1, means] for each group
     means = ratio(sums, sums[:, :1])
+    # The norm between the units, √Σw(unit's mean - group's mean)², scaled so as not to overflow.
     rows -= rows[:, :1] * means[group]
     scale = np.abs(rows).max(axis=0, initial=0)
     between = np.sqrt(indicator_matrix(group, groups) @ ratio(rows, scale) ** 2) * scale
