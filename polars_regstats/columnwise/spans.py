@@ -127,10 +127,8 @@ class Window:
         is_new = np.ones(len(time), bool)
         is_new[1:] = (time[1:] != time[:-1]) | (group_start[1:] != group_start[:-1])
         firsts = np.flatnonzero(is_new)  # the first row at each time
-        if self.closed in ("right", "both"):
-            stops = np.r_[firsts, len(time)][1:]  # the window includes the rows at its own time
-        else:
-            stops = firsts
+        ends = np.r_[firsts, len(time)][1:]  # just past the last row at each time
+        stops = ends if self.closed in ("right", "both") else firsts
         starts = stops - length[firsts]
         has_rows = starts < stops
         if order is None and len(firsts) == len(time) and has_rows.all():
