@@ -16,7 +16,9 @@ SUITES = [
     "cliffs",
     "interfaces",
     "shapes",
+    "layouts",
     "choices",
+    "simulations",
     "memory",
     "limits",
     "states",
@@ -42,14 +44,15 @@ def main():
         clean = {name: value for name, value in os.environ.items() if name not in SLOWING}
         sys.exit(subprocess.call(sys.orig_argv, executable=sys.executable, env=clean))
 
-    from benchmarks import accuracy, cases, choices, limits, memory, report, speed
+    from benchmarks import accuracy, cases, choices, limits, memory, report, simulations, speed
 
     scale = 20 if options.quick else 1
     suites = {
         name: lambda name=name: speed.run(getattr(cases, name)(scale), options.only)
-        for name in [*TARGETS, "cliffs", "interfaces", "shapes"]
+        for name in [*TARGETS, "cliffs", "interfaces", "shapes", "layouts"]
     } | {
         "choices": lambda: choices.run(options.only),
+        "simulations": lambda: simulations.run(options.only),
         "memory": lambda: memory.memory(scale, options.only),
         "limits": lambda: limits.limits(options.only),
         "states": memory.states,

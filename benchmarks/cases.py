@@ -8,7 +8,7 @@ import polars as pl
 import polars.selectors as cs
 
 from benchmarks import peers
-from benchmarks.data import REFERENCE, Data, real, synthetic, with_gaps
+from benchmarks.data import REFERENCE, Data, planted, real, synthetic, with_gaps
 from benchmarks.speed import decode
 from benchmarks.timing import Case, unchecked
 from polars_regstats import Moments
@@ -207,20 +207,81 @@ def clean_tables(scale):
         yield *shape(rows, 10), [Case("r2", eager("r2"), DS, aim)]
 
 
+def looped(method):
+    """What a user would write without `group_by`."""
+
+    def ask(frame, features, keys):
+        parts = sorted(frame.partition_by(keys, as_dict=True).items())
+        return pl.concat(_asked(part.regstats, method, features) for _, part in parts)
+
+    return ask
+
+
+def by_key(name, rows, key):
+    return lambda: Data(real(name, rows).with_columns(g=key))
+
+
 def groups(scale):
     """Fits by group."""
+    of_file = {"polars-ds": peers.R2_OF_PARQUET["polars-ds"]}
+    in_loop = [Case(m, eager(m), {"our own loop": looped(m)}, 1.3) for m in ("r2", "pearson")]
+
+    def beside_peer(aim):
+        return [
+            Case("r2", eager("r2"), DS, aim),
+            Case("r2, Parquet", of_parquet("r2"), of_file, aim),
+        ]
+
+    for key, cases in (
+        ("origin", in_loop),
+        ("carrier", in_loop + beside_peer(2.5)),
+        ("dest", in_loop),
+    ):
+        flights = by_key("flights", 4_000_000 // scale, f"text_{key}")
+        yield f"flights at {4_000_000 // scale:,}, by {key}", flights, cases
+    weather = by_key("weather", 1_800_000 // scale, pl.col("x_hour").clip(1))
+    yield f"weather at {1_800_000 // scale:,}, by hour", weather, in_loop + beside_peer(1.2)
+    yield (
+        f"flights at {4_000_000 // scale:,}",
+        lambda: Data(real("flights", 4_000_000 // scale)),
+        beside_peer(2)[1:],
+    )
     for columns, count in ((21, 10_000), (6, 100), (6, 10_000)):
         cases = [
             Case("r2", eager("r2"), DS, 2.5),
             Case("r2, lazy", in_memory("r2"), DS, 2.5),
-            Case("r2, Parquet", of_parquet("r2"), {"polars-ds": peers.R2_OF_PARQUET["polars-ds"]}),
+            Case("r2, Parquet", of_parquet("r2"), of_file, 2 if columns == 21 else None),
             Case("r2 in agg", in_agg, DS),
         ]
         yield *_shape(scale, 4_000_000, columns, count), cases
 
 
+def layouts(scale):
+    """From 2 to 100,000 groups, with keys of each kind, in each order, and of uneven sizes."""
+    row, n = pl.row_index(), 2_000_000 // scale
+    for count in (2, 10, 100, 1000, 100_000):
+        drawn = row.hash() % count
+        keys = {
+            "interleaved": {"g": drawn},
+            "sorted": {"g": row.cast(pl.Int64) * count // n},
+            "uneven text": {"g": pl.format("k{}", (count ** (row.hash() / 2**64) ** 2).round())},
+            "pairs": {"g": drawn // 7, "g2": pl.format("k{}", drawn % 7)},
+        }
+        for note, key in keys.items():
+            # From 1,000 groups, the loop is far behind.
+            peer = {"our own loop": looped("r2")} if count <= 100 else DS
+            cases = [Case("r2", eager("r2"), peer), Case("r2, Parquet", of_parquet("r2"))]
+            shape, make = _shape(scale, 2_000_000, 13, change=lambda f, k=key: f.with_columns(**k))
+            yield f"{shape}, {count:,} groups, {note}", make, cases
+
+
 def select_features(frame):
     return frame.regstats.select_features("y")["adj_r2"].max()
+
+
+def _planted(rows, columns, **options):
+    notes = ", ".join(f"{count} {name}" for name, count in options.items())
+    return f"{rows:,} x {columns:,}, {notes}", lambda: Data(planted(rows, columns, **options))
 
 
 def selection(scale):
@@ -246,8 +307,16 @@ def selection(scale):
             Case("screen of 10 classes", classes, {"f_classif": peers.class_p_values}, 2),
         ]
         yield *_shape(scale, rows, columns, change=labelled), cases[: 4 if columns == 51 else 3]
-    for rows, peer, aim in ((100_000, peers.PERMUTATION, 5), (2_000_000, peers.BOOSTING, 10)):
-        yield *_shape(scale, rows, 51), [Case("select_features", select_features, peer, aim)]
+    for rows, columns, options, aim in (
+        (100_000, 50, {"useful": 10}, 4),
+        (100_000, 50, {"useful": 25, "levels": 50}, 1.5),
+        (100_000, 200, {"useful": 100}, 2),
+        (100_000, 2000, {"useful": 20}, 15),
+        (2_000_000, 50, {"useful": 10}, 40),
+    ):
+        case = Case("select_features", select_features, peers.BOOSTING, aim)
+        yield *_planted(rows // scale, columns, **options), [case]
+    yield "flights", lambda: Data(real("flights")), [Case("select_features", select_features)]
     if REFERENCE.is_dir():
         ames = pl.read_csv(REFERENCE / "real" / "ames.csv", infer_schema_length=None)
         yield (
@@ -343,6 +412,20 @@ def cliffs(scale):
     for work, (job, hard) in hard_jobs.items():
         case = Case(work, beside(job, "hard"), {"our plain job": beside(job, "x2")}, 1 / 5)
         yield *_shape(scale, 2_000_000, 4, 5000, lambda f, h=hard: f.with_columns(hard=h)), [case]
+
+    # Ten times the columns, the useful features, the levels and the classes.
+    for columns, options in (
+        (50, {"useful": 10}),
+        (500, {"useful": 10}),
+        (100, {"useful": 10}),
+        (100, {"useful": 100}),
+        (50, {"useful": 25, "levels": 50}),
+        (50, {"useful": 25, "levels": 500}),
+        (100, {"useful": 10, "classes": 10}),
+        (100, {"useful": 10, "classes": 100}),
+    ):
+        case = Case("select_features", select_features)
+        yield *_planted(100_000 // scale, columns, **options), [case]
 
 
 def interfaces(scale):

@@ -27,6 +27,22 @@ def synthetic(rows, columns, groups=0, seed=0):
     return pl.DataFrame(values | {"y": y} | keys)
 
 
+def planted(rows, columns, useful, levels=0, classes=0):
+    """Independent features, numbers or text, of which the first few are `useful`."""
+    random = np.random.default_rng(0)
+    y, values = random.standard_normal(rows), {}
+    for i in range(columns):
+        if levels:
+            codes = random.integers(levels, size=rows)
+            values[f"x{i}"] = pl.Series([f"L{level}" for level in range(levels)]).gather(codes)
+            effect = random.standard_normal(levels)[codes]
+        else:
+            effect = values[f"x{i}"] = random.standard_normal(rows)
+        y = y + (i < useful) * random.uniform(0.3, 1) * effect
+    as_class = pl.format("c{}", pl.col("y").rank() * classes // (rows + 1))
+    return pl.DataFrame(values | {"y": y}).with_columns(y=as_class if classes else "y")
+
+
 def real(name, rows=0):
     """A real table as `read_parquet` gives it, with text and chunks; repeated to some `rows`."""
     if name == "Ames":
@@ -83,6 +99,11 @@ class Data:
     @cached_property
     def array(self):
         return self.numbers.cast(pl.Float64).to_numpy()
+
+    @cached_property
+    def coded(self):
+        """With each text as the rank of its value."""
+        return self.numbers.with_columns(cs.string().rank("dense")).cast(pl.Float64).to_numpy()
 
     @cached_property
     def pandas(self):

@@ -22,7 +22,6 @@ from fastcan import FastCan
 from feature_engine.selection import DropCorrelatedFeatures
 from scipy import stats
 from sklearn.feature_selection import SequentialFeatureSelector, f_classif, f_regression
-from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LassoCV, LinearRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_score
 
@@ -317,14 +316,10 @@ def sum_by_hand(frame, fitted):
     return frame.lazy().select(sum((pl.col(x) * b for x, b in slopes), pl.lit(constant))).collect()
 
 
-def boosting(array):
-    lightgbm.LGBMRegressor(verbose=-1).fit(array[:, :-1], array[:, -1])
+def boosting(coded, numbers):
+    texts = [place for place, dtype in enumerate(numbers.dtypes) if dtype == pl.String]
+    lightgbm.LGBMRegressor(verbose=-1).fit(coded[:, :-1], coded[:, -1], categorical_feature=texts)
 
 
-def permutations(array):
-    x, y = array[:, :-1], array[:, -1]
-    permutation_importance(lightgbm.LGBMRegressor(verbose=-1).fit(x, y), x[:20_000], y[:20_000])
-
-
-# These choose columns by another measure, so their answers are compared in `choices`.
-BOOSTING, PERMUTATION = {"a LightGBM fit": boosting}, {"LightGBM, permutations": permutations}
+# It chooses columns by another measure, so its answers are compared in `choices`.
+BOOSTING = {"a LightGBM fit": boosting}

@@ -115,6 +115,7 @@ NOISE = {
 SIGNALS = {
     "a lag": lag([0.8], 5000),
     "a lag, 100 rows": lag([0.8], 100),
+    "a lag of a slow series": lag([0.97], 400),
     "one lag of two": lag([1.4, -0.5], 1000),
     "a cause, beside seasons and walks": seasonal,
     "a sorted feature": sorted_feature,

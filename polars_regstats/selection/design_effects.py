@@ -30,6 +30,7 @@ Cause = Literal["rows", "clusters", "groups", "order"]
 
 _FEW_ROWS = 12  # a gain that fewer rows make has no normal distribution
 _SLOW_WAVES, _LEAST_BAND = 8, 12  # cosines
+_SMALL_STEP = 0.15  # of the SSE
 _MOST_ALIKE = 3  # the groupings that are chosen by each of two measures
 _SAME = 0.03  # two groupings whose measures are this close are taken for one
 
@@ -136,20 +137,17 @@ def most_alike(groupings: Sequence[Grouping], target: Array) -> list[Grouping]:
     return [groupings[place] for place in chosen if rho[place] * others[place] > _SAME]
 
 
-def of_order(rows: StepRows) -> DesignEffect:
+def of_order(rows: StepRows, *, is_series: bool) -> DesignEffect:
     """Test the step on the cosine transform of the rows, whose coefficients are nearly independent.
 
     With S the spectrum of the residuals after the step, t² = (Σfe/S)² / Σf²/S. Any two series that
     drift can match in their slowest few waves, so those are left out. A true cause, or yesterday's
     value, also shows in the faster ones. The rows count as n over Bartlett's 1 + 2·Σρ_f(k)·ρ_e(k).
+
+    If the target `is_series`, residuals that look white may still hold a little of its drift.
     """
-    from scipy import fft
-
-    def transform(columns: Array) -> Array:
-        return np.asarray(fft.dct(columns[:, : fft.prev_fast_len(rows.n, real=True)], norm="ortho"))
-
     before = transform(rows.errors[0])
-    if _is_white(before):
+    if not is_series and is_white(before):
         return rows.effect(1, 1, "order")
     scores, after = transform(rows.scores), transform(rows.errors[1])
     bartlett = quotient(inner(scores**2, before**2), inner(scores, scores) * np.mean(before**2))
@@ -165,8 +163,11 @@ def of_order(rows: StepRows) -> DesignEffect:
     on_model = ratio(of_model, spectrum)
     scores = own - of_model * quotient(inner(on_model, own), inner(on_model, of_model))
     weighted = ratio(scores, spectrum)
-    # The second is White's variance, in case the spectrum has peaks that its bands do not show.
-    variance = max(inner(weighted, scores), inner(weighted * after, weighted * after))
+    # White's variance allows for peaks that the bands do not show. A small step may merely have
+    # absorbed such a peak among the next slowest waves, so there it uses the residuals from before.
+    wary = 3 * slow if rows.share < _SMALL_STEP else 0
+    errors = np.hstack([before[:, :wary], after[:, wary:]])
+    variance = max(inner(weighted, scores), inner(weighted * errors, weighted * errors))
     hannan = quotient(max(inner(weighted, before), 0) ** 2, variance)
     factor = max(plain / max(hannan, 1e-300), 1)
     return DesignEffect(factor, "order", rows.n, rows.n / max(bartlett, 1))
@@ -184,7 +185,15 @@ def _spectrum(coefficients: Array, first: int) -> Array:
     return np.asarray((np.add.reduceat(squares, starts) / widths).repeat(widths))
 
 
-def _is_white(coefficients: Array) -> bool:
+def transform(columns: Array) -> Array:
+    """The orthonormal cosine transform. A few last rows are left out, for a length that is fast."""
+    from scipy import fft
+
+    length = fft.prev_fast_len(columns.shape[1], real=True)
+    return np.asarray(fft.dct(columns[:, :length], norm="ortho"))
+
+
+def is_white(coefficients: Array) -> bool:
     """Whether neighbours are not alike, and no frequency stands out, as in Fisher's test."""
     power = np.square(coefficients).mean(axis=0)
     n, power = len(power), ratio(power, power.mean())

@@ -29,6 +29,7 @@ from polars_regstats.selection.targets import Target
 _LEAST_GAIN = 1e-9  # of the SST; near an exact fit, rounding would gain a share of what is left
 _OF_WHAT_IS_LEFT, _OF_WHAT_IS_EXPLAINED = 0.001, 0.01
 _MOST_GROUPINGS = 32
+_COLUMNS_STUDIED = 8  # of a target of classes
 _MANY_GROUPS = 200  # so many leave a true feature enough evidence, even if they are no entities
 
 
@@ -90,18 +91,21 @@ class Evidence:
         self.clusters = None if clusters is None else Grouping(clusters, len(clusters))
         self._by_feature: dict[int, Grouping] = {}
         self._groupings: list[Grouping] = []
+        self._is_series = False
 
-    def find_groups(self, likeliest_first: Sequence[int], target: Target) -> None:
-        """Look for entities among the features that seem to explain most.
+    def study(self, likeliest_first: Sequence[int], target: Target) -> None:
+        """See whether the target drifts, and look for entities among the likeliest features.
 
         A column that is constant within each entity has them as its groups, so no ID is needed.
         If it has few values, several such columns have them as their combinations.
         """
+        columns = target.rows[:, :_COLUMNS_STUDIED]
+        self._is_series = not design_effects.is_white(design_effects.transform(columns.T))
         features = [self._features[place] for place in likeliest_first]
         places = [feature.place for feature in features if feature.has_groups]
         found = [self._grouping(place) for place in places[:_MOST_GROUPINGS]]
         found += self._combinations([feature for feature in features if feature.repeats])
-        self._groupings = design_effects.most_alike(found, target.rows[:, :8])
+        self._groupings = design_effects.most_alike(found, columns)
 
     def _combinations(self, features: Sequence[Feature]) -> Iterator[Grouping]:
         """Of the first 2, 4, 8, ... features, where far fewer occur than could.
@@ -128,7 +132,7 @@ class Evidence:
         uneven = design_effects.of_uneven_rows(rows, leverage)
         firm = [self.clusters.effect(rows, "clusters")] if self.clusters else []
         others = [grouping.effect(rows, "groups") for grouping in self._groupings_for(step.shape)]
-        order = design_effects.of_order(rows)
+        order = design_effects.of_order(rows, is_series=self._is_series)
         if order.factor > 1 and not self._is_sorted_by(step.shape, rows):
             others.append(order)
 

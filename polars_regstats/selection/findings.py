@@ -13,12 +13,13 @@ from polars_regstats.selection import reasons
 from polars_regstats.selection.additive import AdditiveModel
 from polars_regstats.selection.alone import Alone
 from polars_regstats.selection.features import Feature
-from polars_regstats.selection.forward import COPY, ForwardSearch
+from polars_regstats.selection.forward import ForwardSearch
 from polars_regstats.selection.shapes import Shape, features_of
 
 # On fewer rows than this, up to √n more features are kept by Benjamini and Hochberg's rule.
 _FEW_ROWS, _FALSE_DISCOVERY_RATE = 4000, 0.25
 _LARGE = 0.15  # an R² that is not dismissed for want of clusters
+_SAME = 0.99  # the R² on others from which one of those is left out
 _TRIED = 8  # for each that may be kept so, since many may be copies
 
 
@@ -70,8 +71,8 @@ def of_searches(
     if independent_rows < _FEW_ROWS:
         most = round(independent_rows**0.5)
         likely = [shape for shape in _likely(searches) if shape.features[0] not in found]
-        kept = [shape for finding in found.values() for shape in finding.own_shapes]
-        for shape in islice(_unlike(likely[: _TRIED * most], kept, searches[0].alone), most):
+        likely = [s for s in likely[: _TRIED * most] if not searches[0].is_copy(s.features[0])]
+        for shape in islice(_distinct(likely, searches[0].alone), most):
             found[shape.features[0]] = Finding("unproven", [shape], few_rows)
     for feature, finding in found.items():
         _add_best_alone(feature, finding, searches[0].alone)
@@ -109,17 +110,14 @@ def _likely(searches: Sequence[ForwardSearch]) -> list[Shape]:
     return [shape for _, shape in best[:count]]
 
 
-def _unlike(shapes: Sequence[Shape], kept: Sequence[Shape], alone: Alone) -> Iterator[Shape]:
-    """Those of some shapes that are no near copy of the kept ones, or of those before them."""
+def _distinct(shapes: Sequence[Shape], alone: Alone) -> Iterator[Shape]:
+    """Those of some shapes that are not the same as the ones before them."""
     model = AdditiveModel(alone.empty.terms, alone.empty.target)
-    kept = [shape for shape in kept if not shape.is_key]
-    model.offer([*kept, *(shape for shape in shapes if not shape.is_key)])
-    for shape in kept:
-        model.enter(model.trial(shape))
+    model.offer([shape for shape in shapes if not shape.is_key])
     for shape in shapes:
         if shape.is_key:
             yield shape
-        elif model.share_spanned(shape, alone.slopes(shape)) < COPY:
+        elif model.share_spanned(shape, alone.slopes(shape)) < _SAME:
             model.enter(model.trial(shape))
             yield shape
 

@@ -103,7 +103,7 @@ def _search(
     too_good = leaks(candidates, sample.target, alone, has_classes=column.has_levels)
     likeliest = [feature for feature in alone[0].likeliest_first if feature not in too_good]
     ranks = [reading for reading in readings if reading.reading == "ranks"]
-    evidence.find_groups(likeliest, (ranks or readings)[0])  # an outlier would hide the groups
+    evidence.study(likeliest, (ranks or readings)[0])  # an outlier would hide the groups
     for feature, by_order in too_good.items():
         best = alone[0].best(feature)
         reason = reasons.too_good(best.kind, by_order=by_order, drifts=evidence.drifts(readings[0]))
