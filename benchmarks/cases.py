@@ -227,9 +227,10 @@ def groups(scale):
     in_loop = [Case(m, eager(m), {"our own loop": looped(m)}, 1.3) for m in ("r2", "pearson")]
 
     def beside_peer(aim):
+        # The real tables are collinear, and there polars-ds is wrong, so NumPy checks our answer.
         return [
-            Case("r2", eager("r2"), DS, aim),
-            Case("r2, Parquet", of_parquet("r2"), of_file, aim),
+            Case("r2", eager("r2"), DS | peers.LSTSQ_BY_GROUP, aim),
+            Case("r2, Parquet", of_parquet("r2"), of_file | peers.LSTSQ_BY_GROUP, aim),
         ]
 
     for key, cases in (

@@ -12,7 +12,7 @@ from glob import glob
 
 import polars as pl
 
-from benchmarks.data import Data, synthetic
+from benchmarks.data import Data, planted, synthetic
 from benchmarks.timing import measure, watching
 from polars_regstats import Moments
 
@@ -49,15 +49,18 @@ JOBS = {
     "pearson by group": (_lazy("pearson", group_by="g"), (1, 10)),
     "r2 of 4 features, native plan": (_lazy("r2", "y", NARROW), (1, 10)),
     "r2 of 4 features by group, native plan": (_lazy("r2", "y", NARROW, group_by="g"), (1, 10)),
-    "r2 of 10 features by group, native plan": (
-        _lazy("r2", "y", [f"x{i}" for i in range(10)], group_by="g"),
-        (1, 10),
-    ),
+    "r2 in 20 groups": (_lazy("r2", "y", group_by=pl.col("g") % 20), (1, 10)),
     "Moments.from_parquet": (
         lambda files: Moments.from_parquet(files, pl.exclude("g"), progress=False),
         (1, 10, 100),
     ),
     "polars-ds lin_reg_report": (_polars_ds, (1,)),
+}
+SELECTIONS = {
+    "50 texts": (50, {"useful": 25, "levels": 50}),
+    "200 numbers": (200, {"useful": 100}),
+    "2,000 numbers": (2000, {"useful": 20}),
+    "100 classes": (100, {"useful": 10, "classes": 100}),
 }
 
 
@@ -71,6 +74,12 @@ def watched(job, argument):
 def _from_files(name, files):
     seconds, samples = watched(JOBS[name][0], files)
     return seconds, max(samples)
+
+
+def _selecting(columns, options):
+    frame = planted(100_000, columns, **options)
+    seconds, samples = watched(lambda rows: rows.regstats.select_features("y"), frame)
+    return seconds, max(samples) - samples[0]
 
 
 def _beside_a_frame(name, files):
@@ -96,22 +105,26 @@ def memory(scale, only):
     data = Data(synthetic(rows, 21, 10_000 // scale))
     files = glob(data.path)
     jobs = [
-        (f"{name}, Parquet", copies, partial(_from_files, name, files * copies))
+        (f"{name}, Parquet", rows * copies, partial(_from_files, name, files * copies))
         for name, (_, sizes) in JOBS.items()
         for copies in sizes
     ]
     jobs += [
-        (f"{name}, beyond the DataFrame", 1, partial(_beside_a_frame, name, files))
+        (f"{name}, beyond the DataFrame", rows, partial(_beside_a_frame, name, files))
         for name in ("r2", "pearson", "corr")
     ]
-    for work, copies, job in jobs:
+    jobs += [
+        (f"select_features of {name}, beyond the DataFrame", 100_000, partial(_selecting, *table))
+        for name, table in SELECTIONS.items()
+    ]
+    for work, count, job in jobs:
         if re.search(only, work):
             seconds, mebibytes = apart(job)
             yield {
                 "work": work,
-                "rows": f"{rows * copies:,}",
+                "rows": f"{count:,}",
                 "seconds": seconds,
-                "ns a row": 1e9 * seconds / rows / copies,
+                "ns a row": 1e9 * seconds / count,
                 "peak MiB": round(mebibytes),
             }
 

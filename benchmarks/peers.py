@@ -323,3 +323,19 @@ def boosting(coded, numbers):
 
 # It chooses columns by another measure, so its answers are compared in `choices`.
 BOOSTING = {"a LightGBM fit": boosting}
+
+
+def _lstsq_by_group(frame, features, keys):
+    rows = frame.drop_nulls([*features, "y"])
+    parts = sorted(rows.partition_by(keys, as_dict=True).items()) if keys else [((), rows)]
+    found = []
+    for _, part in parts:
+        values = part.select(*features, "y").cast(pl.Float64).to_numpy()
+        values = values - values.mean(axis=0)
+        x, y = values[:, :-1], values[:, -1]
+        residuals = y - x @ np.linalg.lstsq(x, y, rcond=1e-10)[0]
+        found.append(1 - residuals @ residuals / (y @ y))
+    return found
+
+
+LSTSQ_BY_GROUP = {"np.linalg.lstsq": _lstsq_by_group}

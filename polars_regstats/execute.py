@@ -25,7 +25,7 @@ from polars_regstats.stats.report import Statistic
 
 # The most columns at which native aggregates took at most 1.25 times as long as matrix products.
 # An unweighted lazy fit may have more, where decoding or grouping takes most of its time.
-_NARROW, _NARROW_FIT, _NARROW_FIT_BY_GROUP = 5, 8, 11
+_NARROW, _NARROW_FIT = 5, 8
 _MANY_ROWS = 500_000
 
 
@@ -75,10 +75,8 @@ def _most_native_columns(job: Job, *, is_plain_fit: bool) -> int:
         # There is nothing to decode, so matrix products win at all but a large fit by group.
         is_large_fit_by_group = is_plain_fit and job.keys and len(job.frame) >= _MANY_ROWS
         return _NARROW if is_large_fit_by_group else 0
-    if not is_plain_fit or len(job.variables) > _NARROW_FIT_BY_GROUP:
+    if not is_plain_fit or len(job.variables) > _NARROW_FIT:
         return _NARROW
-    if job.plan.reads_files and job.keys:
-        return _NARROW_FIT_BY_GROUP
     return _NARROW_FIT if job.plan.reads_files or job.keys else _NARROW
 
 

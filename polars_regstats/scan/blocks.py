@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -19,12 +20,26 @@ from polars_regstats.numeric.keyed import Runs
 
 Value = TypeVar("Value")
 
+_LONG = 2**13  # rows of a group that repay a block of their own
+
 
 class RowKey(NamedTuple):
     """A key that is no group's, such as a cluster: its number in each row, and where it is null."""
 
     ids: Array | None
     missing: Array | None
+
+
+class Scratch(threading.local):
+    """Memory that each thread uses again. Fresh pages would cost more than filling them does."""
+
+    _values = np.empty(0)
+
+    def array(self, rows: int, columns: int) -> Array:
+        """Room for so many Float64."""
+        if len(self._values) < rows * columns:
+            self._values = np.empty(rows * columns * 5 // 4)  # the next batch may be longer
+        return self._values[: rows * columns].reshape(rows, columns)
 
 
 @dataclass(frozen=True)
@@ -56,6 +71,27 @@ class Numbers:
             anchor_parts=anchor.parts(dtypes),
             units=np.array(list(map(anchor.unit, dtypes))),
             keys=[key.ids for key in keys],
+        )
+
+    def reordered(self, order: Array, scratch: Scratch) -> Numbers:
+        """The same rows in another order, gathered a column at a time to stay in the cache.
+
+        The values are good until this thread uses the `scratch` again.
+        """
+        spare = iter(scratch.array(sum(map(len, self.columns)), len(order)))
+
+        def take(values: Array, out: Array | None = None) -> Array:
+            return values.take(order, out=out, mode="clip")  # "raise" would buffer
+
+        def take_limb(limb: Array) -> Array:
+            return take(limb, next(spare).view(limb.dtype)[: len(order)])
+
+        return replace(
+            self,
+            columns=[list(map(take_limb, limbs)) for limbs in self.columns],
+            nulls={position: take(rows) for position, rows in self.nulls.items()},
+            weights=None if self.weights is None else take(self.weights),
+            keys=[None if ids is None else take(ids) for ids in self.keys],
         )
 
 
@@ -270,7 +306,8 @@ def blocks_of(runs: Runs, numbers: Numbers, state_size: int) -> Iterator[tuple[A
     """
     width = len(numbers.columns) + 1
     most = block_rows(width)
-    long = runs.lengths > most // 2 if len(runs.ids) > 1 else runs.lengths > 0
+    least = min(most // 2, _LONG) if len(runs.ids) > 1 else 0
+    long = runs.lengths > least
     for run in np.flatnonzero(long):
         for start, stop in even_cuts(runs.starts[run], runs.lengths[run], most):
             rows = slice(start, stop) if runs.order is None else runs.order[None, start:stop]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap
 from typing import Any, Generic, Self, TypeVar
@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from polars_regstats.errors import DataError, hinted, missing_values
-from polars_regstats.numeric.arrays import BLOCK_VALUES
+from polars_regstats.numeric.arrays import BLOCK_VALUES, Array
 from polars_regstats.numeric.keyed import Runs
 from polars_regstats.request import limits
 from polars_regstats.request.columns import Column
@@ -22,6 +22,7 @@ from polars_regstats.request.job import Job
 from polars_regstats.scan.blocks import (
     Block,
     Numbers,
+    Scratch,
     block_rows,
     blocks_of,
     even_cuts,
@@ -39,6 +40,7 @@ _CACHE = "end the query with `.cache()`, which keeps them in memory for it"
 
 # Factoring and merging a group costs as much as reading about a hundred of its rows.
 _ROWS_A_GROUP = 400
+_FEW_GROUPS = 256
 _SOLVED_AT_ONCE = 2 * BLOCK_VALUES  # numbers of the state
 _FIRST_KEYS = 2**15
 # A first look has at least so many values, and more rows than an ID within the limit on levels.
@@ -203,7 +205,7 @@ class StreamingPass(Pass[Source]):
         self._tables = [self._new_table(reduction) for reduction in reductions]
         self._indexes = {r.keys: Index([key.dtype for key in r.keys]) for r in reductions}
         self._waiting: list[pl.Series] = []  # too few rows for a batch
-        self._workers = Workers()
+        self._workers, self._scratch = Workers(), Scratch()
         self._first_looks = [r.first_look for r in reductions if r.first_look]
         self._has_counted_groups = False
 
@@ -307,10 +309,12 @@ class StreamingPass(Pass[Source]):
         groups = len(self._indexes[reduction.keys])
         # A batch is held in memory, so it stays in proportion to the states.
         most_values = max(5 * BLOCK_VALUES, groups * reduction.size())
-        if self.job.plan.is_in_memory:
-            most_values *= 4
-        # With few groups, it stays in the cache while its rows are gathered.
-        rows = max(in_cache * 4 // 3, min(_ROWS_A_GROUP * groups, most_values // width))
+        if _are_few(groups, reduction):
+            wanted = groups * in_cache  # so that each group fills a block
+        else:
+            wanted = groups * _ROWS_A_GROUP
+            most_values *= 4 if self.job.plan.is_in_memory else 1
+        rows = max(in_cache * 4 // 3, min(wanted, most_values // width))
         return rows * 3 // 4, rows * 3 // 2
 
     def _submit(self, series: list[pl.Series]) -> None:
@@ -320,13 +324,23 @@ class StreamingPass(Pass[Source]):
             self._reduce(batch, reduction, table)
 
     def _reduce(self, batch: Batch, reduction: Reduction[Any], table: Table[Any]) -> None:
-        """Have the workers summarise a batch, and merge that into the table."""
-        runs = batch.runs(reduction.keys) if reduction.keys else None
+        """Have the workers summarise a batch, and merge that into the table.
+
+        With no groups or few, one worker takes the whole batch. The states of many groups are too
+        large for that, so the workers share its blocks, and merge those too.
+        """
+        one_group = Runs.consecutive(np.array([len(batch)]))
+        runs = batch.runs(reduction.keys) if reduction.keys else one_group
         groups, convert = len(self._indexes[reduction.keys]), self._converter(batch, reduction)
         table.require_room(groups, at_once=bool(self.job.inner_keys))
-        if runs is None:
-            task = partial(_as_one_group, reduction.summarise, convert, len(batch))
-            self._workers.submit(task, partial(table.merge_block, np.arange(1), groups=1))
+
+        def merge(parts: list[tuple[Array, Any]]) -> None:
+            for ids, part in parts:
+                table.merge_block(ids, part, groups)
+
+        if _are_few(groups, reduction):
+            task = partial(_summaries, reduction, convert, runs, self._scratch)
+            self._workers.submit(task, merge)
         else:
             table.accumulate(blocks_of(runs, convert(), reduction.size()), groups, self._workers)
 
@@ -338,7 +352,24 @@ class StreamingPass(Pass[Source]):
         return partial(Numbers.of, columns, values)
 
 
-def _as_one_group(
-    summarise: Callable[[Block], Any], convert: Callable[[], Numbers], rows: int
-) -> Any:
-    return summarise(Block(convert(), slice(0, rows)))
+def _are_few(groups: int, reduction: Reduction[Any]) -> bool:
+    """Whether the states of all the groups are small beside a batch."""
+    return groups == 1 or (groups <= _FEW_GROUPS and groups * reduction.size() <= BLOCK_VALUES)
+
+
+def _summaries(
+    reduction: Reduction[Any], convert: Callable[[], Numbers], runs: Runs, scratch: Scratch
+) -> list[tuple[Array, Any]]:
+    """The state of each block of a batch, with the ids of its groups.
+
+    Each group's rows are first brought together. A long group is then a slice, just as all the
+    rows of a job without groups are.
+    """
+    numbers = convert()
+    if len(runs.ids) == 1:
+        whole = Block(numbers, slice(0, int(runs.lengths[0])), groups=runs.ids)
+        return [(runs.ids, reduction.summarise(whole))]
+    if runs.order is not None:
+        numbers, runs = numbers.reordered(runs.order, scratch), replace(runs, order=None)
+    blocks = blocks_of(runs, numbers, reduction.size())
+    return [(ids, reduction.summarise(block)) for ids, block in blocks]

@@ -193,3 +193,22 @@ def test_collinear_and_infinite_windows_equal_a_fit_of_their_rows(kind, size):
     for row in (49, 69, 70, 500, 850):
         own = frame[: row + 1].tail(size or 900)
         assert found[row] == near(own.regstats.r2("y").item())
+
+
+@pytest.mark.parametrize("method", ["r2", "pearson", "screen", "coefficients", "cv_r2"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_long_and_short_groups_together_each_get_their_own_answer(ask, method, weights):
+    """Several batches, each with groups that are gathered into slices, and some that are padded."""
+    row = pl.row_index()
+    frame = mixed(700_000, gaps=0.01).with_columns(
+        g=pl.format("g{}", (row.hash() % 1000 + 1).log(3).floor()),
+        x1=(pl.col("x1") * 1000).cast(pl.Int64) + 2**60,
+        x2=pl.col("x2").cast(pl.Float32),
+        firm=row % 50,
+    )
+    arguments = [["x0", "x1", "x2", "y"]] if method == "pearson" else ["y", "x0", "x1", "x2"]
+    options = {"coefficients": {"cluster": "firm"}, "cv_r2": {"folds": pl.col("firm") % 3}}
+    options = options.get(method, {}) | {"weights": weights}
+    parts = sorted(frame.partition_by("g", as_dict=True).items())
+    expected = pl.concat(getattr(part.regstats, method)(*arguments, **options) for _, part in parts)
+    assert_same(ask(frame, method, *arguments, group_by="g", **options).drop("g"), expected)
