@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 from exact import assert_same, near, relative
-from samples import in_chunks, linear
+from samples import in_chunks, linear, mixed
 from scipy import stats
 
 from polars_regstats import LimitError, RowLossWarning
