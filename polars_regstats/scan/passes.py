@@ -174,16 +174,20 @@ class Batch:
         self, columns: dict[Column, pl.Series], indexes: Mapping[tuple[Column, ...], Index]
     ) -> None:
         self.columns, self._indexes = columns, indexes
-        self._runs: dict[tuple[Column, ...], Runs] = {}
+        self._ids: dict[tuple[Column, ...], Array] = {}
+        self._runs: dict[tuple[Column, ...], Runs] = {
+            (): Runs.consecutive(np.array([len(next(iter(columns.values())))]))
+        }
 
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
+    def number_groups(self, keys: tuple[Column, ...]) -> None:
+        """Find each row's group, and give the new groups their numbers; on one thread, in order."""
+        if keys and keys not in self._ids:
+            self._ids[keys] = self._indexes[keys].ids([self.columns[key] for key in keys])
 
     def runs(self, keys: tuple[Column, ...]) -> Runs:
-        """Where the rows of each group lie. New groups get their numbers now."""
+        """Where the rows of each numbered group lie. This sorts them, so a worker may ask."""
         if keys not in self._runs:
-            ids = self._indexes[keys].ids([self.columns[key] for key in keys])
-            self._runs[keys] = Runs.of(ids)
+            self._runs[keys] = Runs.of(self._ids[keys])
         return self._runs[keys]
 
 
@@ -310,7 +314,7 @@ class StreamingPass(Pass[Source]):
         is_in_memory = self.job.plan.is_in_memory  # then a batch is only a view, and may be larger
         if _are_few(groups, reduction):
             wanted = groups * in_cache  # so that each group fills a block
-            most_values = (5 if is_in_memory else 3) * BLOCK_VALUES
+            most_values = 5 * BLOCK_VALUES // (1 if is_in_memory else 2)
         else:
             wanted = groups * _ROWS_A_GROUP
             most_values = max(5 * BLOCK_VALUES, groups * reduction.size())
@@ -330,8 +334,7 @@ class StreamingPass(Pass[Source]):
         With no groups or few, one worker takes the whole batch. The states of many groups are too
         large for that, so the workers share its blocks, and merge those too.
         """
-        one_group = Runs.consecutive(np.array([len(batch)]))
-        runs = batch.runs(reduction.keys) if reduction.keys else one_group
+        batch.number_groups(reduction.keys)
         groups, convert = len(self._indexes[reduction.keys]), self._converter(batch, reduction)
         table.require_room(groups, at_once=bool(self.job.inner_keys))
 
@@ -340,10 +343,11 @@ class StreamingPass(Pass[Source]):
                 table.merge_block(ids, part, groups)
 
         if _are_few(groups, reduction):
-            task = partial(_summaries, reduction, convert, runs, self._scratch)
+            task = partial(_summaries, reduction, convert, batch, self._scratch)
             self._workers.submit(task, merge)
         else:
-            table.accumulate(blocks_of(runs, convert(), reduction.size()), groups, self._workers)
+            blocks = blocks_of(batch.runs(reduction.keys), convert(), reduction.size())
+            table.accumulate(blocks, groups, self._workers)
 
     def _converter(self, batch: Batch, reduction: Reduction[Any]) -> Callable[..., Numbers]:
         """What makes a reduction's columns into arrays, on any thread. Levels are numbered now."""
@@ -359,14 +363,14 @@ def _are_few(groups: int, reduction: Reduction[Any]) -> bool:
 
 
 def _summaries(
-    reduction: Reduction[Any], convert: Callable[[], Numbers], runs: Runs, scratch: Scratch
+    reduction: Reduction[Any], convert: Callable[[], Numbers], batch: Batch, scratch: Scratch
 ) -> list[tuple[Array, Any]]:
     """The state of each block of a batch, with the ids of its groups.
 
     Each group's rows are first brought together. A long group is then a slice, just as all the
     rows of a job without groups are.
     """
-    numbers = convert()
+    numbers, runs = convert(), batch.runs(reduction.keys)
     if len(runs.ids) == 1:
         whole = Block(numbers, slice(0, int(runs.lengths[0])), groups=runs.ids)
         return [(runs.ids, reduction.summarise(whole))]

@@ -49,7 +49,7 @@ class LevelsPass(StreamingPass[Source]):
     def _reduce(self, batch: Batch, reduction: Reduction[Any], table: Table[Any]) -> None:
         keys = reduction.keys
         if keys and keys not in self._given_up:
-            batch.runs(keys)  # which numbers the new cells
+            batch.number_groups(keys)
             cells = self._indexes[keys].keys
             if keys != self.job.cell_keys and keys[-1] in self.job.columns:
                 if _has_too_many_levels(self.job, keys[-1], cells):
