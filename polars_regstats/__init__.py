@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from polars_regstats.fit import Fit
     from polars_regstats.moments import Moments
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "ColumnTypeError",
     "DataError",

@@ -85,7 +85,7 @@ def recompute_untrusted(job: Job, statistic: Statistic[Any], native: pl.DataFram
     if "offered" in native:
         gaps = Counter({c.label: int(native[f"gaps{i}"].sum()) for i, c in enumerate(job.columns)})
         used = int(native["n"].sum())
-        RowLoss(int(native["offered"].sum()) - used, gaps).warn(used, has_levels=True)
+        RowLoss(int(native["offered"].sum()) - used, gaps).warn(used, job)
     names, keys = list(statistic.schema(job)), job.key_names
     if native["trusted"].all():
         return native[names]

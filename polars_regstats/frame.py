@@ -454,8 +454,8 @@ class RegStats(Generic[Frame]):
         Parameters
         ----------
         folds
-            An integer deals the rows into so many pseudo-random folds of equal size. A lazy join
-            has no fixed row order, so after one, name the folds with a column or an expression.
+            An integer deals the rows into so many pseudo-random folds of equal size, by their
+            positions. After a lazy `join`, `unique` or `group_by`, sort the rows to fix those.
             Rows in time order need contiguous folds; a warning says so where they look it.
         seed
             Picks the pseudo-random folds.
@@ -916,7 +916,7 @@ class RegStats(Generic[Frame]):
 
         The candidates are all the other columns, whatever their type, and no row is lost to a
         feature's gap. It finds lines, curves, levels, telling gaps and pairs that matter together.
-        Evidence is counted in effective rows, so time series, panels and weights need no care.
+        Evidence is counted in effective rows, which allows for panels, weights and time order.
 
         The kept features come first: the `too good`, those of `keep`, the `useful` and the
         `unproven`, each being the one that adds most to those above it. The rest go by `r2_alone`.
@@ -953,7 +953,8 @@ class RegStats(Generic[Frame]):
             A longer table is read once, and searched on a sample of this size, which keeps the
             rows' order and does not starve a rare class. `None` searches all the rows.
         seed
-            Fixes that sample.
+            Fixes that sample, for rows in one order. A lazy `join`, `unique` or `group_by` has
+            none, so pass it `maintain_order`, or sort after it.
 
         Examples
         --------

@@ -31,6 +31,7 @@ class Column:
     is_binary: bool = False  # a target of two classes, to be read as the indicator of the second
     is_optional: bool = False  # levels that the user did not name, which may be an ID
     is_effect: bool = False  # an absorbed key that is fitted as levels, whatever its type
+    is_within_groups: bool = False  # an expression that is kept to the rows of its own group
     bundle: tuple[pl.Expr, int] | None = None  # an expression of several outputs, and which
 
     @property
@@ -108,7 +109,8 @@ class Column:
         source = self.source
         if not keys or not isinstance(source, pl.Expr) or not _mixes_rows(source, schema):
             return self
-        return self.computed(source.over([key.expr for key in keys]))
+        in_group = self.computed(source.over([key.expr for key in keys]))
+        return replace(in_group, is_within_groups=True)
 
 
 def _mixes_rows(expr: pl.Expr, schema: pl.Schema) -> bool:

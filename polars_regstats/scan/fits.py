@@ -142,8 +142,7 @@ class Fitting:
         """Once all the rows are read, warn of the columns and the rows that were left out."""
         self._levels.warn_of_ids(self._job.columns)
         if self._tally is None:
-            has_levels = self._job.on_row_loss == "suggest levels"
-            self._loss.warn(int(state.n.sum()), has_levels=has_levels)
+            self._loss.warn(int(state.n.sum()), self._job)
 
 
 def factor_of(

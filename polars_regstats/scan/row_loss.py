@@ -45,7 +45,7 @@ class RowLoss:
             by_column[label] += int(np.count_nonzero(missing & offered))
         self.add(RowLoss(int(np.count_nonzero(block.incomplete & offered)), by_column))
 
-    def warn(self, used: int, *, has_levels: bool = False) -> None:
+    def warn(self, used: int, job: Job | None = None) -> None:
         """Warn if over a tenth of the rows were lost, naming the worst columns."""
         offered = used + self.lost
         if 10 * self.lost <= offered:
@@ -54,6 +54,13 @@ class RowLoss:
         named = ", ".join(f"{label!r} ({count:,})" for label, count in worst)
         problem = f"the result uses only {used:,} of {offered:,} rows; most are missing in {named}"
         hint = "fill those columns or leave them out; to accept the loss, pass nulls='listwise'"
-        if has_levels:
+        if job and job.on_row_loss == "suggest levels":
             hint = f"to keep the rows, pass nulls='level', or {hint}"
+        within = {column.label for column in job.columns if column.is_within_groups} if job else ()
+        if worst and worst[0][0] in within:
+            hint = (
+                f"the expression for {worst[0][0]!r} sees only the rows of its own group, which may"
+                " be why it has no value; to let it see all the rows, compute it first, in"
+                " `with_columns`; to accept the loss, pass nulls='listwise'"
+            )
         warn(hinted(problem, hint), RowLossWarning)

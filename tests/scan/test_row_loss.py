@@ -53,3 +53,10 @@ def test_a_tenth_of_the_rows_or_those_without_a_target_go_quietly(ask):
 def test_one_target_that_costs_another_its_rows_is_named(ask):
     with pytest.warns(RowLossWarning, match=LOSS):
         ask(gappy(3), "partial_corr", ["x0", "x2"], target=["y", "x1"])
+
+
+def test_rows_that_an_expression_loses_within_its_group_are_not_put_down_to_gaps(ask):
+    frame = pl.select(date=pl.int_range(60) // 6, firm=pl.int_range(60) % 6)
+    frame = frame.with_columns(x=pl.row_index().sin(), y=pl.row_index().cos())
+    with pytest.warns(RowLossWarning, match="'x' sees only the rows of its own group"):
+        ask(frame, "r2", "y", pl.col("x").shift().over("firm"), group_by="date")
