@@ -4,6 +4,10 @@ An offset such as epoch seconds then cancels exactly, and a constant column is e
 may be an integer too long for Float64, so it is kept as up to three *limbs* that sum to it, lowest
 first, and these are subtracted one by one. A fourth part is the unit of a Decimal's digits.
 Everything measured from an anchor is a plain Float64 in the column's own units.
+
+An array of anchors is (..., parts). `[..., 0]` is the lowest limb, and for most types the only
+part. `[..., LIMBS]`, where it exists, is the *unit*: what 1 in a limb is worth, such as 0.01 for a
+Decimal of scale 2. So an anchor's value is unit·Σ limbs.
 """
 
 from __future__ import annotations
@@ -29,9 +33,9 @@ def parts(dtypes: Iterable[pl.DataType]) -> int:
     """How many parts the anchors of columns of these types need: 1, 2 or 4."""
     kinds = {type(dtype) for dtype in dtypes}
     if kinds.intersection(_LONG):
-        return LIMBS + 1
+        return LIMBS + 1  # three limbs, and the unit
     fit_a_float = kinds <= {*_AS_THEY_ARE, pl.Float16, pl.Date}
-    return 1 if fit_a_float else 2
+    return 1 if fit_a_float else 2  # 64-bit integers and times may need two limbs
 
 
 def unit(dtype: pl.DataType) -> float:
@@ -78,6 +82,7 @@ def difference(left: Anchor, right: Anchor) -> Array:
 
 def difference_across(left: Anchor, right: Anchor) -> Array:
     """Subtract the anchors of two columns, whose limbs need not line up: largest first."""
+    # Put the limbs of left and of -right side by side, in left's unit; add them, largest first.
     scale = unit_of(right) / unit_of(left)
     both = np.concatenate([left[..., :LIMBS], -right[..., :LIMBS] * scale[..., None]], axis=-1)
     ordered = np.take_along_axis(both, np.argsort(-np.abs(both), axis=-1), axis=-1)
@@ -92,8 +97,11 @@ def value(anchor: Anchor) -> Array:
 def moved(anchor: Anchor, step: Array) -> Anchor:
     """Add about `step` to an anchor. A long integer stays whole, so that it subtracts exactly."""
     found = anchor.copy()
-    step = ratio(step, unit_of(anchor))
-    may_be_long_integer = (anchor.shape[-1] > 1) & (anchor[..., 0] % 1 == 0)
+    step = ratio(step, unit_of(anchor))  # from the column's units to those of the limbs
+    # The last axis is the parts. Only the lowest limb, part 0, moves.
+    has_several_limbs = anchor.shape[-1] > 1
+    lowest_limb_is_whole = anchor[..., 0] % 1 == 0
+    may_be_long_integer = has_several_limbs & lowest_limb_is_whole
     found[..., 0] += np.where(may_be_long_integer, step.round(), step)
     return found
 
@@ -105,8 +113,9 @@ def origins(anchor: Anchor) -> tuple[pl.Series, Array]:
     """
     whole = np.floor(anchor[:, :LIMBS])
     totals = [sum(map(int, limbs)) for limbs in whole]
+    # Reduce modulo 2¹²⁸ into the range of Int128, [-2¹²⁷, 2¹²⁷).
     wrapped = [(total + 2**127) % 2**128 - 2**127 for total in totals]
-    fractions = anchor[:, 0] - whole[:, 0]
+    fractions = anchor[:, 0] - whole[:, 0]  # only the lowest limb can have a fraction
     return pl.Series(wrapped, dtype=pl.Int128), fractions
 
 
@@ -128,4 +137,5 @@ def _fits_a_float(integers: pl.Series) -> bool:
         return False
     # NumPy is faster at this. The arbitrary value under a null can at worst cause a needless split.
     values = buffer(integers)
+    # Float64 is exact up to 2⁵³, and a difference may be twice as large as a value.
     return max(-int(values.min(initial=0)), int(values.max(initial=0))) < 2**52

@@ -50,13 +50,14 @@ def buffer(series: pl.Series) -> Array:
     if not series.has_nulls():
         return series.to_numpy()
     array = (series.cast(pl.UInt8) if series.dtype == pl.Boolean else series).to_arrow()
+    # An Arrow array has two buffers: 0 marks the nulls, and 1 holds the values.
     values = np.frombuffer(array.buffers()[1], array.type.to_pandas_dtype())
     return values[array.offset :][: len(array)]
 
 
 def padded(array: Array, *shape: int) -> Array:
     """Extend the leading axes with zeros, up to `shape`."""
-    shape += array.shape[len(shape) :]
+    shape += array.shape[len(shape) :]  # the later axes keep their lengths
     if shape == array.shape:
         return array
     out = np.zeros(shape, array.dtype)

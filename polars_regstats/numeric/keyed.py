@@ -1,4 +1,8 @@
-"""Rows by an integer key: number the keys, find their rows, and sum or demean those."""
+"""Rows by an integer key: number the keys, find their rows, and sum or demean those.
+
+An *id* is a key as a non-negative integer, and its *place* is its position among the distinct ids.
+A *run* is the rows of one group, which are consecutive once the rows are sorted by group.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,8 @@ import numpy as np
 from polars_regstats.numeric.arrays import BLOCK_VALUES, Array, ratio
 from polars_regstats.numeric.linalg import products
 
-_FEW_KEYS = 12
+_FEW_KEYS = 12  # up to so many, dense indicators are the faster way to demean
+_MOST_TABLE_PER_ID = 16  # a lookup table with more entries for each id counts as sparse
 
 
 def renumbered(ids: Array) -> tuple[Array, Array]:
@@ -38,10 +43,11 @@ def unpaired(ids: Array) -> tuple[Array, Array]:
 
 def _renumbered(ids: Array, top: int) -> tuple[Array, Array]:
     """`renumbered`, for ids under `top`: by sorting if they are sparse, else by a lookup table."""
-    if top > 16 * ids.size:
+    if top > _MOST_TABLE_PER_ID * ids.size:
         return np.unique(ids, return_inverse=True)
     seen = np.zeros(top, bool)
     seen[ids] = True
+    # An id's place is the number of smaller ids seen; if none is skipped, that is the id itself.
     places = ids if seen.all() else (seen.cumsum() - 1).take(ids)
     return np.flatnonzero(seen), places
 
@@ -55,6 +61,7 @@ def indicator_matrix(ids: Array, count: int, weights: Array | None = None) -> An
 
     several = ids.shape[1] if ids.ndim > 1 else 1
     values = np.ones(ids.size) if weights is None else weights.ravel()
+    # Column j of the matrix stands for row j, and holds the entries starts[j]:starts[j + 1].
     starts = np.arange(0, ids.size + 1, several, dtype=ids.dtype)
     return csc_array((values, ids.ravel(), starts), shape=(count, len(ids)))
 
@@ -88,7 +95,8 @@ class Runs:
         lengths = np.bincount(ids)
         found = np.flatnonzero(lengths)
         runs = replace(cls.consecutive(lengths[found]), ids=found)
-        if (ids[1:] >= ids[:-1]).all():
+        is_sorted = (ids[1:] >= ids[:-1]).all()
+        if is_sorted:
             return runs
         # NumPy sorts by radix only up to 16 bits, so give it one byte at a time.
         shifts = range(0, (len(lengths) - 1).bit_length(), 8)
@@ -109,6 +117,7 @@ def by_group(rows: Array, group: Array, groups: int) -> Array:
         return rows[None]
     runs = Runs.of(group)
     out = np.zeros((groups, runs.lengths.max(initial=0), rows.shape[1]), rows.dtype)
+    # With the rows sorted by group, each one's position within its own group.
     place = np.arange(len(rows)) - runs.starts.repeat(runs.lengths)
     out[runs.ids.repeat(runs.lengths), place] = rows if runs.order is None else rows[runs.order]
     return out
@@ -126,6 +135,7 @@ class Within:
         self.root = root
         self.weight = self.sum(None if root is None else root * root)
         self.group = np.zeros(count, int)  # of each key
+        # A key belongs to one group. With a single group, the zeros are already right.
         if len(of_row) > 1:
             self.group[of_row] = np.arange(len(of_row))[:, None]
 
@@ -138,6 +148,7 @@ class Within:
         """Transform a column in place, and give the means."""
         weighted = column if self.root is None else column * self.root  # w·x
         means = ratio(self.sum(weighted), self.weight)
+        # Every key is in range; "clip" only spares NumPy its slower check of the bounds.
         row_means = means.take(self.of_row, mode="clip")
         column -= row_means if self.root is None else row_means * self.root
         return means
@@ -149,15 +160,16 @@ class Within:
     def demean_stack(self, stack: Array) -> Array:
         """`demean_twice` each column of a stack (groups, columns, rows); give (keys, columns)."""
         if len(stack) > 1 or self.count > _FEW_KEYS:
-            columns = stack.swapaxes(0, 1)
-            zeros = np.zeros(self.count)
+            columns = stack.swapaxes(0, 1)  # (columns, groups, rows)
+            zeros = np.zeros(self.count)  # the means of a column of zeros, which needs no work
             return np.column_stack([self.demean_twice(c) if c.any() else zeros for c in columns])
         # For a few keys, products with their indicators are several times as fast.
+        # Here there is one group, stack[0]. The indicators are (keys, rows).
         indicators = (self.of_row == np.arange(self.count)[:, None]).astype(float)
         if self.root is not None:
             indicators *= self.root
-        means = np.zeros((stack.shape[1], self.count))
-        for _ in range(2):
+        means = np.zeros((stack.shape[1], self.count))  # (columns, keys)
+        for _ in range(2):  # the second round removes the rounding of the first
             step = ratio(products(stack, indicators[None])[0], self.weight)
             stack[0] -= step @ indicators
             means += step
@@ -190,6 +202,7 @@ class KeySums:
     def totals(self) -> tuple[Array, Array]:
         """The distinct ids in rising order, and the sums of each."""
         if self._waiting:
+            # The totals so far are one more pair (ids, rows), to be summed with the waiting ones.
             ids, rows = map(np.concatenate, zip(self._totals, *self._waiting, strict=True))
             self._waiting = []
             self._totals = sums_by(ids, rows)

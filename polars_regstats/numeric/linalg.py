@@ -1,6 +1,10 @@
 """Products and triangular factors of stacks of tall matrices.
 
 A stack has shape (groups, columns, rows), so that each column is contiguous.
+
+A *tile* is a range of a stack's rows. `cross` is a Gram matrix XᵀX for each group, (groups,
+columns, columns), and `unit` means scaled to columns of norm 1. A group is *hard* if Cholesky's
+method would lose too many digits on it, so that it needs QR. VIF is the variance inflation factor.
 """
 
 from __future__ import annotations
@@ -22,9 +26,10 @@ from polars_regstats.numeric.tolerances import (
 # A stack of tiles has more, and OpenBLAS also has faster kernels for small matrices.
 _TILE_ROWS = 512
 _TILE_RESULTS = 1024
-_PANEL = 64
-_LEAST_FOR_SYRK = 9
-_LEAST_FOR_CHOLESKY = 2**13
+_PANEL = 64  # the columns that a blocked Cholesky factorisation takes at a time
+_LEAST_FOR_SYRK = 9  # columns
+_SMALL_STACK = 2**16  # values
+_LEAST_FOR_CHOLESKY = 2**13  # entries of all the groups' Gram matrices
 
 
 def norms(array: Array, axis: int) -> Array:
@@ -65,15 +70,16 @@ def sums_of_squares(stack: Array) -> Array:
 def gram(stack: Array) -> Array:
     """The Gram matrix XᵀX of each group of a stack, (groups, columns, columns)."""
     groups, width, _ = stack.shape
-    syrk_is_faster = width >= _LEAST_FOR_SYRK and (stack.size < 2**16 or width > _most_for_gemm())
+    is_small = stack.size < _SMALL_STACK
+    syrk_is_faster = width >= _LEAST_FOR_SYRK and (is_small or width > _most_for_gemm())
     if width < 2 or syrk_is_faster:
         return products(stack, stack)
     # For XᵀX, NumPy calls BLAS's symmetric product (syrk), which is slow for few columns. Leaving
     # a column out of one operand makes it call the general one (gemm). Symmetry gives the rest.
     out = np.empty((groups, width, width))
-    out[:, 1:] = products(stack[:, 1:], stack)
-    out[:, 0, 1:] = out[:, 1:, 0]
-    out[:, 0, :1] = sums_of_squares(stack[:, :1])
+    out[:, 1:] = products(stack[:, 1:], stack)  # every row but the first
+    out[:, 0, 1:] = out[:, 1:, 0]  # the first row mirrors the first column
+    out[:, 0, :1] = sums_of_squares(stack[:, :1])  # the corner
     return out
 
 
@@ -95,11 +101,13 @@ def cholesky(cross: Array) -> tuple[Array, Array]:
     Also say which groups are too ill conditioned for that; their R is not to be used.
     """
     diagonal = np.arange(cross.shape[1])
-    scale = np.sqrt(cross.diagonal(0, 1, 2))  # the norm of each column
+    scale = np.sqrt(cross.diagonal(axis1=1, axis2=2))  # the norm of each column
+    # With D the diagonal matrix of the norms, factor C = D⁻¹XᵀXD⁻¹ as UᵀU; then R = UD.
     inverse = ratio(1, scale)
     unit = cross * inverse[:, :, None]
     unit *= inverse[:, None, :]
     hard = _ill_conditioned(unit)
+    # NumPy raises if any one matrix fails, so a hard group gets the identity as a stand-in.
     unit[hard] = 0
     if hard.all():
         return unit, hard
@@ -117,11 +125,14 @@ def semidefinite_cholesky(cross: Array, least_pivot: Array) -> Array:
     """
     size = cross.shape[1]
     r = np.zeros_like(cross)
-    is_live = cross.diagonal(0, 1, 2) > least_pivot[:, None]
+    is_live = cross.diagonal(axis1=1, axis2=2) > least_pivot[:, None]
+    # Zero the row and the column of each column that is too small.
     cross *= is_live[:, None] & is_live[..., None]
     for start in range(0, size, _PANEL):
         stop = min(start + _PANEL, size)
         for j in range(start, stop):
+            # Row j of XᵀX, less what this panel's earlier rows of R explain. It starts at the
+            # pivot, and row j of R is row/√pivot; `ratio` gives 0 where that is not kept.
             row = cross[:, j, j:] - (r[:, None, start:j, j] @ r[:, start:j, j:])[:, 0]
             pivot = row[:, :1]
             is_kept = pivot > least_pivot[:, None]
@@ -144,6 +155,7 @@ def _ill_conditioned(unit: Array) -> Array:
         last_pivot = np.linalg.cholesky(unit, upper=True)[:, -1, -1]
         return np.asarray(~np.isfinite(last_pivot))
     except np.linalg.LinAlgError:
+        # Some group failed that test, and NumPy does not say which: compute the VIFs themselves.
         if len(unit) == 1 and len(diagonal) > _TILE_ROWS:  # an inverse would cost as much as QR
             return np.ones(1, bool)
         unit[:, diagonal, diagonal] = 1 + 1e-8  # never singular
@@ -157,13 +169,13 @@ def r_factor(matrices: Array) -> Array:
     if rows <= width or groups * width**2 < _LEAST_FOR_CHOLESKY:
         return householder(matrices)
     cross = gram(matrices.mT)
-    unsafe = are_unsafe(cross.diagonal(0, 1, 2), matrices.mT)
+    unsafe = are_unsafe(cross.diagonal(axis1=1, axis2=2), matrices.mT)
     return factor_of_gram(cross, unsafe, lambda hard: householder(matrices[hard]))
 
 
 def factor_of_gram(cross: Array, unsafe: Array, by_qr: Callable[[Array], Array]) -> Array:
     """Cholesky's factor, which is fast; but for `unsafe` and ill conditioned groups, QR's."""
-    cross[unsafe] = 0
+    cross[unsafe] = 0  # keeps inf and NaN out of `cholesky`; QR redoes these groups
     factor, ill_conditioned = cholesky(cross)
     hard = ill_conditioned | unsafe
     if hard.any():
@@ -186,12 +198,12 @@ def householder(matrices: Array) -> Array:
     """
     groups, rows, width = matrices.shape
     if rows <= width:
-        return matrices.copy()
+        return matrices.copy()  # already short enough
     tile = max(2 * _TILE_ROWS, 16 * width)
     if rows < 2 * tile:
         return qr_r(matrices)
     tiles, rest = _tiles(matrices.mT, tile)
-    factors = qr_r(tiles.mT).reshape(groups, -1, width)
+    factors = qr_r(tiles.mT).reshape(groups, -1, width)  # the tiles' Rs, one above the other
     return householder(np.concatenate([factors, rest.mT], axis=1))
 
 
@@ -202,6 +214,7 @@ def qr_r(matrices: Array) -> Array:
 
 def clear_overflow(matrices: Array) -> Array:
     """Zero the columns that would overflow in QR and spread NaN; mark them, (groups, columns)."""
+    # The matrices are (groups, rows, columns). Usually every value is in range; a NaN is not.
     if matrices.min(initial=0) > -LARGEST_VALUE and matrices.max(initial=0) < LARGEST_VALUE:
         return np.zeros((len(matrices), matrices.shape[2]), bool)
     overflowed = np.asarray(~(np.abs(matrices) < LARGEST_VALUE).all(axis=1))
@@ -213,6 +226,7 @@ def _by_tiles(
     multiply: Callable[[Array, Array], Array], left: Array, right: Array, results: int
 ) -> Array:
     """Compute `multiply`, which sums over rows, tile by tile if it has few `results` a group."""
+    # Tiles gain nothing on few rows, or where the results are already enough to free the GIL.
     if left.shape[-1] < 4 * _TILE_ROWS or len(left) * results > _TILE_RESULTS:
         return multiply(left, right)
     left_tiles, left_rest = _tiles(left, _TILE_ROWS)

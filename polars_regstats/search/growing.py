@@ -1,4 +1,10 @@
-"""A model that grows a feature at a time, by Gram-Schmidt on just the columns that are needed."""
+"""A model that grows a feature at a time, by Gram-Schmidt on just the columns that are needed.
+
+A *term* is one column of the design, and its `owner` is its feature. The *basis* Q is orthonormal,
+and spans the terms that have entered. A column's *noise* bounds its own rounding, and `inherited`
+is the noise that it takes on from each term that it is regressed on; the two decide whether a
+residual is real (see `solve.aliasing`). A feature is *exhausted* once it can add no term.
+"""
 
 from __future__ import annotations
 
@@ -42,6 +48,8 @@ class Remainders:
         self._blocks = []  # the features that have equally many terms, those terms, and each S
         for some, terms in by_width(owner, features):
             width = terms.shape[1]
+            # S starts as XᵀX + λI. A single term of norm 1 needs no product: it is just the
+            # diagonal.
             s = np.zeros((groups, len(some), width, width))
             if width > 1 and columns is not None:
                 x = columns[:, terms]
@@ -64,12 +72,13 @@ class Remainders:
         added = np.zeros(live.shape)
         sure = np.zeros(live.shape, bool)
         for features, terms, s in self._blocks:
+            # One entry for each live pair of a group and a feature; `place` is within `features`.
             group, place = np.nonzero(live[:, features])
             inverse = np.linalg.inv(s[group, place])
             b = products[group[:, None], terms[place]]
-            inflation = np.abs(inverse.diagonal(0, 1, 2))
+            inflation = np.abs(inverse.diagonal(axis1=1, axis2=2))  # the VIF of each term
             cells = group, features[place]
-            explained[cells] = (b * (inverse @ b)).sum(axis=1)
+            explained[cells] = (b * (inverse @ b)).sum(axis=1)  # bᵀS⁻¹b, for each target
             added[cells] = np.rint(terms.shape[1] - self._ridge * inflation.sum(axis=1))
             sure[cells] = inflation.max(axis=1) < MOST_INFLATION
         return Forecast(explained, added, sure)
@@ -85,15 +94,16 @@ class GrowingModel:
     def __init__(self, model: Candidates, keep: Array) -> None:
         design = model.design
         self.model = model
-        self.basis = GramSchmidt.start(design.matrix[..., :0], design.noise[:, :0], design.df_total)
+        no_columns, no_noise = design.matrix[..., :0], design.noise[:, :0]
+        self.basis = GramSchmidt.start(no_columns, no_noise, design.df_total)
         self.members = np.zeros((len(model), model.features), bool)
         self.widths = model.per_feature(design.offered())
         self.exhausted = (self.widths == 0) | ~model.explainable[:, None]  # they can add no term
         self.residuals = design.targets.mT  # (groups, targets, rows)
-        self.sse = np.ones(len(model))
+        self.sse = np.ones(len(model))  # as a share of SST
         self._subtracted = 0  # the directions of the basis that the remainders allow for
         for feature in np.flatnonzero(keep):
-            self.enter(np.full(len(model), feature), np.ones(len(model), bool))
+            self.enter(np.full(len(model), feature), groups=np.ones(len(model), bool))
 
     @property
     def rank(self) -> Array:
@@ -103,6 +113,7 @@ class GrowingModel:
     def forecast(self) -> Forecast:
         """Score every feature that is not exhausted."""
         # One product gives both XᵀQ, for the directions added since the last call, and Xᵀe.
+        # `new` is (groups, directions, rows), and `products` (groups, terms, directions + targets).
         new = np.moveaxis(self.basis.residuals[self._subtracted :], 2, 0)
         self._subtracted = len(self.basis.residuals)
         unit_residuals = ratio(self.residuals, np.sqrt(self.sse)[:, None, None])
@@ -120,6 +131,7 @@ class GrowingModel:
         """The SSE and the rank that each of some features would give, (groups, features)."""
         model = self.model
         terms = np.flatnonzero(np.isin(model.owner, features))
+        # Every group tries the same terms. `owner` renumbers their features from 0.
         columns = self._columns(terms[:, None].repeat(len(model), axis=1), self.residuals)
         owner = np.searchsorted(features, model.owner[terms])
         sse, added = add_one(columns.project_out(self.basis), owner, len(features))
@@ -135,26 +147,39 @@ class GrowingModel:
         terms = starts + np.arange(most_terms)[:, None]
         terms = np.where((terms < stops) & groups, terms, -1)
 
-        entering = self._columns(terms, targets=self.residuals[:, :0])  # without the targets
+        # Extend the basis by the part of those terms that it does not yet span.
+        no_targets = self.residuals[:, :0]
+        entering = self._columns(terms, targets=no_targets)
         _, directions = entering.project_out(self.basis).orthonormal()
         self.basis = self.basis.then(directions)
         self.members[groups, features[groups]] = True
         self.exhausted[groups, features[groups]] = True
         self.exhausted[self.basis.df_resid == 0] = True
 
-        targets = self._columns(terms[:0], targets=self.residuals)  # without any term
+        # Take the new directions out of the residuals.
+        no_terms = terms[:0]
+        targets = self._columns(no_terms, targets=self.residuals)
         targets = targets.project_out(self.basis)
         self.residuals = np.moveaxis(targets.residuals, 2, 0)
         self.sse = np.where(groups, targets.sse, self.sse)
 
     def _columns(self, terms: Array, targets: Array) -> GramSchmidt:
-        """Some `terms` (count, groups) of the design, of which -1 is blank; then the `targets`."""
+        """Begin a Gram-Schmidt process on some terms of the design, followed by the targets.
+
+        `terms` is (count, groups), in which -1 gives a column of zeros. `targets` is
+        (groups, targets, rows). Either may be empty.
+        """
         design = self.model.design
         groups = np.arange(len(self.model))[:, None]
         is_real = (terms.T >= 0)[..., None]
-        columns = np.concatenate([design.matrix[groups, :, terms.T] * is_real, targets], axis=1)
+        term_columns = design.matrix[groups, :, terms.T] * is_real  # (groups, count, rows)
+        columns = np.concatenate([term_columns, targets], axis=1)
+        # Each column's bound on its rounding, (groups, columns). A target never enters, so needs
+        # none.
         noise = np.c_[design.noise[groups, terms.T], np.zeros(targets.shape[:2])]
+        # The noise taken on from entered terms, (columns, entered, groups): none has entered yet.
         inherited = np.zeros((noise.shape[1], 0, len(noise)))
+        # `GramSchmidt` has the groups as its last axis.
         return GramSchmidt(np.moveaxis(columns, 0, 2), noise.T, inherited, design.df_total)
 
 

@@ -5,6 +5,10 @@ it, as a share of its norm. A term is aliased when its residual on the terms kep
 within its own noise plus theirs, each weighed by its coefficient, and is also small beside the
 term itself. No plain threshold would do: the last real residual of NIST's Filip is 6e-8, while
 that of a Float32 sum on its two parts is 3e-8.
+
+A *term* is one column of a design; it is *aliased* if earlier terms determine it, and otherwise
+*new*, and kept. To *enter* a term is to regress the later columns on it. A residual x - Σβⱼxⱼ
+*inherits* the noise of each xⱼ times βⱼ, and its *allowance* is all the noise that it may hold.
 """
 
 from __future__ import annotations
@@ -55,8 +59,9 @@ class GramSchmidt:
 
     @classmethod
     def start(cls, matrices: Array, noise: Array, df_resid: Array) -> GramSchmidt:
-        """Begin with unit columns (models, rows, columns), none entered."""
-        inherited = np.zeros((matrices.shape[2], 0, len(matrices)))
+        """Begin with columns of norm 1, (models, rows, columns), and `noise` (models, columns)."""
+        models, _, columns = matrices.shape
+        inherited = np.zeros((columns, 0, models))  # no term has entered yet
         return cls(np.ascontiguousarray(matrices.T), noise.T, inherited, df_resid)
 
     @property
@@ -81,18 +86,25 @@ class GramSchmidt:
         residuals += rest.residuals
         # Subtracting βh also brings in -β times all the noise that h carries.
         inherited = slopes[:, None] * -np.concatenate([self.inherited[0], self.noise[:1]])
+        # The last entry is for h itself; the others add to what earlier terms had passed on.
         inherited[:, :-1] += rest.inherited
         return kept, GramSchmidt(residuals, rest.noise, inherited, self.df_resid - kept)
 
     def enter_all(self, count: int) -> tuple[Array, GramSchmidt]:
-        """Enter the first `count` columns in turn; return which were kept, (models, count)."""
+        """Enter the first `count` columns in turn.
+
+        Return which of them were kept, (models, count), and the process for the columns after
+        them, which now hold their residuals on the kept ones.
+        """
         if count > _PANEL:
+            # For many columns, one projection on their basis is faster than a step for each.
             kept, basis = self.head(count).orthonormal()
             return kept, self.skip(count).project_out(basis)
         kept = np.zeros((len(self.df_resid), count), bool)
         qr = self
         for column in range(count):
             if not qr.df_resid.any():
+                # No model has a degree of freedom left, so the other columns cannot be kept.
                 return kept, qr.skip(count - column)
             kept[:, column], qr = qr.enter()
         return kept, qr
@@ -113,6 +125,7 @@ class GramSchmidt:
         inherited = np.zeros((count, entered + count, models))
         if self.df_resid.any():
             for column in range(count):
+                # The next column's residual and the noise in it, both to be divided by its norm.
                 head = qr.residuals[0]
                 head_noise = np.concatenate([qr.inherited[0], qr.noise[:1]])
                 kept[:, column], qr = qr.enter()
@@ -123,6 +136,7 @@ class GramSchmidt:
 
     def project_out(self, basis: GramSchmidt) -> GramSchmidt:
         """These columns less their projections on some `orthonormal` directions: X - QQᵀX."""
+        # Qᵀ is (models, directions, rows) and Xᵀ (models, columns, rows); the slopes are XᵀQ.
         directions = _by_model(basis.residuals)
         residuals = _by_model(self.residuals)
         slopes = residuals @ directions.mT
@@ -130,6 +144,7 @@ class GramSchmidt:
         # Reorthogonalise: the first projection leaves the rounding of what it removed.
         again = residuals @ directions.mT
         residuals -= again @ directions
+        # Subtracting β times a direction also brings in -β times the noise that it carries.
         inherited = -(slopes + again) @ _by_model(basis.inherited)
         inherited[..., : self.inherited.shape[1]] += _by_model(self.inherited)
         return GramSchmidt(
@@ -141,6 +156,7 @@ class GramSchmidt:
 
     def then(self, later: GramSchmidt) -> GramSchmidt:
         """These `orthonormal` directions, and some that were entered after them."""
+        # The earlier directions inherit nothing from the later terms: pad that axis with zeros.
         inherited = padded(self.inherited, len(self.inherited), later.inherited.shape[1])
         return GramSchmidt(
             np.concatenate([self.residuals, later.residuals]),
@@ -178,7 +194,9 @@ class GramSchmidt:
         """
 
         def pick(field: Array) -> Array:
+            # Indexing gives (columns, models, middle axis); put the models last again.
             picked = np.moveaxis(field[columns, :, models], 1, 2)
+            # The product zeroes the columns numbered -1.
             return np.ascontiguousarray(picked * (columns >= 0)[:, None])
 
         noise = self.noise[columns, models]

@@ -1,4 +1,10 @@
-"""How the terms of a fit depend on each other: what each feature adds, and its inflation."""
+"""How the terms of a fit depend on each other: what each feature adds, and its inflation.
+
+A *term* is one column of a design, its `owner` is its feature, and a feature's *width* is its
+number of terms. A term is *aliased* if earlier ones determine it, and otherwise *kept*. A *slot* is
+a column of the R of the kept terms, X = QR. The *extras* are a model's aliased terms, and their
+*coordinates* are Qᵀx. *Noise* and *allowance* are bounds on rounding; see `aliasing`.
+"""
 
 from __future__ import annotations
 
@@ -36,8 +42,8 @@ class Dependence:
         # Each model lists its aliased terms, padded to the longest list.
         extras = int(left_out.sum(axis=1).max(initial=0))
         aliased = np.argsort(~left_out, axis=1, kind="stable")[:, :extras]
-        is_real = np.take_along_axis(left_out, aliased, axis=1)
-        if extras:
+        is_real = np.take_along_axis(left_out, aliased, axis=1)  # false for the padding
+        if extras:  # decompose again, to get the coordinates of the aliased terms
             fit = design.decompose(fit.kept, others=aliased)
         r_inverse = fit.r_inverse()
         coordinates = fit.coordinates * is_real[:, None, :]
@@ -82,6 +88,7 @@ class Dependence:
             # A feature's rows of R⁻¹ span what only it adds. Find an orthonormal basis of them.
             r_inverse = self.r_inverse[:, terms]
             if terms.shape[1] == 1:
+                # A single row only needs scaling by its norm, which is √VIF.
                 basis = ratio(r_inverse, np.sqrt(self.inflation[:, terms, None]))
             else:
                 # Householder would invent a direction for a term that is not kept: give each
@@ -95,6 +102,8 @@ class Dependence:
                 # Regress the target's lost part on those of the other features' aliased terms.
                 is_of_another = owner[self.aliased][:, None] != some[:, None]
                 lost[..., :extras] *= is_of_another[:, :, None]
+                # Each pair of a model and a feature is one small fit. It gets a degree of freedom
+                # more than the extras can use, so that its SSE is never forced to 0.
                 noise = padded(self.allowance, models, vectors.shape[2]).repeat(len(some), axis=0)
                 df_resid = np.full(len(noise), extras + 1)
                 qr = GramSchmidt.start(lost.reshape(len(noise), *lost.shape[2:]), noise, df_resid)
@@ -102,6 +111,7 @@ class Dependence:
                 rise[:, some] = qr.sse.reshape(models, len(some))
                 fall[:, some] -= taken_over.sum(axis=1).reshape(models, len(some))
             else:
+                # Nothing can take over, so SSE rises by the whole of the target's lost part.
                 rise[:, some] = np.square(lost).sum(axis=(2, 3))
         return rise, fall
 
@@ -142,6 +152,7 @@ def drop_inflated(model: Model, members: Array, order: Array, most: float) -> Ar
 
     def drop_worst(vif: Array) -> Array:
         """Take each group's worst feature out of `members`; return it, or -1 if none is over."""
+        # VIFs that agree to within `ACCURACY` count as equal, to the limit and to each other.
         is_over = members & (vif > most * (1 + ACCURACY)) & model.usable[:, None]
         highest = vif.max(axis=1, keepdims=True, initial=1, where=is_over)
         is_highest = is_over & (vif >= highest / (1 + ACCURACY))
@@ -179,6 +190,7 @@ def drop_inflated(model: Model, members: Array, order: Array, most: float) -> Ar
                 term = leaving.argmax(axis=1)
                 # v is that term's row of R⁻¹, or 0 in a group that has nothing left to drop.
                 v = r_inverse[groups, term, :, None] * leaving[groups, term, None, None]
+                # Each row r becomes r - (rᵀv)·v/vᵀv.
                 r_inverse -= (r_inverse @ v) * ratio(v.mT, v.mT @ v)
                 kept[groups, term] &= ~leaving[groups, term]
             bar.update()
@@ -194,6 +206,7 @@ def _log_volumes(model: Model, vectors: Array, kept: Array) -> Array:
     squares = np.vecdot(vectors, vectors)
     for features, terms in by_width(model.owner, model.features):
         if terms.shape[1] == 1:
+            # The R of a single vector is its norm. A term that is not kept counts as a factor of 1.
             diagonal = np.sqrt(np.where(kept[:, terms], squares[:, terms], 1))
         else:
             # A term that is not kept gets a unit vector on a new axis, and so a factor of 1.

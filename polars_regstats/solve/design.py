@@ -1,4 +1,10 @@
-"""Least squares on standardised columns, for many models at once."""
+"""Least squares on standardised columns, for many models at once.
+
+A *term* is one column of a design, and its `owner` is the feature that it belongs to. A term is
+*aliased* if earlier ones determine it, and otherwise *kept*. A column's *noise* bounds its
+rounding, as a share of its norm. `chol` is the R of a QR decomposition. The target has norm 1, so
+SSE and SSR are shares of SST.
+"""
 
 from __future__ import annotations
 
@@ -78,10 +84,12 @@ class Design(Batched):
 
     def offered(self, mask: Array | bool = True) -> Array:
         """The terms in `mask` that vary."""
+        # Only a column of zeros has no noise. The last entry is the target's.
         return np.asarray((self.noise[:, :-1] > 0) & mask)
 
     def gram_schmidt(self) -> GramSchmidt:
         """The columns as a Gram-Schmidt process in which no term has entered yet."""
+        # A target of several columns has just one entry of noise, so pad the others with 0.
         noise = padded(self.noise, len(self), self.matrix.shape[2])
         return GramSchmidt.start(self.matrix, noise, self.df_total)
 
@@ -90,6 +98,7 @@ class Design(Batched):
         targets = np.arange(self.terms, self.matrix.shape[2])
         columns = np.c_[order, np.broadcast_to(targets, (len(self), len(targets)))]
         models = np.arange(len(self))[:, None]
+        # Noise has an entry for each term, and then only one for the target.
         noise = self.noise[models, columns[:, : order.shape[1] + 1]]
         return Design(self.matrix[models, :, columns].mT, noise, self.df_total)
 
@@ -101,6 +110,8 @@ class Design(Batched):
         fit = self._without_aliased(mask)
         nearly_exact = np.flatnonzero((fit.sse > 0) & (fit.sse < MOST_EXACT_SSE))
         if len(nearly_exact):
+            # The residual may hold the target's noise, which is the last entry, and each term's
+            # times the size of its slope. If it is no larger than that, it is only rounding.
             noise = self.noise[nearly_exact]
             slope_sizes = np.linalg.norm(fit.take(nearly_exact).slopes(), axis=0)
             allowed = allowance(own=noise[:, -1], inherited=noise[:, :-1] * slope_sizes, axis=1)
@@ -121,6 +132,7 @@ class Design(Batched):
         if not len(doubtful):
             return fit
         slots = fit.order.shape[1]
+        # The chunks allow for about eight working arrays of R's size for each model.
         for chunk in chunks(len(doubtful), 8 * slots**2):
             models = doubtful[chunk]
             order = fit.order[models]
@@ -153,13 +165,15 @@ class Design(Batched):
         """
         rank = kept.sum(axis=1)
         slots = int(rank.max(initial=0))
+        # The kept terms first, in their own order. A model of lower rank leaves its last slots
+        # empty.
         order = np.argsort(~kept, axis=1, kind="stable")[:, :slots]
         filled = np.arange(slots) < rank[:, None]  # (models, slots)
         matrix = self.matrix
         if slots < self.terms or not filled.all() or others is not None:
             matrix = self.arranged(order if others is None else np.c_[order, others]).matrix
-            matrix[..., :slots] *= filled[:, None, :]
-        r = matrix[:, : matrix.shape[2]].copy()
+            matrix[..., :slots] *= filled[:, None, :]  # zero the empty slots
+        r = matrix[:, : matrix.shape[2]].copy()  # R has no more rows than columns
         # Skip the QR if R is already triangular.
         needs_qr = np.tril(matrix != 0, -1).any(axis=(1, 2))
         if needs_qr.any():
@@ -172,6 +186,7 @@ class Design(Batched):
         first_target = r.shape[2] - self.targets.shape[2]
         target_squares = np.square(r[..., first_target:]).sum(axis=2)
         has_df_resid = rank < self.df_total
+        # Sum over the residual rows. With no degree of freedom left the fit is exact, and SSE is 0.
         sse = np.vecdot(target_squares, is_residual_row) * has_df_resid
 
         top = r[:, :slots] * filled[..., None]
@@ -189,6 +204,7 @@ def sequential_gains(design: Design, owner: Array, places: Array) -> tuple[Array
     fit = design.arranged(term_order).fit()
 
     def per_feature(by_entered_term: Array) -> Array:
+        # The argsort of a permutation is its inverse: this restores the design's order of terms.
         by_term = np.take_along_axis(by_entered_term, np.argsort(term_order), axis=1)
         return sum_by_owner(by_term, owner, features=places.shape[1])
 
@@ -209,6 +225,7 @@ def sum_by_owner(by_term: Array, owner: Array, features: int) -> Array:
     """Sum the last axis over the terms of each feature. `owner`, each term's feature, is sorted."""
     bounds = np.searchsorted(owner, np.arange(features + 1))
     out = np.zeros((*by_term.shape[:-1], features), np.result_type(by_term, int))
+    # Feature j has the terms bounds[j]:bounds[j + 1]. `reduceat` cannot sum an empty range.
     has_terms = np.diff(bounds) > 0
     if has_terms.any():
         starts = bounds[:-1][has_terms]

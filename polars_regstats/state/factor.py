@@ -1,4 +1,10 @@
-"""The state of every fit: a few rows that have the same inner products as all of them."""
+"""The state of every fit: a few rows that have the same inner products as all of them.
+
+The field `chol` is the matrix R, whether Cholesky's method or QR made it. Its axes are (groups,
+height, width), and along the last of them column 0 is the ones, column 1 + j is variable j, and the
+indicators follow. A variable's *anchor* is one of its own values, which was subtracted from it. A
+*gap* is a missing value, and a *level* is one value of a categorical variable.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +44,7 @@ class Factor(Batched):
 
     @property
     def weight(self) -> Array:
-        """Σw."""
+        """Σw, the squared norm of R's column of ones."""
         return np.asarray(np.vecdot(self.chol[..., 0], self.chol[..., 0]))
 
     @property
@@ -81,12 +87,13 @@ class Factor(Batched):
 
         x - new = (x - old) + (old - new)·1, so each column gains a multiple of the ones.
         """
-        shift = difference(self.anchor, anchor)
+        shift = difference(self.anchor, anchor)  # old - new, (groups, variables)
         r = np.empty(self.chol.shape) if out is None else out
         r[:] = self.chol
-        present = self.present()
+        present = self.present()  # a gap stays 0, so only the rows that have a value move
         # In a triangular R the ones are just its first row, unless there are gaps.
         rows = slice(None) if present[:, 1:].any() else slice(1)
+        # The variables are the columns after the ones.
         r[:, rows, 1 : 1 + shift.shape[1]] += present[:, rows] * shift[:, None, :]
         return r
 
@@ -95,7 +102,9 @@ class Factor(Batched):
         if not self.gap_column.any():
             return self
         present = self.present()
-        values = self.chol[..., 1 : 1 + self.anchor.shape[1]]
+        variables = self.anchor.shape[1]
+        values = self.chol[..., 1 : 1 + variables]  # the columns after the ones
+        # Σwx/Σw over the rows that have the variable, from its anchor; (groups, variables).
         weighted_sum = np.vecdot(present.mT, values.mT)
         weight = norms(present, axis=1) ** 2
         mean = ratio(weighted_sum, weight)
@@ -110,7 +119,9 @@ class Factor(Batched):
         ones = self.chol[..., :1]
         if not self.gap_column.any():
             return ones
+        # (groups, variables). An indicator beyond R's width is one that none of these rows has.
         has_gaps = (self.gap_column > 0) & (self.gap_column < self.width)
+        # A variable without gaps reads column 0 as a placeholder, which the next line cancels.
         gaps = np.take_along_axis(self.chol, (self.gap_column * has_gaps)[:, None, :], axis=2)
         present = ones - gaps * has_gaps[:, None, :]
         # Where every row lacks the variable, only rounding is left.
@@ -126,7 +137,7 @@ class Factor(Batched):
         root_weight = norms(self.chol[..., :1], axis=1)
         u = ratio(self.chol[..., :1], root_weight[:, None, :])
         out = self.chol[..., 1:].copy() if columns is None else self.chol.take(1 + columns, axis=2)
-        along_u = u.mT @ out
+        along_u = u.mT @ out  # uᵀx, (groups, 1, columns)
         # If R is triangular its first row becomes 0; with that row last, it is triangular again.
         # So each row moves up by one as it is centred.
         first_row = out[:, :1] - u[:, :1] * along_u
@@ -146,6 +157,8 @@ class Factor(Batched):
 
         Each variable takes its anchor from the part in which it has the most weight.
         """
+        # First merge the counts and choose the anchors; `total.chol` is a placeholder until the
+        # end.
         total = parts[0]
         weight = total.weight
         heaviest = norms(total.present(), axis=1)  # √Σw over the rows that have the variable
@@ -168,10 +181,13 @@ class Factor(Batched):
             weight = merged_weight
             heaviest = np.maximum(heaviest, present)
 
+        # Then write each part's R, measured from those anchors, below that of the part before it.
         stops = np.cumsum([part.height for part in parts])
         r = np.zeros((len(total), stops[-1], max(part.width for part in parts)))
         for part, stop in zip(parts, stops, strict=True):
             part.anchored(total.anchor, out=r[:, stop - part.height : stop, : part.width])
+        # A variable that overflowed counts as infinite. The variables are the columns after the
+        # ones.
         overflowed = clear_overflow(r)[:, 1 : 1 + total.infinite.shape[1]]
         return replace(total, chol=r, infinite=total.infinite | overflowed)
 

@@ -1,4 +1,9 @@
-"""The state of correlations and covariances: sums over the rows complete for each pair."""
+"""The state of correlations and covariances: sums over the rows complete for each pair.
+
+A column's *anchor* is one of its own values, from which its mean is measured. Its *norm* is √Sxx =
+√Σw(x - x̄)². `cov_divisor` is Σw - Σw²/Σw, which is n - 1 without weights. A *tile* is a rectangle
+of the matrix of pairs, and `targets` is the number of columns that are only y.
+"""
 
 from __future__ import annotations
 
@@ -49,6 +54,7 @@ class PairSums(Batched):
         """
         n, weight, cov_divisor = totals
         anchor, mean, norm = margins
+        # In (groups, x, y), an x field varies along axis 1 only, and a y field along axis 2 only.
         x, y = sides(anchor.shape[1], targets)
         return cls(
             n=n[:, None, None],
@@ -66,7 +72,7 @@ class PairSums(Batched):
     @classmethod
     def of_factor(cls, factor: Factor, targets: int) -> PairSums:
         """Read the sums off a factor, whose rows have the inner products of the data's."""
-        centred, mean = factor.centred()
+        centred, mean = factor.centred()  # (groups, height, columns), (groups, columns)
         norm = norms(centred, axis=1)
         x, y = sides(norm.shape[1], targets)
         totals = (factor.n, factor.weight, factor.cov_divisor)
@@ -89,7 +95,7 @@ class PairSums(Batched):
             anchor1, mean1, norm1 = self._side(side)
             anchor2, mean2, norm2 = other._side(side)
             delta = difference(anchor2, anchor1) + (mean2 - mean1)
-            between = delta * np.sqrt(self.weight * share2)
+            between = delta * np.sqrt(self.weight * share2)  # δ·√(w₁w₂/(w₁ + w₂))
             norm = np.hypot(np.hypot(norm1, norm2), between)  # Sxx = Sxx₁ + Sxx₂ + between²
             # Keep the anchor of the heavier set, and move its mean towards the other's.
             fields[f"{side}_anchor"] = np.where(first_is_heavier[..., None], anchor1, anchor2)
@@ -119,6 +125,7 @@ class PairSums(Batched):
     def put_pairs(self, where: tuple[Array, ...], pairs: PairSums) -> None:
         """Overwrite single pairs (group, x, y), each with one group of `pairs`."""
         for name, field in vars(pairs).items():
+            # Each group of `pairs` is a 1-by-1 matrix.
             self._widened(name, self.r.shape)[where] = field[:, 0, 0]
 
     @property
@@ -141,6 +148,7 @@ class PairSums(Batched):
     def fit_frame(self, min_samples: int) -> dict[str, Array]:
         """The columns that `Formulas` reads, for the fit of each y on each x alone."""
         r = np.nan_to_num(self.pearson(min_samples))
+        # With one feature, the rank is 1 if that varies and otherwise 0.
         fit = {"n": self.n, "rank": (self.x_norm > 0).astype(int), "finite": self.finite}
         fit |= {"r": r, "x_norm": self.x_norm, "norm": self.y_norm, **sums_from_r(r)}
         return {name: np.broadcast_to(values, r.shape) for name, values in fit.items()}
@@ -148,6 +156,7 @@ class PairSums(Batched):
     def covariance(self, min_samples: int, ddof: int) -> Array:
         """The covariance, and NaN where it is undefined."""
         divisor = covariance_divisor(self.weight, self.cov_divisor, ddof)
+        # cov = r·√Sxx·√Syy/divisor. Each norm is divided by √divisor first, to avoid overflow.
         root = np.sqrt(np.where((divisor > 0) & (self.n >= min_samples), divisor, np.nan))
         return np.asarray(self.r * ((self.x_norm / root) * (self.y_norm / root)))
 
@@ -158,8 +167,10 @@ class PairSums(Batched):
     def _widened(self, name: str, shape: tuple[int, ...]) -> Array:
         """Broadcast a field to `shape`, in memory of its own, so that it can be written to."""
         field: Array = getattr(self, name)
+        # The first three axes are (groups, x, y); an anchor has a fourth, its parts.
         shape = np.broadcast_shapes(field.shape[:3], shape) + field.shape[3:]
-        if shape != field.shape or field.base is not None:
+        is_view = field.base is not None
+        if shape != field.shape or is_view:
             field = np.broadcast_to(field, shape).copy()
             setattr(self, name, field)
         return field
@@ -199,6 +210,7 @@ class Pairs:
     def read(self, quantity: Callable[[PairSums], Array]) -> Array:
         """One quantity for all the columns, (groups, x, y)."""
         first = quantity(self.sums[0])
+        # The last tile is the bottom right one, so it ends where the matrix does.
         shape = (len(first), self.tiles[-1].x.stop, self.tiles[-1].y.stop)
         if len(self.tiles) == 1:
             return first if first.shape == shape else np.broadcast_to(first, shape)
