@@ -1,4 +1,10 @@
-"""The fit frame, as a plan of native Polars expressions."""
+"""The fit frame, as a plan of native Polars expressions.
+
+The *fit frame* has a row for each group, with the n, rank and sums of squares that the formulas
+read. A row is *trusted* if the bound on its rounding is within the promised accuracy. The features
+are variables 0 to `last` - 1, and the target is variable `last`. A variable's *size* is max|x|.
+Weights are *moderate* if they cannot push a product out of range.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +27,19 @@ def native_fit(job: Job) -> NativePlan:
     rows = Rows(job)
     last = len(job.columns)  # the target's position
     variables = range(last + 1)
-    cells = list(combinations_with_replacement(variables, 2))
+    cells = list(combinations_with_replacement(variables, 2))  # the upper triangle, i ≤ j
     sums = {
         f"cov{i}_{j}": rows.covariance(rows.value(i), rows.value(j), rows.weight) for i, j in cells
     }
     sums["n"] = count(rows.value(last).is_not_null())
     if not job.intercept:
+        # Moments about 0 need the means as well as the covariances.
         sums |= {f"mean{i}": rows.mean(rows.value(i), rows.weight) for i in variables}
     if job.weights:
         sums |= {"moderate": moderate(pl.col("w")), "heaviest": pl.col("w").max()}
     loss = {}
     if job.on_row_loss != "accept" and job.kernel == "auto":
+        # Of the rows that have a target, how many each feature's missing values cost.
         loss = {f"gaps{i}": count(rows.present(last) & ~rows.present(i)) for i in range(last)}
         loss["offered"] = count(rows.present(last))
     return NativePlan(rows.aggregate(sums | loss), partial(_solved, rows, list(loss)))
@@ -66,6 +74,7 @@ def _stages(last: int, intercept: bool, weighted: bool, min_samples: int) -> lis
     extents = [Extent(i) for i in variables]
     per_variable = {f"size{i}": extents[i].size for i in variables}
     for i, extent in enumerate(extents):
+        # Without an intercept, a constant is a real term unless it is 0.
         per_variable[f"varies{i}"] = ~extent.constant if intercept else extent.size > 0
     stage(per_variable)
     sizes = [pl.col(f"size{i}") for i in variables]
@@ -93,6 +102,7 @@ def _stages(last: int, intercept: bool, weighted: bool, min_samples: int) -> lis
         mean_error = pl.when(in_range(variance)).then(share).otherwise(float("inf"))
         mean_errors.append(pl.when(varies[i]).then(mean_error).otherwise(0.0))
     n = pl.col("n")
+    # A sum of n values adds about ε·√n.
     error = EPSILON * (pl.sum_horizontal(mean_errors) + n.sqrt())
     finite = pl.all_horizontal(size.is_finite() for size in sizes)
     if weighted:
@@ -101,6 +111,7 @@ def _stages(last: int, intercept: bool, weighted: bool, min_samples: int) -> lis
     bounds = stage({"error": error, "df_total": n - int(intercept), "finite": finite})
 
     fit, _ = eliminate(covariance, varies[:last], bounds["df_total"], bounds["error"], stage)
+    # A fit that is undefined has no digits to lose, so it counts as trusted.
     undefined = (n < min_samples) | ~pl.col("finite") | ~varies[last]
     fit["trusted"] = undefined | (fit["trusted"] & pl.col("error").is_finite()).fill_null(False)
     stage(fit | {"norm": (covariance[last, last] * n).sqrt()})

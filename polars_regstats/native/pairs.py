@@ -1,4 +1,10 @@
-"""Correlation and covariance matrices, as plans of native Polars expressions."""
+"""Correlation and covariance matrices, as plans of native Polars expressions.
+
+A *cell* is the entry for variables i and j. It is *trusted* if the bound on its rounding is within
+the promised accuracy. A variable's *size* is max|x|, its *range* is max - min, and its *count* is
+its rows that are used. Weights are *moderate* if they cannot push a product out of range. `ddof` is
+None where Pearson's r is wanted.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +29,7 @@ def matrix(job: Job, ddof: int | None = None) -> NativePlan:
     down = range(len(job.columns))
     across = range(len(job.columns), len(job.variables)) or down
     ddof = None if ddof is None else int(ddof)
+    # Without targets the matrix is symmetric, so its upper triangle is enough.
     pairs = {(i, j): _Pair(rows, i, j, ddof) for i in down for j in across if job.targets or i <= j}
     sums = {f"count{i}": count(rows.value(i).is_not_null()) for i in range(len(job.variables))}
     for pair in pairs.values():
@@ -71,6 +78,7 @@ class _Pair:
         both = x.is_not_null() & y.is_not_null()
         sums = {"n": count(both)}
         if weight is not None:
+            # A weighted covariance needs x, y and the weight to be null in the same rows.
             if rows.job.nulls == "pairwise":
                 x, y, weight = (pl.when(both).then(value) for value in (x, y, weight))
             sums["cov"] = rows.covariance(x, y, weight)
@@ -82,6 +90,7 @@ class _Pair:
         elif self._i != self._j:
             # sd(x)·sd(y) = cov/r, which is cheaper than two variances masked to the pair's rows.
             sums |= {"cov": rows.covariance(x, y, None), "r": pl.corr(x, y)}
+        # On the diagonal r is 1, so only a covariance needs an aggregate.
         elif self._ddof is not None:
             sums["cov"] = rows.covariance(x, y, None)
         return {f"{name}{self}": value for name, value in sums.items()}
@@ -99,7 +108,7 @@ class _Pair:
         settled = ~self._enough() | is_trivial
         weighted = self._rows.weight is not None
         if self._i == self._j and self._ddof is None and not weighted:
-            return settled | self._finite()
+            return settled | self._finite()  # on the diagonal r is 1, with no rounding
 
         sd_product = cov if self._i == self._j else cov / self._sum("r")  # sd(x)·sd(y)
         if not weighted:
@@ -108,14 +117,17 @@ class _Pair:
             sd_product = pl.when(cov == 0).then(floor).otherwise(sd_product)
         # The error in r: each mean is rounded by ε·max|x|, and a sum of n values by about ε·√n.
         error = EPSILON * ((x_size * y_range + y_size * x_range) / sd_product + n.sqrt())
+        # Within these ranges even the product of two variances, a fourth power, is in range.
         no_overflow = in_range(sd_product) & pl.all_horizontal(
             x_range.is_between(1e-70, 1e70), y_range.is_between(1e-70, 1e70)
         )
         if weighted:
             no_overflow &= self._sum("moderate")
             if self._ddof:
+                # The divisor Σw - Σw²/Σw cancels where one weight dominates.
                 error += EPSILON * self._sum("weight") / self._sum("cov_divisor").abs()
             settled &= self._sum("moderate") | ~self._enough()
+        # The error is an estimate, so it must be within `ACCURACY` with a safety factor of 8.
         return (settled | (no_overflow & (8 * error < ACCURACY))).fill_null(False)
 
     def value(self) -> pl.Expr:
@@ -130,8 +142,10 @@ class _Pair:
             cov_divisor = n - 1
         else:
             weight = self._sum("weight")
+            # For a single row Σw - Σw²/Σw is 0, but rounding might leave a little.
             cov_divisor = pl.when(n > 1).then(self._sum("cov_divisor")).otherwise(0)
         divisor = covariance_divisor(weight, cov_divisor, self._ddof)
+        # The aggregate is Sxy/Σw; rescale it to Sxy/divisor. A constant gives exactly 0.
         cov = pl.when(self._flat()).then(0.0).otherwise(self._sum("cov") * (weight / divisor))
         return pl.when(defined & (divisor > 0)).then(cov)
 

@@ -1,4 +1,10 @@
-"""What the native plans share: prepared rows, aggregates, and the bound on their rounding."""
+"""What the native plans share: prepared rows, aggregates, and the bound on their rounding.
+
+Variables are numbered in the job's order, and columns of the plan are named by that number:
+`raw{i}` is variable i as a numeric column, `has{i}` whether it is present, and `used{i}` is null in
+the rows left out. `given` is the weight as given, and `w` that of a row that is used. `low{i}` and
+`high{i}` are the least and the greatest value used.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +41,7 @@ def as_number(column: Column) -> pl.Expr:
 
 def _second_class(column: Column) -> pl.Expr:
     """The indicator of the greater of two classes. It needs the whole column, so cannot stream."""
+    # Refuse more than two classes, and text that looks like mistyped numbers.
     names = column.expr.drop_nulls().unique()
     refused = names.len() > 2
     if column.dtype == pl.String:
@@ -123,6 +130,7 @@ class Rows:
         """
         job = self.job
         aggregates = aggregates | {
+            # `has0` is never null, so this counts every row.
             "rows": count(pl.col("has0").is_not_null()),
             "total": pl.col("raw0").cast(pl.Float64).sum(),
         }
@@ -131,6 +139,7 @@ class Rows:
                 f"low{i}": pl.col(f"used{i}").min(),
                 f"high{i}": pl.col(f"used{i}").max(),
             }
+        # Each error's message, and the aggregate that is true if it is to be raised.
         checks = {}
         if job.nulls == "raise":
             for i, column in enumerate(job.variables):
@@ -147,6 +156,7 @@ class Rows:
         else:
             groups = rows.select(**aggregates)
         for i, message in enumerate(checks):
+            # The filter drops nothing; it is there to raise the error when the plan runs.
             groups = groups.filter(raise_if(pl.col(f"bad{i}"), pl.lit(message)))
         return groups
 
@@ -179,6 +189,7 @@ class Rows:
             rows = rows.with_columns(counts=pl.all_horizontal(shared))
         used = {"w": pl.when("counts").then("given")} if job.weights else {}
         for i in variables:
+            # Pairwise, a value needs only itself and any weight; otherwise it needs a complete row.
             conditions = []
             if job.nulls == "pairwise":
                 conditions.append(f"has{i}")

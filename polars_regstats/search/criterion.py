@@ -2,6 +2,10 @@
 
 Where rows are scarce, "auto" is Chen and Chen's extended BIC, which also penalises the number of
 subsets searched. For a target of q + 1 classes, the fit and its terms count q times, and that once.
+
+A *term* is one column of the design, so a feature with levels has several. A model's *size* counts
+its features beyond those that must be kept. SSE is a share of SST, and `df_target` is q, or 1 for a
+numeric target.
 """
 
 from __future__ import annotations
@@ -32,6 +36,7 @@ class Penalty:
     @classmethod
     def of(cls, model: Model, criterion: Criterion, keep: Array) -> Penalty:
         """Count the rows and the candidates."""
+        # How many terms that vary each feature has, (groups, features).
         widths = model.per_feature(model.design.offered())
         features = (widths[:, ~keep] > 0).sum(axis=1)
 
@@ -61,6 +66,7 @@ class Penalty:
         A saturated model has no criterion, so it comes after all the others.
         """
         factor = np.fmin(np.exp(self._on_terms(k) / (2 * self.n)), _MOST_FACTOR)
+        # √SSE ≤ 1, so any other model scores at most `_MOST_FACTOR`, and twice that is beyond it.
         return np.asarray(np.sqrt(sse) * factor + 2 * _MOST_FACTOR * self.saturated(k))
 
     def choose(self, sse: Array, k: Array, eligible: Array) -> Array:
@@ -83,12 +89,14 @@ class Penalty:
             return np.where(norm > TIE, np.log(norm) + penalty / (2 * n), -np.inf)
 
         least = np.where(eligible, cost(norm), np.inf).min(axis=1, keepdims=True)
+        # A model ties if a residual norm smaller by `TIE` would make it the best.
         ties_least = cost(norm - TIE) <= least
         return first(eligible & ties_least)
 
     @property
     def _scarce(self) -> Array:
         """Where "auto" is the extended BIC. Elsewhere BIC admits under one noise feature."""
+        # Rows are plentiful with ten for each term, and no more than 2√n features to choose from.
         plentiful = (self.n >= 10 * self.terms) & (self.features <= 2 * np.sqrt(self.n))
         return np.asarray(~plentiful & (self.criterion == "auto"))
 

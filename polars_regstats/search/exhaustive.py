@@ -3,6 +3,10 @@
 A node is a set of features of which some are *free* to be dropped. Its children each drop one,
 and fix those that would have cost more. Dropping never lowers SSE, so a child is cut off unless
 its SSE, at the least penalty that some size below it can have, beats the best known of that size.
+
+A *term* is one column of the design, and its `owner` is its feature; `mask[:, model.owner]` turns a
+mask of features into one of terms. `residual` is the penalised residual norm, √SSE·exp(penalty/2n),
+and a node's *floor* is a lower bound on it.
 """
 
 from __future__ import annotations
@@ -41,13 +45,14 @@ class _Best:
     def __init__(self, search: Search, known: Path) -> None:
         model = search.model
         features = len(search.keep)
-        smallest = int(search.keep.sum())
+        smallest = int(search.keep.sum())  # here a size counts the kept features too
         self._bits = 1 << np.arange(features)[::-1]
         self._sizes = slice(smallest, smallest + len(known))
         # (groups, sizes). No node can beat -inf, which marks a size that is not searched.
         self.residual = np.full((len(model), features + 1), -np.inf)
         self._code = np.zeros(self.residual.shape, np.int64)
         self._code[:, self._sizes] = (known.masks @ self._bits).T
+        # Start from the score of each model on the known path.
         for step, mask in enumerate(known.masks):
             fit = model.design.fit(mask[:, model.owner])
             terms = _terms_charged(model, fit, mask).sum(axis=1, keepdims=True)
@@ -57,7 +62,7 @@ class _Best:
 
     def offer(self, group: Array, members: Array, residual: Array) -> None:
         """Record each subset that beats or ties the best of its group and size."""
-        where = group, members.sum(axis=1)
+        where = group, members.sum(axis=1)  # the group and the size of each subset
         before = self.residual.copy()
         np.minimum.at(self.residual, where, residual)
         self._code[self.residual < before - TIE] = 0  # the old best is beaten outright
@@ -81,6 +86,7 @@ def exhaustive(search: Search, steps: int) -> Path:
     known = Forward(search).path(steps)
     best = _Best(search, known)
     members = (model.per_feature(design.offered()) > 0) | search.keep
+    # Each group's tree starts from all its features, with the trivial lower bound 0.
     roots = _Nodes(
         group=np.arange(len(model)),
         members=members,
@@ -88,6 +94,7 @@ def exhaustive(search: Search, steps: int) -> Path:
         floor=np.zeros((len(model), len(search.keep) + 1)),
     )
     pending = [roots]
+    # A node's R has about (terms + 1)² values; a batch of them takes a quarter of a block.
     batch_size = max(1, BLOCK_VALUES // 4 // (design.terms + 1) ** 2)
     fitted = 0
     while pending:
@@ -137,6 +144,7 @@ def _expand(search: Search, nodes: _Nodes, best: _Best) -> _Nodes:
     dropped = order[parent, place]
     members = nodes.members[parent]
     members[np.arange(len(parent)), dropped] = False
+    # The argsort of `order` is each feature's place in it.
     still_free = nodes.free[parent] & (np.argsort(order, axis=1)[parent] > place[:, None])
     child_size = nodes.members.sum(axis=1)[parent] - 1
     # How many more features a child must drop to reach each size, (children, sizes), and may drop.
@@ -146,6 +154,7 @@ def _expand(search: Search, nodes: _Nodes, best: _Best) -> _Nodes:
     # Bound SSE. Dropping several costs at least the sum of their losses over the largest
     # eigenvalue of the correlations between their estimates.
     own_loss = loss[parent, place][:, None]
+    # Running sums of the free features' losses, smallest first; the same below for terms.
     cheapest = np.sort(np.where(loss > -np.inf, loss, np.inf), axis=1).cumsum(axis=1)
     eigenvalue = _overlap(dependence, nodes.free[:, model.owner], model.owner)[parent, None]
     joint_loss = (own_loss + _nth(cheapest[parent], must_drop)) / eigenvalue
@@ -175,6 +184,7 @@ def _overlap(dependence: Dependence, free: Array, owner: Array) -> Array:
     """
     if dependence.aliased.size or len(np.unique(owner)) < len(owner):
         return np.full(len(free), np.inf)
+    # A row of R⁻¹ has norm √VIF. Scaled to norm 1, the free rows have C as their inner products.
     unit = dependence.r_inverse * np.where(free, dependence.inflation**-0.5, 0)[..., None]
     cosines = unit @ unit.mT
     squared = cosines @ cosines

@@ -1,4 +1,9 @@
-"""Take features in the order that they enter the lasso path, which is scikit-learn's."""
+"""Take features in the order that they enter the lasso path, which is scikit-learn's.
+
+A *term* is one column of the design, and its `owner` is its feature. A *knot* is a penalty at which
+the set of nonzero slopes changes; LARS finds the knots from the greatest down. A feature is
+*exhausted* once it can add no term.
+"""
 
 from __future__ import annotations
 
@@ -29,13 +34,14 @@ class Lasso(NestedModels):
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
-        self._kept = self.basis.residuals
+        self._kept = self.basis.residuals  # the kept features' basis, (directions, rows, groups)
         self._entry = np.zeros(self.exhausted.shape)  # the penalty at which each feature enters
         self._knots = np.zeros(len(self.model))  # how far each path is known; inf for all of it
 
     def next_features(self) -> Array:
         """The next feature on the path that adds a term."""
         while True:
+            # (groups, features). The greatest penalty enters first; 0 stands for no known entry.
             entry = np.where(self.exhausted, 0, self._entry)
             none_known = ~entry.any(axis=1)
             self.exhausted[none_known & np.isinf(self._knots)] = True
@@ -61,11 +67,13 @@ class Lasso(NestedModels):
         def less_kept(columns: Array) -> Array:
             return np.asarray(columns - basis.T @ (basis @ columns))
 
+        # Regressing the kept features out of both sides leaves them unpenalised.
         x = less_kept(design.matrix[group][:, terms])
         targets = less_kept(design.targets[group])
         x *= 1 - _TIE_BREAK * np.arange(len(terms)) ** 0.9  # no two sums of these are equal
         entry = np.zeros(len(owner))  # by term
         known_down_to = 0.0  # the penalty down to which every target's path has been followed
+        # scikit-learn divides correlations by the number of rows, which `len(x)` undoes.
         for y in targets.T * (len(x) * _TARGET_SCALE):
             with warnings.catch_warnings():
                 # It passes over a term that is aliased, and says so.
@@ -74,7 +82,9 @@ class Lasso(NestedModels):
             # A term enters at the knot before the first one at which its slope is not 0.
             enters_at = np.where(slopes[:, 1:] != 0, penalties[:-1], 0).max(axis=1, initial=0)
             entry[terms] = np.maximum(entry[terms], enters_at)
-            if len(penalties) > knots:
+            was_cut_short = len(penalties) > knots
+            if was_cut_short:
                 known_down_to = max(known_down_to, penalties[-1])
+        # A feature enters at the greatest penalty among its terms, where all the paths are known.
         np.maximum.at(self._entry[group], owner, np.where(entry > known_down_to, entry, 0))
         self._knots[group] = knots if known_down_to else np.inf

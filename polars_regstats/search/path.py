@@ -1,4 +1,9 @@
-"""What the searches share: a path of models by size, and the choice of one of them."""
+"""What the searches share: a path of models by size, and the choice of one of them.
+
+A model's *size* counts its features beyond those that must be kept. A *mask* marks its features,
+and `mask[:, model.owner]` marks their *terms*, the columns of the design. A group is *explainable*
+if it has an R².
+"""
 
 from __future__ import annotations
 
@@ -83,6 +88,7 @@ class HeldOut:
         found = []
         for size in range(sizes):
             mask = masks[min(size, len(masks) - 1)]
+            # A longer path repeats earlier subsets, so each one's R² is remembered.
             key = np.packbits(mask).tobytes()
             if key not in self._known:
                 self._known[key] = self._folds.r2(mask[:, self._folds.training.owner])
@@ -100,6 +106,7 @@ def choose(
     far, and at least `PATIENCE` beyond it.
     """
     model, penalty = search.model, search.penalty
+    # The largest size to look at, for each group.
     reach = np.full(len(model), min(most, PATIENCE) if stops else most)
     while True:
         path = paths(int(reach.max(initial=0)))
@@ -113,7 +120,7 @@ def choose(
             chosen = first(eligible & (cv_r2 >= top - TIE))
         else:
             chosen = penalty.choose(path.sse.T, path.rank.T, eligible)
-        best = chosen.argmax(axis=1)
+        best = chosen.argmax(axis=1)  # the chosen size of each group
         further = np.minimum(best + np.maximum(best, PATIENCE), most)
         if (further <= reach).all():
             return Choice(path, reported, chosen, cv_r2)

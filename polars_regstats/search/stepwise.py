@@ -1,4 +1,10 @@
-"""Forward and backward search."""
+"""Forward and backward search.
+
+A *term* is one column of the design, and its `owner` is its feature. A feature is *exhausted* once
+it can add no term. A *forecast* is a fast estimate of what a feature would explain, and is *sure*
+if it has all its digits; a *trial* is an exact fit. `penalty.residual` is the score to minimise,
+√SSE·exp(penalty/2n), where SSE is a share of SST.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +29,7 @@ class NestedModels(GrowingModel, ABC):
     def __init__(self, search: Search) -> None:
         super().__init__(search.model, search.keep)
         self.search = search
-        self._steps = [self._step(np.ones(len(self.model), bool))]
+        self._steps = [self._step(wanted=np.ones(len(self.model), bool))]
 
     @abstractmethod
     def next_features(self) -> Array:
@@ -34,7 +40,7 @@ class NestedModels(GrowingModel, ABC):
         while len(self._steps) <= steps and not self.exhausted.all():
             best = self.next_features()
             grows = ~self.exhausted[np.arange(len(best)), best]
-            self.exhausted[~grows] = True
+            self.exhausted[~grows] = True  # these groups' paths end here
             if grows.any():
                 self.enter(best, grows)
                 self._steps.append(self._step(grows))
@@ -66,9 +72,11 @@ class Forward(NestedModels):
         """
         model = self.model
         path = super().path(steps)
+        # (sizes, groups). A fit that uses every degree of freedom is exact for any target: skip it.
         exact = (path.sse == 0) & (path.rank < model.design.df_total) & model.explainable
         if exact.any():
             first_exact = path.masks[exact.argmax(axis=0), np.arange(len(model))]
+            # The last subset is `first_exact` itself, which the path already has.
             for size, subset in enumerate(_shrink(self.search, first_exact)[:-1]):
                 fit = model.design.fit(subset[:, model.owner])
                 is_same_size = subset.sum(axis=1) == path.masks[size].sum(axis=1)
@@ -87,7 +95,7 @@ class Forward(NestedModels):
         sse = self.sse[:, None]
         share_left = np.where(sure, (1 - explained.sum(axis=2)).clip(0, 1), 0)
         rank = self.rank[:, None] + np.where(sure, self.widths, 1)
-        margin = 10 * ACCURACY
+        margin = 10 * ACCURACY  # for the rounding of a sure forecast
         best_case = penalty.residual(sse * (share_left - margin).clip(0), rank)
         worst_case = penalty.residual(sse * (share_left + margin), rank)
 
@@ -96,7 +104,9 @@ class Forward(NestedModels):
         might_win = (best_case <= to_beat + TIE) & ~self.exhausted
         # After an exact fit all tie, and none can beat the first that is sure to add a term.
         sure_before = (might_win & sure).cumsum(axis=1) - sure
-        might_win &= (sse > TIE**2) | (sure_before < 1)
+        is_inexact = sse > TIE**2
+        might_win &= is_inexact | (sure_before < 1)
+        # No trial is needed if each group has at most one contender, and its forecast is sure.
         if not (might_win & ~sure).any() and might_win.sum(axis=1).max() <= 1:
             return np.asarray(might_win.argmax(axis=1))
 
@@ -144,6 +154,7 @@ def _shrink(search: Search, start: Array) -> Array:
         idle = candidates & (model.per_feature(fit.kept) == 0)
         priority = candidates.astype(int) + idle
         worst = count - 1 - priority[:, ::-1].argmax(axis=1)  # the last of the highest
+        # A group that started smaller than this waits, and drops nothing yet.
         shrinks = sizes >= size
         masks[size - 1] = masks[size]
         masks[size - 1, shrinks, worst[shrinks]] = False

@@ -1,4 +1,8 @@
-"""A factor that is split within each group by one more key: a level, a class or a fold."""
+"""A factor that is split within each group by one more key: a level, a class or a fold.
+
+A *factor* summarises some rows as a matrix R, its `chol`, with RᵀR = XᵀWX. Its `height` and `width`
+are R's. Its means are measured from *anchors*, which may differ from cell to cell.
+"""
 
 from __future__ import annotations
 
@@ -47,9 +51,11 @@ class Cells:
         if not is_kept.all():
             factor = factor.take(is_kept)
         if not outer:
+            # Without other keys, all the cells are of one group.
             group = np.zeros(is_kept.sum(), int)
             return cls(keys=pl.DataFrame(), groups=1, group=group, names=names, factor=factor)
         starts_group = keys.select(pl.struct(outer).is_first_distinct()).to_series()
+        # The keys are sorted, so counting the starts so far numbers the groups.
         group = (np.cumsum(starts_group.to_numpy()) - 1)[is_kept]
         group_keys = keys.select(outer).filter(starts_group)
         return cls(group_keys, groups=group_keys.height, group=group, names=names, factor=factor)
@@ -63,6 +69,7 @@ class Cells:
     def place(self) -> Array:
         """The rank of each cell's name among all the distinct ones, from 0; null comes last."""
         ranks = self.names.rank("dense")
+        # Ranks count from 1, so the greatest rank is the first place that no name has.
         return (ranks - 1).fill_null(ranks.max() or 0).to_numpy()
 
     def totals(self) -> Factor:
@@ -73,6 +80,7 @@ class Cells:
             of_cells = self.group[chunk]
             # The first chunk makes an entry for every group, and later ones add to their own.
             groups = np.arange(self.groups) if total is None else np.unique(of_cells)
+            # Each group's range of cells within this chunk; empty if it has none there.
             starts = (bounds[groups] - chunk.start).clip(0, len(of_cells))
             stops = (bounds[groups + 1] - chunk.start).clip(0, len(of_cells))
             part = self.factor.take(chunk).merge_ranges(starts, stops)
@@ -93,6 +101,7 @@ class Cells:
         For each cell, b is √Σw times its means less its group's, and W its own centred factor.
         """
         within, means = self.factor.centred()
+        # A mean is anchor + measured mean. Indicators have no anchor, so their offsets are 0.
         offsets = difference(self.factor.anchor, totals.anchor[self.group])
         _, group_means = totals.centred()
         deviations = padded(offsets, *means.shape) + means - group_means[self.group]
@@ -110,6 +119,7 @@ class Cells:
         cell = np.arange(len(self.group))
         bounds = self.bounds
         starts, stops = bounds[self.group], bounds[self.group + 1]
+        # Starting at the next cell and wrapping around takes every cell of the group but this one.
         stacked = self._stacked(self.group, first=cell + 1, count=stops - starts - 1)
         if stacked is not None:
             return stacked
@@ -128,7 +138,7 @@ class Cells:
         if factor.width < _WIDE or not 0 < most * factor.height <= _MOST_STACKED * factor.width:
             return None
         starts = self.bounds[group]
-        sizes = np.diff(self.bounds)[group].clip(1)
+        sizes = np.diff(self.bounds)[group].clip(min=1)  # a modulus, so never 0
 
         def stack(some: slice) -> Factor:
             parts = []

@@ -3,6 +3,10 @@
 This is the fast way, and it squares the condition number, so it decides nothing about aliasing:
 whatever comes near that rule is left to a `Factor`. It uses operators alone, and so runs on Polars
 expressions and on NumPy arrays alike.
+
+Variables are numbered from 0, and the target is number `last`. Among the named values, `s{i}_{j}`
+is the covariance of i and j given the features entered so far, and `slope{k}_{j}` the slope of j on
+k. The *pivot* of feature k is its residual variance, sₖₖ.
 """
 
 from __future__ import annotations
@@ -52,6 +56,7 @@ def eliminate(
         is_accurate = error * now[f"growth{k}"] ** 2 < pivot_error * pivot
         clear = is_not_aliased & is_accurate
         entered.append(enters)
+        # Only operators work on both expressions and arrays, so booleans serve as 0 and 1 here.
         inverse = enters / (pivot * enters + ~enters)  # 1/pivot if it enters, and else 0
         later = range(k + 1, last + 1)
         now |= stage({f"slope{k}_{j}": now[f"s{k}_{j}"] * inverse for j in later})
@@ -77,6 +82,7 @@ def eliminate(
         now |= stage(step)
     slopes = [now[f"slope{k}_{last}"] for k in range(last)]
     growth = deviations[last] + sum(abs(slopes[k]) * deviations[k] for k in range(last))
+    # With no degree of freedom left the fit is exact: SSE is 0, whatever the rounding.
     saturated = now["rank"] == df_total
     precise = error * growth**2 <= ACCURACY * covariance[last, last]
     fit = {

@@ -1,4 +1,8 @@
-"""Predict rows that a model has not seen: each fold, from a fit on the others."""
+"""Predict rows that a model has not seen: each fold, from a fit on the others.
+
+A *term* is one column of the design, and its `owner` is its feature. A term is *aliased* if earlier
+ones determine it. A *factor* is a matrix R with RᵀR = XᵀWX, which stands in for the rows.
+"""
 
 from __future__ import annotations
 
@@ -26,6 +30,7 @@ class Folds:
         """1 - held-out SSE/SST, with some `terms` in each fold; NaN unless two folds have rows."""
         slopes = predictive_slopes(self.training, terms)
         residuals = self.training.residuals(slopes, self._held_out)  # (folds, rows, targets)
+        # √SST of each fold's group, (folds, 1, targets): `norm` has the terms, then the targets.
         root_sst = self.whole.norm[self._group, None, len(self.whole.owner) :]
         fold_sse = np.square(ratio(residuals, root_sst)).sum(axis=(1, 2))  # as a share of SST
         sse = np.bincount(self._group, weights=fold_sse, minlength=len(self.whole))
@@ -44,13 +49,15 @@ def predictive_slopes(model: Model, mask: Array | bool = True) -> Array:
     slopes = fit.slopes()
     owner = model.owner
     aliased = model.per_feature(model.design.offered(mask) & ~fit.kept).sum(axis=0)
+    # Only a feature with levels can be partly aliased.
     features = [feature for feature in sorted(model.spec.levels) if aliased[feature]]
     if not features:
         return slopes
     dependence = Dependence.of(model.design, mask, fit)
-    null_space = dependence.null_space()
+    null_space = dependence.null_space()  # (groups, terms, aliased terms)
     for feature in reversed(features):
         # The null vectors that come from this feature's aliased terms.
+        # In `dependence.aliased`, -1 is padding.
         is_own = (dependence.aliased >= 0) & (owner[dependence.aliased] == feature)
         extras = is_own.any(axis=0)
         null_vectors = null_space[..., extras] * is_own[:, None, extras]

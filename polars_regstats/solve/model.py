@@ -1,4 +1,11 @@
-"""Turn a `Factor` into a standardised regression design, and its results back into data units."""
+"""Turn a `Factor` into a standardised regression design, and its results back into data units.
+
+A *term* is one column of the design: a numeric feature, or the indicator of a level. Its `owner` is
+its feature. A *gap* is a missing value. The factor's `chol` is its matrix R, (groups, height,
+width), whose columns are the ones, the variables, and then the indicators. A `position` does not
+count the ones, so it is column 1 + position of R. An *anchor* is the value that was subtracted from
+a variable, and *noise* is a bound on a column's rounding.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +41,7 @@ class Spec:
     target: Column | None
     formulas: Formulas
     levels: Mapping[int, Sequence[Level]]  # by feature, the reference first
-    gaps: Mapping[int, int] = field(default_factory=dict)  # by number, the indicator of its gaps
+    gaps: Mapping[int, int] = field(default_factory=dict)  # each numeric feature's gap indicator
     classes: Sequence[Level] = ()  # of a target that has levels
     left_out: Container[int] = ()  # features that had too many levels, and so have no terms
 
@@ -46,7 +53,7 @@ class Spec:
         """
         if self.classes:
             classes = self.classes if len(self.classes) > 2 else self.classes[-1:]
-            first_indicator = len(self.features) + 1
+            first_indicator = len(self.features) + 1  # after the features and the target
             return [first_indicator + level.indicator for level in classes]
         return [len(self.features) if self.target else 0]
 
@@ -114,6 +121,7 @@ class Model(Candidates):
         self.names, self.owner, term_positions = spec.terms()
         terms = len(term_positions)
         self.position = np.append(term_positions, spec.target_positions)
+        # R needs the column of ones, and then positions 0 to the greatest.
         factor = factor.widened(2 + int(self.position.max()))
         self.factor = factor
         variables = factor.anchor.shape[1]
@@ -140,6 +148,7 @@ class Model(Candidates):
             uncentred = np.hypot(about_mean, root_weight * self.mean)
         else:
             self.shift = -origin
+            # Add the anchor back: x = (x - a) + a·1, where the ones are R's first column.
             ones = factor.chol[..., :1]
             matrix = factor.chol[..., 1 + self.position] + ones * origin[:, None, :]
             norm = anchored = uncentred = norms(matrix, axis=1)
@@ -154,6 +163,8 @@ class Model(Candidates):
         self.df_target = np.ones(len(factor), int)
         self.target_norm = self.norm[:, -1]
         if len(spec.classes) > 2:
+            # An indicator's `anchored` norm is √Σw over its class. Dividing by that and by √(k - 1)
+            # makes the centred sums of squares of the k classes add up to 1.
             classes_seen = live[:, terms:].sum(axis=1)
             self.df_target = np.maximum(classes_seen - 1, 1)
             self.target_norm = root_weight[:, 0] * (classes_seen > 1)
@@ -165,6 +176,7 @@ class Model(Candidates):
         # Bound the rounding in each scaled column. The target has one bound, its largest.
         column_noise = np.where(live, noise(self._rounding(), uncentred / norm, anchored / norm), 0)
         design_noise = np.c_[column_noise[:, :terms], column_noise[:, terms:].max(axis=1)]
+        # Each value of the first absorbed key has an intercept, which costs a degree of freedom.
         intercepts = absorbed.levels[0] if absorbed else spec.formulas.intercept
         design = Design(matrix, design_noise, df_total=np.maximum(factor.n - intercepts, 0))
         explainable = self.usable & (self.target_norm > 0)
@@ -198,6 +210,7 @@ class Model(Candidates):
             total_norm = self.absorbed.norm[:, self.position[-1]]
             within_norm = self.target_norm
             sse = fit.sse * ratio(within_norm, total_norm) ** 2
+            # The first key's values count as indicators, less one for the overall intercept.
             rank = fit.rank + np.maximum(self.absorbed.levels[0] - 1, 0)
             columns |= {"rank": rank, "ssr": 1 - sse, "sse": sse, "norm": total_norm}
             within_ssr = fit.ssr
@@ -208,6 +221,7 @@ class Model(Candidates):
                 within_norm = within_norm * np.sqrt(sse_of_keys)
             columns |= {"within_ssr": within_ssr, "within_sse": fit.sse, "within_norm": within_norm}
         elif len(self.owner) == 1:
+            # With one term, the standardised slope is r. Slopes are (targets, groups, terms).
             columns |= {"r": fit.slopes()[0, :, 0], "x_norm": self.norm[:, 0]}
         return columns
 
@@ -221,6 +235,7 @@ class Model(Candidates):
         scaled = ratio(slopes[:, groups], self.norm[groups, :terms])
         means = self._offset[groups, :terms]
         mean_effect = self.per_feature(scaled * means)
+        # An indicator's mean is its level's share of the weight, so 0 if the level never occurs.
         unseen = self.is_indicator & (means == 0)
         return np.where(unseen, mean_effect[..., self.owner], scaled), mean_effect
 
@@ -243,17 +258,19 @@ class Model(Candidates):
         # A coefficient for each column of the factor. The first, of the ones, is the intercept.
         coefficients = np.zeros((len(slopes), len(norm), self.factor.width))
         per_unit = ratio(slopes[:, groups], norm[:, :terms])
-        coefficients[..., 0] = -np.vecdot(per_unit, shift[:, :terms])
+        coefficients[..., 0] = -np.vecdot(per_unit, shift[:, :terms])  # -Σ βⱼ·shiftⱼ
         effects, _ = self.effects(slopes, groups)
         coefficients[..., 1 + self.position[:terms]] = effects
         coefficients = np.moveaxis(coefficients, 0, 2)  # (groups, columns, targets)
 
         predicted = rows @ coefficients[:, :width]
         for code in codes:
+            # Add the coefficient of each row's level; the indicators follow the columns of `rows`.
             # A null's code is arbitrary, so keep it within bounds.
             columns = (width + code.astype(int)).clip(0, self.factor.width - 1)
             predicted += np.take_along_axis(coefficients, columns[..., None], axis=1)
-        predicted *= norm[:, None, terms:]
+        predicted *= norm[:, None, terms:]  # back to the target's units
+        # The target less its shift. Column 0 of `rows` is the ones.
         actual = rows[..., 1 + self.position[terms:]] - rows[..., :1] * shift[:, None, terms:]
         return np.asarray(actual - predicted)
 
@@ -278,5 +295,6 @@ class Model(Candidates):
             if place == 0 and not self.formulas.intercept:
                 listed[:, terms] = seen
             else:
-                listed[:, terms] = seen & (seen.cumsum(axis=1) > 1)
+                is_after_reference = seen.cumsum(axis=1) > 1
+                listed[:, terms] = seen & is_after_reference
         return listed
