@@ -59,7 +59,10 @@ class GramSchmidt:
 
     @classmethod
     def start(cls, matrices: Array, noise: Array, df_resid: Array) -> GramSchmidt:
-        """Begin with columns of norm 1, (models, rows, columns), and `noise` (models, columns)."""
+        """Begin with columns of norm 1, or what is left of such, as (models, rows, columns).
+
+        `noise` is (models, columns), and `df_resid` is (models,).
+        """
         models, _, columns = matrices.shape
         inherited = np.zeros((columns, 0, models))  # no term has entered yet
         return cls(np.ascontiguousarray(matrices.T), noise.T, inherited, df_resid)
