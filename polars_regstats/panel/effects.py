@@ -3,6 +3,8 @@
 A *unit* is one value of the first absorbed key, within one group. A *singleton* is a row that has a
 value of an absorbed key to itself, and so is fitted exactly. As in fixest such rows are dropped,
 again and again until none is left, since they would shrink clustered errors.
+
+A key's values are *numbered* 0, 1, 2, ... as they are met, and a value's number is its id.
 """
 
 from __future__ import annotations
@@ -37,8 +39,11 @@ class KeyIndex(Index):
         return RowKey(ids, missing)
 
     def groups(self, groups: pl.DataFrame) -> Array:
-        """The place of each value's group among some sorted `groups`."""
-        if not groups.width:
+        """The place of each value's group among some sorted `groups`.
+
+        `keys` has a row for each value: the columns of its group, and last the key itself.
+        """
+        if not groups.width:  # no `group_by`, so there is one group
             return np.zeros(len(self), int)
         index = Index(groups.dtypes)
         index.keys = groups
@@ -46,7 +51,11 @@ class KeyIndex(Index):
 
 
 class Tally(NamedTuple):
-    """For the values of one key in a block: their rows, then the sum of each key's numbers."""
+    """For the values of one key in a block: their rows, then the sum of each key's numbers.
+
+    `sums` is (values, 1 + keys). Column 0 counts the value's rows, and column 1 + k sums the ids
+    that key k has in those rows.
+    """
 
     ids: Array
     sums: Array
@@ -69,6 +78,7 @@ class Effects:
             ids, missing = keys[place]
             if dropped.any():
                 assert ids is not None
+                # Whether each row's value was dropped; one that was never seen before was not.
                 gone = padded(dropped, len(self.indexes[place]))[ids]
                 keys[place] = RowKey(ids, gone if missing is None else gone | missing)
         return keys
@@ -84,10 +94,12 @@ class Effects:
         Where a value has one row, its sums are that row's values of all the keys. So the row can
         be taken out of every key's sums, which may leave other values with one row.
         """
+        # For each key, (values, 1 + keys) as in `Tally`: column 0 counts rows, and the others sum
+        # ids.
         tables = []
         for index, tally in zip(self.indexes, self._tallies, strict=True):
             ids, sums = tally.totals()
-            if len(self.indexes) == 1:  # which needs no tally
+            if len(self.indexes) == 1:  # none was kept, since the units have their own counts
                 ids = np.arange(len(index))
                 sums = np.c_[self.units.n, self.units.n * ids]
             tables.append(np.zeros((len(index), sums.shape[1]), np.int64))
@@ -95,8 +107,8 @@ class Effects:
         had_rows = [table[:, 0] > 0 for table in tables]
         while any((table[:, 0] == 1).any() for table in tables):
             for table in tables:
-                rows = table[table[:, 0] == 1]
-                for place, other in enumerate(tables, 1):
+                rows = table[table[:, 0] == 1]  # each is [1, its id in each key]
+                for place, other in enumerate(tables, start=1):
                     np.subtract.at(other, rows[:, place], rows)
         self.dropped = [had & (t[:, 0] == 0) for had, t in zip(had_rows, tables, strict=True)]
         self.counts = [table[:, 0] for table in tables]
@@ -104,6 +116,7 @@ class Effects:
 
 def tallies(ids: list[Array], used: Array | None) -> list[Tally]:
     """What `Effects.add` takes, from each key's numbers in some rows."""
+    # Each row is [1, its id in each key]. An unused row gets a weight of 0 in the sums.
     rows = np.column_stack([np.ones(ids[0].size), *(key.ravel() for key in ids)])
     weights = None if used is None else used.astype(float)
     return [Tally(*sums_by(key.ravel(), rows, weights)) for key in ids]

@@ -42,7 +42,7 @@ class PanelPass(StreamingPass[Source]):
         table: Callable[..., Table[Any]] = Table,
     ) -> None:
         self._row_keys, self._table = row_keys, table
-        self._kept: list[list[pl.Series]] | None = None
+        self._kept: list[list[pl.Series]] | None = None  # batches of columns; None if none are kept
         self._capacity = 0.0  # the values that may still be kept
         super().__init__(job, reductions, combine, review)
 
@@ -54,7 +54,7 @@ class PanelPass(StreamingPass[Source]):
     def keep_rows(self) -> None:
         """Keep the rows for `read_again`, if that is free or the query may not give them twice."""
         if isinstance(self.job.frame, pl.DataFrame) or self.job.plan.is_cached:
-            self._kept, self._capacity = [], math.inf
+            self._kept, self._capacity = [], math.inf  # they are in memory anyway
         elif not self.job.is_repeatable:
             self._kept, self._capacity = [], _MOST_KEPT
 
@@ -62,10 +62,10 @@ class PanelPass(StreamingPass[Source]):
         self, again: PanelPass[Other], groups: pl.DataFrame, rows: Array
     ) -> tuple[pl.DataFrame, Other]:
         """Give another pass the same rows, which are so many in each of some sorted groups."""
-        again.binary.update(self.binary)
+        again.binary.update(self.binary)  # code a target's two classes the same way
         for index in again._indexes.values():
-            index.keys = groups
-        if self._kept is None:
+            index.keys = groups  # and give each group its sorted place as its id
+        if self._kept is None:  # run the query again
             return read_groups(again, groups, int(rows.sum()))
         again.read(self._kept)
         return again.finish()
@@ -75,6 +75,7 @@ class PanelPass(StreamingPass[Source]):
 
     def _submit(self, series: list[pl.Series]) -> None:
         if self._kept is not None:
+            # Columns times rows. Once they no longer fit, all the kept rows are let go.
             self._capacity -= len(series) * len(series[0])
             self._kept = [*self._kept, series] if self._capacity >= 0 else None
         super()._submit(series)

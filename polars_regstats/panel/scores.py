@@ -2,6 +2,14 @@
 
 An estimate's error is Σ uᵢεᵢ over the rows, where uᵢ is its entry of (XᵀX)⁻¹xᵢ. With the residual
 eᵢ in place of εᵢ, uᵢeᵢ is the row's *score*. Here u has norm 1, and e is in norms of the target.
+
+- Q is the design's orthonormal basis, with the intercept's column first. Each estimate has a
+  *direction* d of norm 1, and its u is Qd.
+- A *key* is a column of labels, which are given integer ids: a cluster, a time, or an *absorbed*
+  key (a fixed effect). A *unit* is one value of the first absorbed key, within one group.
+- A value of an absorbed key whose rows all lie in one cluster has that cluster as its *home*.
+- A *block* holds some rows of some groups. Its values are measured from *anchors*, which are values
+  of the same columns, and multiplied by √w.
 """
 
 from __future__ import annotations
@@ -52,15 +60,17 @@ class Scores(NamedTuple):
 def scores(panel: Panel, fit: LeastSquares, directions: Array, power: int) -> Scores:
     """Read the rows again, for the estimates whose u are Q times some unit `directions`.
 
-    Each e² is divided by (1 - leverage) to a `power`.
+    `directions` is (groups, estimates, 1 + terms). Each e² is divided by (1 - leverage) to a
+    `power`: 1 for HC2, 2 for HC3, and otherwise 0.
     """
     first, model = panel.first_read, panel.model
     job, levels = replace(first.job, on_row_loss="accept"), first.reductions[0].levels
     if len(job.panel.clusters) == 2:  # a batch holds the scores of all its rows
         limits.SCORES.check(min(int(model.factor.n.sum()), first.most_rows) * directions.shape[1])
-    recipe = _Recipe(panel, fit, directions, power)
+    row_map = _RowMap(panel, fit, directions, power)
     indexes = [KeyIndex(job, key) for key in job.panel.clusters]
 
+    # How many levels and absorbed values have been seen. A new one means that the rows changed.
     def known() -> list[int]:
         return [levels.count, *map(len, panel.effects.indexes)]
 
@@ -71,22 +81,23 @@ def scores(panel: Panel, fit: LeastSquares, directions: Array, power: int) -> Sc
         return keys
 
     at_first = known()
-    summarise = partial(recipe.of_block, len(job.panel.absorbed), len(indexes))
+    summarise = partial(row_map.of_block, len(job.panel.absorbed), len(indexes))
     table = partial(_Total, panel=panel, count=directions.shape[1], keys=len(indexes))
     reduction: Reduction[Any] = Reduction(
         columns=job.variables,
         keys=job.keys,
         summarise=summarise,
-        of_factor=NotImplemented,
+        of_factor=NotImplemented,  # scores need the rows themselves
         size=lambda: 1,
         levels=levels,
     )
     again: PanelPass[_Total] = PanelPass(
         job, [reduction], lambda results: results[0], row_keys=row_keys, table=table
     )
-    total = first.read_again(again, panel.groups, model.factor.rows)[1]
+    _, total = first.read_again(again, panel.groups, model.factor.rows)
     if (_differs(fit, total.check) & model.explainable).any():
         raise other_rows()
+    # An estimate that rests on an exactly fitted row has a variance that cannot be estimated.
     squares = np.where(total.blind > ACCURACY, np.nan, total.squares)
     if job.panel.time:
         _require_time_order(job.panel.time, indexes[0].keys.to_series(-1))
@@ -113,30 +124,45 @@ def _require_time_order(time: Column, values: pl.Series) -> None:
 def _clusters(
     sums: list[KeySums], indexes: list[KeyIndex], groups: pl.DataFrame, *, in_order: bool
 ) -> list[Clusters]:
+    """The `sums` by the first key, any second key, and their pairs; `in_order` sorts by time."""
     found = []
     for place, total in enumerate(sums):
         ids, values = total.totals()
-        index = indexes[place % 2]  # a pair goes by its first key
-        ids = unpaired(ids)[0] if place == 2 else ids
+        is_of_pairs = place == 2
+        index = indexes[0 if is_of_pairs else place]
+        if is_of_pairs:  # a pair is in the same group as its first cluster
+            ids, _ = unpaired(ids)
         if in_order:
-            order = np.argsort(np.argsort(index.sorted()[1])[ids])
+            _, ids_by_time = index.sorted()
+            rank_of_id = np.argsort(ids_by_time)
+            order = np.argsort(rank_of_id[ids])
             ids, values = ids[order], values[order]
+        # `values` is (clusters, estimates + 1). Its last column, Σe², is no score.
         found.append(Clusters(index.groups(groups)[ids], values[:, :-1]))
     return found
 
 
 def _nested(homes: list[Array], panel: Panel) -> Array:
+    """Whether each absorbed key is nested in some cluster key, as (absorbed keys, groups).
+
+    `homes` has an array for each (absorbed key, cluster key), with the latter varying fastest.
+    """
     indexes = panel.effects.indexes
     nested = np.zeros((len(indexes), len(panel.model)), bool)
     for place, home in enumerate(homes):
-        key = place * len(indexes) // len(homes)
+        key = place * len(indexes) // len(homes)  # the absorbed key
+        # The group of each value that lies in several clusters. A group with none is nested.
         strays = indexes[key].groups(panel.groups)[home == _MANY]
         nested[key] |= np.bincount(strays, minlength=len(panel.model)) == 0
     return nested
 
 
 def _differs(fit: LeastSquares, check: Array) -> Array:
-    """Where the second read's Σue and Σe² are not 0 and SSE, by more than rounding can explain."""
+    """Where the second read's Σue and Σe² are not 0 and SSE, by more than rounding can explain.
+
+    `check` is (groups, estimates + 1): Σue for each estimate, and last Σe².
+    """
+    # What rounding may leave in e grows with the slopes, and in u also with ‖R⁻¹‖.
     in_e = ACCURACY + ARITHMETIC_NOISE * np.abs(fit.slopes()[0]).sum(axis=1)
     in_u = in_e * (1 + np.linalg.norm(fit.r_inverse(), axis=(1, 2)))
     has_other_sse = np.abs(np.sqrt(check[:, -1]) - np.sqrt(fit.sse)) > in_e
@@ -156,14 +182,22 @@ class _BlockSums:
     homes: list[tuple[Array, Array]]  # for each absorbed key and cluster key: see `_homes`
 
 
-class _Recipe:
-    """u, e and any Q are all linear in a row, so one product gives them."""
+class _RowMap:
+    """Maps a row of data to its u, its e and its row of Q. All are linear, so one product does.
+
+    `_matrix` is (groups, inputs, outputs), and `_count` is the number of estimates.
+
+    - inputs: the 1, the variables, the indicators of levels, and a row of zeros for "no level"
+    - outputs: u for each estimate, then e, then (only if leverage is needed) Q without its
+      intercept
+    """
 
     def __init__(self, panel: Panel, fit: LeastSquares, directions: Array, power: int) -> None:
         self._panel, self._power, self._count = panel, power, directions.shape[1]
         first, model, r_inverse = panel.first_read, panel.model, fit.r_inverse()
         self._coding, self._anchor = coding(first.job, first.reductions[0].levels), panel.anchor
-        # The first column of Q is the intercept's, and the others are the terms times R⁻¹.
+        # With z the standardised terms, Q = [1/√Σw, zR⁻¹]. The coefficients of z in each output,
+        # (groups, terms, outputs), are R⁻¹d for u, -β for e = y - zβ, and R⁻¹ for Q.
         by_term = np.concatenate(
             [
                 r_inverse @ directions[..., 1:].mT,
@@ -172,43 +206,57 @@ class _Recipe:
             ],
             axis=2,
         )
+        # Add a last row for the target y, which enters only e.
         by_term = padded(by_term, len(model), len(model.position))
         by_term[:, -1, self._count] = 1
-        by_term *= ratio(1, model.norm)[..., None]
+        by_term *= ratio(1, model.norm)[..., None]  # for columns in their own scale
         self._matrix = np.zeros((len(model), model.factor.width + 1, by_term.shape[2]))
-        self._matrix[:, 1 + model.position] = by_term
+        self._matrix[:, 1 + model.position] = by_term  # input 0 is the 1
+
         if panel.units is None:
+            # Σw of each group. Without an intercept, inf makes its part of u and of leverage 0.
             self._weight = (
                 model.factor.weight if model.formulas.intercept else np.full(len(model), np.inf)
             )
+            # The 1 carries the constants: less the means, which centres z, and d₀/√Σw in u.
             self._matrix[:, 0] = -(model.shift[:, None] @ by_term)[:, 0]
             self._matrix[:, 0, : self._count] += directions[..., 0] / np.sqrt(self._weight)[:, None]
         else:
+            # Each row is centred on its unit instead. A unit's factor is one row, √Σw·[1, means].
             self._weight = panel.units.weight
             means = ratio(panel.units.chol[:, 0], panel.units.chol[:, 0, :1])
             group = panel.effects.indexes[0].groups(panel.groups)
+            # The outputs at each unit's means, (units, outputs), to subtract from those of its
+            # rows.
             self._of_means = _row_products(means, self._matrix[:, :-1], group)
 
     def of_block(self, absorbed: int, keys: int, block: Block) -> _BlockSums:
-        """The sums of a block whose keys are the `absorbed` ones and then those of the clusters."""
+        """The sums of a block whose keys are the `absorbed` ones and then those of the clusters.
+
+        `absorbed` and `keys` say how many there are of each.
+        """
         groups, count = block.shape[0], self._count
-        block, units = block.checked() if self._coding.gappy else block, self._panel.units
+        if self._coding.gappy:  # NaN counts as a level, so it must be found first
+            block = block.checked()
+        units = self._panel.units
         unit = None if units is None else block.key(0)
         anchor = self._anchor[block.groups] if units is None else units.anchor
         prepared = Prepared.whole(block, self._coding.gappy, anchor=anchor, unit=unit)
         ids, used = [block.key(absorbed + key) for key in range(keys)], prepared.used
         squares, blind = np.zeros((2, groups, count))
-        part = _BlockSums(np.zeros((groups, count + 1)), squares, blind, [], [], [])
+        check = np.zeros((groups, count + 1))
+        part = _BlockSums(check, squares, blind, sums=[], pairs=[], homes=[])
         sums = [KeySums(count + 1) for _ in ids]
         for rows, values, leverage in self._values(prepared, unit):
+            # (groups, rows, estimates), (groups, rows)
             u, e = values[..., :count], values[..., count].copy()
-            part.check += (e[:, None] @ values[..., : count + 1])[:, 0]
+            part.check += (e[:, None] @ values[..., : count + 1])[:, 0]  # Σe·[u, e]
             if leverage is not None:
                 # A row with a leverage of 1 is fitted exactly, whatever its error.
                 is_blind = 1 - leverage < ACCURACY
                 e = np.where(is_blind, 0, e / (1 - leverage) ** (self._power / 2))
                 part.blind += (is_blind[:, None] @ u**2)[:, 0]
-            if not keys:
+            if not keys:  # White's errors, in which each row stands alone
                 part.squares += ((e * e)[:, None] @ np.square(u, out=u))[:, 0]
                 continue
             # Only the rows that are used may make a cluster count.
@@ -216,7 +264,7 @@ class _Recipe:
             values, e = values.reshape(-1, count + 1)[some], e.ravel()[some]
             clusters = [key[:, rows].ravel()[some] for key in ids]
             for total, cluster in zip(sums, clusters, strict=True):
-                total.add(*sums_by(cluster, values, e))
+                total.add(*sums_by(cluster, values, e))  # Σe·[u, e] in each cluster
             if keys == 2:  # most pairs have one row, so these are summed later, all at once
                 part.pairs.append((paired(*clusters), values * e[:, None]))
         part.sums = [total.totals() for total in sums]
@@ -227,24 +275,33 @@ class _Recipe:
     def _values(
         self, prepared: Prepared, unit: Array | None
     ) -> Iterator[tuple[slice, Array, Array | None]]:
-        """For a few rows at a time: u and e as (groups, rows, columns), and any leverage."""
+        """For a few rows at a time: which they are, their outputs, and any leverage.
+
+        The outputs are (groups, rows, outputs). The leverage, (groups, rows), is h = ‖q‖² + w/Σw,
+        where q is the row of Q without the intercept, and Σw is over the row's unit or group.
+        """
+        # `stack` is √w·[1, variables], as (groups, 1 + variables, rows). `codes` is (features,
+        # groups, rows): which indicator is on, or -1 for none.
         block, codes, stack = prepared.block, self._coding.codes(prepared), prepared.matrix
-        matrix, place = self._matrix[block.groups], np.arange(len(stack))[:, None]
+        matrix, group = self._matrix[block.groups], np.arange(len(stack))[:, None]
+        first_indicator = stack.shape[1]  # among the inputs
+        # with room for temporaries
         for rows in chunks(block.shape[1], 4 * len(stack) * matrix.shape[2]):
-            root = stack[:, 0, rows, None]
-            values = stack[..., rows].mT @ matrix[:, : stack.shape[1]]
-            # The matrix has a last row of zeros, for the code of no indicator.
+            root = stack[:, 0, rows, None]  # √w, and 0 in a row that is not used
+            values = stack[..., rows].mT @ matrix[:, :first_indicator]
+            # An indicator that is on adds its row of the matrix; -1 picks the last row, of zeros.
             effects = [
-                matrix[place, np.where(c < 0, -1, stack.shape[1] + c.astype(int))]
+                matrix[group, np.where(c < 0, -1, first_indicator + c.astype(int))]
                 for c in codes[..., rows]
             ]
-            if unit is not None:
+            if unit is not None:  # centre each row on its unit's means
                 effects.append(-self._of_means[unit[:, rows]])
+            # These still lack √w. `used` is None only with no weights and no unused row: √w is 1.
             for effect in effects:
                 values += effect if prepared.used is None else effect * root
             leverage = None
             if self._power:
-                q = values[..., self._count + 1 :]
+                q = values[..., self._count + 1 :]  # the outputs after u and e
                 weight = (
                     self._weight[block.groups, None]
                     if unit is None
@@ -255,7 +312,10 @@ class _Recipe:
 
 
 def _row_products(rows: Array, matrices: Array, group: Array) -> Array:
-    """Each row times the matrix of its group."""
+    """Each row times the matrix of its group.
+
+    (rows, inputs) and (groups, inputs, outputs) give (rows, outputs).
+    """
     if len(matrices) == 1:
         return np.asarray(rows @ matrices[0])
     parts = chunks(len(rows), matrices[:1].size)
@@ -267,13 +327,19 @@ def _homes(value: Array, cluster: Array, used: Array | None) -> tuple[Array, Arr
     value, cluster = (key.ravel() if used is None else key[used] for key in (value, cluster))
     values, places = renumbered(value)
     home = np.zeros(len(values), int)
+    # Give each value the cluster of one of its rows, and then see if any other row disagrees.
     home[places] = cluster
-    home[places[home[places] != cluster]] = _MANY
+    is_elsewhere = home[places] != cluster
+    home[places[is_elsewhere]] = _MANY
     return values, home
 
 
 class _Total(Table[Any]):
-    """The sums of all the blocks."""
+    """The sums of all the blocks, with the fields of `_BlockSums`.
+
+    There are `count` estimates and `keys` cluster keys. A width of `count + 1` holds Σue for each
+    estimate, and then Σe².
+    """
 
     def __init__(self, *table: Any, panel: Panel, count: int, keys: int) -> None:
         super().__init__(*table)
@@ -283,6 +349,7 @@ class _Total(Table[Any]):
         self.by_key = [KeySums(count + 1) for _ in range(keys)]
         self.by_pair = KeySums(count + 1, blocks=16)  # for two-way clusters
         self.sums = [*self.by_key, self.by_pair] if keys == 2 else self.by_key
+        # For each absorbed key and cluster key: the home of each absorbed value.
         self.homes = [np.full(len(i), _UNSEEN) for i in panel.effects.indexes for _ in range(keys)]
 
     def merge_block(self, ids: Array, part: _BlockSums, groups: int) -> None:
@@ -296,9 +363,9 @@ class _Total(Table[Any]):
             self.by_pair.add(*pairs)
         limits.SCORES.check(sum(total.size for total in self.sums))
         for homes, (values, home) in zip(self.homes, part.homes, strict=True):
-            homes[values] = np.where(
-                (homes[values] == _UNSEEN) | (homes[values] == home), home, _MANY
-            )
+            earlier = homes[values]
+            agrees = (earlier == _UNSEEN) | (earlier == home)
+            homes[values] = np.where(agrees, home, _MANY)
 
     def unsorted(self, groups: int) -> _Total:
         return self
