@@ -1,4 +1,14 @@
-"""Columns as NumPy arrays, cut into rectangular blocks so that NumPy does the loop over groups."""
+"""Columns as NumPy arrays, cut into rectangular blocks so that NumPy does the loop over groups.
+
+- A *block* is some rows of one or more groups, laid out as (groups, rows). Shorter groups are
+  filled out with *padding*, rows that do not count.
+- A *run* is all of one group's rows in a batch; `Runs` gives its id, start and length.
+- An *anchor* is one of a column's own values, which is subtracted from the column so that a large
+  offset cancels. Anchors are (groups, columns, parts).
+- A *limb* is one of up to `LIMBS` arrays, lowest first, that sum to a column. Only integers too
+  long for Float64 need more than one. An anchor's parts are its limbs and then, at index `LIMBS`,
+  what one step of a Decimal's digits is worth.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +60,7 @@ class Numbers:
     nulls: dict[int, Array] = field(default_factory=dict)  # by column; the values there are junk
     weights: Array | None = None  # NaN where missing
     anchor_parts: int = 1
-    units: Array | float = 1.0  # broadcasts to (groups, columns)
+    units: Array | float = 1.0  # a Decimal's step, such as 0.01; broadcasts to (groups, columns)
     keys: Sequence[Array | None] = ()  # their nulls come after those of the columns
 
     @classmethod
@@ -62,6 +72,8 @@ class Numbers:
     ) -> Numbers:
         """Convert some columns, their weights, and any keys of their rows."""
         limbs, dtypes = [anchor.limbs(c, c.dtype) for c in series], [c.dtype for c in series]
+        # Where each column, and then each key, is null. All of a column's limbs have the same
+        # nulls.
         gaps = [_nulls(low) if low.has_nulls() else None for low, *_ in limbs]
         gaps += [key.missing for key in keys]
         return cls(
@@ -78,12 +90,13 @@ class Numbers:
 
         The values are good until this thread uses the `scratch` again.
         """
-        spare = iter(scratch.array(sum(map(len, self.columns)), len(order)))
+        spare = iter(scratch.array(sum(map(len, self.columns)), len(order)))  # a row for each limb
 
         def take(values: Array, out: Array | None = None) -> Array:
             return values.take(order, out=out, mode="clip")  # "raise" would buffer
 
         def take_limb(limb: Array) -> Array:
+            # The scratch row is Float64, so for a narrower type it has more places than needed.
             return take(limb, next(spare).view(limb.dtype)[: len(order)])
 
         return replace(
@@ -108,6 +121,7 @@ def missing_rows(key: pl.Series) -> Array | None:
 def _nulls(series: pl.Series) -> Array:
     """Where it is null, from Arrow's bitmap of the valid values. Polars is slower at this."""
     array = series.to_arrow()
+    # The bitmap has a bit for each row, and a sliced array may start in the middle of a byte.
     first_byte, skipped_bits = divmod(array.offset, 8)
     byte_count = (skipped_bits + len(array) + 7) // 8
     valid = np.frombuffer(array.buffers()[0], np.uint8)[first_byte : first_byte + byte_count]
@@ -142,7 +156,7 @@ class Block:
 
     numbers: Numbers
     rows: slice | Array
-    valid: Array | None = None
+    valid: Array | None = None  # (groups, rows): False in padding; None if there is none
     groups: Array | slice = field(default_factory=lambda: slice(1))  # their numbers in the pass
     is_checked: bool = False  # whether `missing` and `infinite` look at the values themselves
     will_merge: bool = False  # with earlier rows at once, so that a few rows need no factoring
@@ -169,7 +183,8 @@ class Block:
         """The rows that are no padding, and have a weight; None for all."""
         if self.weights is None:
             return self.valid
-        return (self.weights > 0) & (True if self.valid is None else self.valid)
+        has_weight = self.weights > 0  # false for NaN, a missing weight
+        return has_weight if self.valid is None else has_weight & self.valid
 
     @cached
     def missing(self) -> dict[int, Array]:
@@ -190,7 +205,7 @@ class Block:
         """Where each column that has infinite values has them."""
         found = {position: np.isinf(values) for position, values in self._not_finite.items()}
         for position in found.keys() & self.missing.keys():
-            found[position] &= ~self.missing[position]
+            found[position] &= ~self.missing[position]  # the value under a null is junk
         return {position: endless for position, endless in found.items() if endless.any()}
 
     @cached
@@ -200,6 +215,7 @@ class Block:
             return {}
         found = {}
         for position, (low, *_) in enumerate(self.numbers.columns):
+            # Only floats can hold them, and a float has a single limb.
             if low.dtype.kind == "f" and not np.isfinite(values := self.take(low)).all():
                 found[position] = values
         return found
@@ -233,24 +249,26 @@ class Block:
 
     def count(self, rows: Array | None) -> Array:
         """How many of each group's rows are marked; None marks all."""
-        if rows is None or len(rows) == 1:
+        if rows is None or len(rows) == 1:  # one group is counted faster without an axis
             return np.full(self.shape[0], self.shape[1] if rows is None else np.count_nonzero(rows))
         return np.asarray(rows.sum(axis=-1))
 
     def measure(self, anchor: Anchor, places: slice, out: Array, unit: Array | None = None) -> None:
         """Write the values at some places less their anchors, as (columns, groups, rows).
 
-        There are anchors for each group or, if each row has a `unit`, for each of those.
+        `places` selects rows within each group. There is an anchor for each group or, if `unit` is
+        given, for each value of an absorbed key; `unit` (groups, rows) says which each row has.
         """
 
         def spread(origin: Array) -> Array:
+            """Give each row its origin: from (..., anchors) to (..., groups, rows or 1)."""
             if unit is None:
                 return origin[..., None]
             return origin.take(unit[:, places], axis=-1, mode="clip")
 
         rows = self._copy_lowest_limbs(places, out)
         origins = np.ascontiguousarray(anchor.transpose(1, 2, 0))  # (columns, parts, groups)
-        out -= spread(origins[:, 0])
+        out -= spread(origins[:, 0])  # part 0 is the lowest limb
         # Long integers have upper limbs. Their rows may be short here, though their anchor is not.
         columns = self.numbers.columns
         has_long_rows = np.array([len(limbs) > 1 for limbs in columns])
@@ -258,8 +276,9 @@ class Block:
         for at in np.flatnonzero(has_long_rows | has_long_anchor):
             upper = (limb[rows] for limb in columns[at][1:])
             limbs = list(zip_longest(upper, origins[at, 1:LIMBS], fillvalue=0))
+            # Highest limb first, so that the large offset cancels before anything is rounded.
             out[at] += sum(limb - spread(origin) for limb, origin in reversed(limbs))
-        if origins.shape[1] > LIMBS:  # the unit of a Decimal's digits
+        if origins.shape[1] > LIMBS:  # turn a Decimal's digits into its values
             out *= spread(origins[:, LIMBS])
 
     def _copy_lowest_limbs(self, places: slice, out: Array) -> Any:
@@ -280,8 +299,12 @@ class Block:
         return rows
 
     def pairs(self, group: Array, first: Array, second: Array) -> Block:
-        """A block of two columns, whose groups are the given pairs of this one's columns."""
+        """A block of two columns, whose groups are the given pairs of this one's columns.
+
+        New group i has the rows of `group[i]`, in the columns `first[i]` and `second[i]`.
+        """
         numbers = self.numbers
+        # (limbs, columns, groups, rows), with NaN in the lowest limb for what is missing.
         values = np.zeros((max(map(len, numbers.columns)), len(numbers.columns), *self.shape))
         for position, limbs in enumerate(numbers.columns):
             values[: len(limbs), position] = list(map(self.take, limbs))
@@ -291,9 +314,9 @@ class Block:
         weights = None if self.weights is None else self.weights[group].ravel()
         units = np.broadcast_to(numbers.units, len(numbers.columns))[np.c_[first, second]]
         return Block(
-            Numbers(columns, {}, weights, numbers.anchor_parts, units),
-            np.arange(len(group) * self.shape[1]).reshape(len(group), -1),
-            None if self.valid is None else self.valid[group],
+            Numbers(columns, weights=weights, anchor_parts=numbers.anchor_parts, units=units),
+            rows=np.arange(len(group) * self.shape[1]).reshape(len(group), -1),
+            valid=None if self.valid is None else self.valid[group],
             is_checked=True,
         )
 
@@ -302,25 +325,29 @@ def blocks_of(runs: Runs, numbers: Numbers, state_size: int) -> Iterator[tuple[A
     """Yield some groups' ids, and a block of their rows; an empty group is in none.
 
     A long group is cut into blocks of its own. Short ones of like length share a block, in which
-    each is padded to the longest.
+    each is padded to the longest. `state_size` is the number of values in one group's summary.
     """
-    width = len(numbers.columns) + 1
+    width = len(numbers.columns) + 1  # with the column of ones
     most = block_rows(width)
+    # A group of over `least` rows is long. A lone group has no other to share with, so it always
+    # is.
     least = min(most // 2, _LONG) if len(runs.ids) > 1 else 0
     long = runs.lengths > least
     for run in np.flatnonzero(long):
         for start, stop in even_cuts(runs.starts[run], runs.lengths[run], most):
             rows = slice(start, stop) if runs.order is None else runs.order[None, start:stop]
-            yield runs.ids[run : run + 1], Block(numbers, rows, None, runs.ids[run : run + 1])
+            ids = runs.ids[run : run + 1]
+            yield ids, Block(numbers, rows, groups=ids)
     if long.all():
         return
-    # A merge holds several copies of each group's state.
-    for some, size in size_classes(np.where(long, 0, runs.lengths), width, 8 * state_size):
+    short_lengths = np.where(long, 0, runs.lengths)
+    merge_size = 8 * state_size  # a merge holds several copies of each group's state
+    for some, size in size_classes(short_lengths, per_row=width, per_run=merge_size):
         lengths, places = runs.lengths[some, None], np.arange(size)
-        index = np.minimum(places, lengths - 1)
+        index = np.minimum(places, lengths - 1)  # (groups, size); padding repeats the last row
         index += runs.starts[some, None]
         index = index if runs.order is None else runs.order[index]
-        yield runs.ids[some], Block(numbers, index, places < lengths, runs.ids[some])
+        yield runs.ids[some], Block(numbers, index, valid=places < lengths, groups=runs.ids[some])
 
 
 def block_rows(width: int) -> int:
@@ -330,16 +357,23 @@ def block_rows(width: int) -> int:
 
 def even_cuts(start: int, length: int, most: int) -> Iterator[tuple[int, int]]:
     """Cut a stretch into the fewest equal pieces of at most `most`."""
-    pieces = -(-length // most)
+    pieces = -(-length // most)  # rounded up
     for piece in range(pieces):
         yield int(start + length * piece // pieces), int(start + length * (piece + 1) // pieces)
 
 
 def size_classes(lengths: Array, per_row: int, per_run: int) -> Iterator[tuple[Array, int]]:
-    """Yield up to two blocks' worth of non-empty runs of like length, and the longest of them."""
+    """Yield the positions of some non-empty runs of like length, and the length to pad them to.
+
+    A run takes `per_row` values of memory for each row, and `per_run` more whatever its length.
+    The rows yielded at one time take up to about twice `BLOCK_VALUES`.
+    """
+    # Four classes for each doubling of the length, so padding adds under 2^(1/4) - 1 = 19%.
+    # An empty run is taken as 0.5, which has a logarithm, and a class that is never visited.
     classes = np.ceil(4 * np.log2(np.maximum(lengths, 0.5))).astype(int)
     for size_class in np.unique(classes[lengths > 0]):
         runs = np.flatnonzero(classes == size_class)
         size = int(lengths[runs].max())
-        for chunk in chunks(len(runs), size * per_row // 2 + per_run):
+        values_each = size * per_row // 2 + per_run  # halved, to fit twice as many rows
+        for chunk in chunks(len(runs), values_each):
             yield runs[chunk], size

@@ -3,6 +3,9 @@
 Replace each such column by its residual on the earlier ones, z = x - Xβ. The columns are then well
 conditioned, and adding Rβ back to z's column of their factor R gives that of the original ones.
 Any β gives the right factor, as accurately as QR does, so it can come from a sample of the rows.
+
+A *block* here is some rows of one group, as a matrix (1, width, rows) whose column 0 is the ones. A
+*tile* is a stretch of its rows.
 """
 
 from __future__ import annotations
@@ -36,21 +39,26 @@ class CollinearColumns:
         step = rows // (_ROWS_A_COLUMN * width)
         if groups > 1 or step * _MOST_SHARE < 1:
             return None
+        # (width, rows); an odd step avoids cycles of even length
         [sample] = prepared.sample(step | 1)
         scale = norms(sample, axis=1)
         if not np.isfinite(scale).all():
             return None
         r = qr_r(ratio(sample.T, scale))
+        # For columns of norm 1, a squared pivot is 1 - R² on the earlier ones, the inverse of the
+        # variance inflation. The 10 is a margin, since this is only a sample.
         is_dependent = (r.diagonal() ** 2 < 10 / MOST_INFLATION) & (scale > 0)
         if not is_dependent.any():
             return None
         columns, recipe = np.flatnonzero(is_dependent), np.eye(width)[is_dependent]
         if len(columns) > _MOST_COLUMNS:
             return None
+        # Regress each on the columns before it; R stands in for the sample.
         for row, column in zip(recipe, columns, strict=True):
-            row[:column] = -np.linalg.lstsq(r[:, :column], r[:, column], ACCURACY)[0]
+            row[:column] = -np.linalg.lstsq(r[:, :column], r[:, column], rcond=ACCURACY)[0]
         if np.abs(recipe).sum(axis=1).max() > _MOST_GROWTH:
             return None
+        # Turn the coefficients for columns of norm 1 into those for the columns as they are.
         return cls(columns, ratio(recipe * scale[columns, None], scale))
 
     def substitute(self, tile: Array) -> None:
@@ -59,11 +67,13 @@ class CollinearColumns:
 
     def steady(self, gram: Array) -> None:
         """Keep the inner products positive definite, where a residual is nothing but rounding."""
+        # Rounding leaves about ε·Σ|β|‖x‖ in a residual; add its square to the diagonal. `gram` is
+        # (1, width, width).
         sizes = np.abs(self.recipe) @ np.sqrt(gram[0].diagonal())
         gram[0, self.columns, self.columns] += (EPSILON * sizes) ** 2
 
     def restored(self, chol: Array) -> Array:
         """The factor of the original columns, x = z + Xβ."""
         for column, row in zip(self.columns, self.recipe, strict=True):
-            chol[..., column] -= chol[..., :column] @ row[:column]
+            chol[..., column] -= chol[..., :column] @ row[:column]  # the recipe holds -β
         return chol

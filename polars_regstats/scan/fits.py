@@ -1,4 +1,16 @@
-"""The pass of a fit: each block of rows becomes a `Factor`, and each group's a `Model`."""
+"""The pass of a fit: each block of rows becomes a `Factor`, and each group's a `Model`.
+
+- A *block* is some rows of one or more groups. Its `Prepared.matrix`, a *stack*, is √w·[1, X -
+  anchor] as (groups, 1 + variables, rows); a *tile* is a stretch of those rows.
+- The *variables* are the features and then the target. Each is measured from an *anchor*, one of
+  its own values. Anchors are (groups, variables, parts), and the first `LIMBS` parts
+  sum to the value.
+- `chol` is a matrix R with RᵀR = XᵀWX, as (groups, height, width). Its columns are the ones, the
+  variables, and then an indicator for each level.
+- A *coded* variable has levels, and holds the positions of their indicators. A *gappy* one is
+  numeric, and its gaps (null or NaN) count as a level.
+- A block is *checked* once its values are to be searched for NaN and inf.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +47,10 @@ from polars_regstats.solve.folds import Folds
 from polars_regstats.solve.model import Model, Spec
 from polars_regstats.state.factor import Factor
 
-_NUMBERS = Coding()
+_NUMBERS = Coding()  # for a fit whose variables are all numeric
+
+# With fewer rows than this for each column, the rows are factored as they are, without XᵀWX.
+_FEW_ROWS_A_COLUMN = 4
 
 
 def factor(job: Job, tally: RowLoss | None = None) -> StreamingPass[Factor]:
@@ -102,11 +117,12 @@ class Fitting:
             [(keys, state)] = results
             for target in self._job.targets:
                 if target.is_binary:  # only now is it known which class is the second
+                    # Moving the anchor of the target, the last variable, moves all its values.
                     state.anchor[:, -1, 0] += two_classes[target].offset
             return then(keys, self._spec(two_classes), state.widened(self._width))
 
         reading = new_pass(self._job, [reduction or self.reduction()], combine, self.review)
-        two_classes = reading.binary
+        two_classes = reading.binary  # filled as the rows are read, before `combine` runs
         return reading
 
     def _spec(self, two_classes: Mapping[Column, TwoClasses]) -> Spec:
@@ -134,7 +150,7 @@ class Fitting:
         job = self._job
         self._levels.leave_out_ids(rows)
         if self._random_folds and job.row:
-            order = rows[job.row].arg_sort()
+            order = rows[job.row].arg_sort()  # back to the order of the source
             keys = [rows[key].gather(order) for key in job.keys]
             warn_of_order(self._random_folds, rows[job.targets[0]].gather(order), keys)
 
@@ -153,20 +169,23 @@ def factor_of(
 
     `watch` is shown the block once all its gaps are known.
     """
+    # NaN counts as a level, so it must be found first.
     if coding.gappy and not block.is_checked:
         block = block.checked()
     has_indicators = bool(coding.gaps(block) or coding.coded)
+    # Levels need the whole matrix at once, so a long block goes in pieces that fit the cache.
     if has_indicators and len(pieces := block.pieces()) > 1:
         return reduce(Factor.merge, (factor_of(piece, coding, watch) for piece in pieces))
     if has_indicators:
         prepared = Prepared.whole(block, coding.gappy)
         chol = _with_levels(prepared, coding)
-    elif block.shape[1] < 4 * (1 + len(block.numbers.columns)):
+    elif block.shape[1] < _FEW_ROWS_A_COLUMN * (1 + len(block.numbers.columns)):
         prepared = Prepared.whole(block)
         chol = _of_few_rows(prepared)
     else:
         prepared = Prepared(block)
         if (found := _of_many_rows(prepared)) is None:
+            # The sums show NaN or inf, so find those and begin again.
             return factor_of(block.checked(), watch=watch)
         chol = found
     return as_factor(prepared, chol, coding, watch)
@@ -180,6 +199,7 @@ def as_factor(
     watch(block)
     log_weight = np.zeros(len(chol))
     if (weights := prepared.weights) is not None:
+        # Σ log w over the used rows
         log_weight = np.log(np.where(weights == 0, 1, weights)).sum(axis=-1)
     # R has the ones, then the variables, then the indicators.
     gap_column = np.zeros(prepared.infinite.shape, np.int16)
@@ -199,8 +219,8 @@ def as_factor(
 
 def _of_few_rows(prepared: Prepared) -> Array:
     """The rows have their own inner products, so they can serve as R until they are merged."""
-    rows = prepared.matrix.mT
-    prepared.infinite |= clear_overflow(rows)[:, 1:]
+    rows = prepared.matrix.mT  # (groups, rows, 1 + variables)
+    prepared.infinite |= clear_overflow(rows)[:, 1:]  # column 0 is the ones
     return rows if prepared.block.will_merge else r_factor(rows)
 
 
@@ -217,20 +237,24 @@ def _beside_collinear(prepared: Prepared) -> Array | None:
     """The same, with nearly dependent columns replaced for a while; None if there are none."""
     if (collinear := CollinearColumns.of(prepared)) is None:
         return None
+    # The change is made in place, so use a copy, lest the cached matrix be left changed.
     found = Products.of_tiles(copy(prepared), change=collinear.substitute)
     if found is None or found.unsafe.any():
         return None
     gram = found.gram
     collinear.steady(gram)
-    chol, hard = cholesky(gram)
+    chol, hard = cholesky(gram)  # hard: still too ill conditioned
     return _by_householder(prepared, hard) if hard.any() else collinear.restored(chol)
 
 
 def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:
-    """QR of some groups. A column on which that overflows is zeroed, and counts as infinite."""
+    """QR of some groups. A column on which that overflows is zeroed, and counts as infinite.
+
+    Each tile is factored, and then their factors, one above the other.
+    """
     factors = []
     for tile in prepared.tiles():
-        rows = (tile if len(tile) == 1 else tile[groups]).mT
+        rows = (tile if len(tile) == 1 else tile[groups]).mT  # a lone group needs no copy
         factors.append(householder(rows))
         if not (np.abs(factors[-1]) < LARGEST_VALUE).all():
             prepared.infinite[groups] |= clear_overflow(rows)[:, 1:]
@@ -239,15 +263,19 @@ def _by_householder(prepared: Prepared, groups: Array | slice) -> Array:
 
 
 def _with_levels(prepared: Prepared, coding: Coding) -> Array:
-    """Factor the deviations from the means of the cells, and then add a row for each mean."""
+    """Factor the deviations from the means of the cells, and then add a row for each mean.
+
+    A *cell* is the rows that have the same levels, so the indicators are constant within it.
+    """
     means, cell_codes = split_by_cell(prepared, coding.codes(prepared))
-    prepared.anchor[:, coding.coded, :LIMBS] = 0
+    prepared.anchor[:, coding.coded, :LIMBS] = 0  # codes are labels, so they have no anchor
     return beside_indicators(factor_of_stack(prepared.matrix), means, cell_codes)
 
 
 def factor_of_stack(stack: Array) -> Array:
     """The R of a stack that is all at hand, and finite."""
-    if stack.shape[2] < 4 * stack.shape[1]:
+    _, columns, rows = stack.shape
+    if rows < _FEW_ROWS_A_COLUMN * columns:
         return householder(stack.mT)
     found = Products.of(stack)
     return factor_of_gram(found.gram, found.unsafe, lambda hard: householder(stack[hard].mT))

@@ -1,4 +1,13 @@
-"""Number the levels of features and the classes of targets, and refuse text that is neither."""
+"""Number the levels of features and the classes of targets, and refuse text that is neither.
+
+- A *level* is a distinct value of a categorical feature, and a *class* is one of a target. `names`
+  is a Series of such distinct values, which may include a null.
+- An *indicator* is a level's 0/1 column. It is known by its position among all the indicators, in
+  the order in which they were met.
+- A *gap* is a null or NaN in a numeric feature.
+- An *optional* feature is left out, not refused, if it looks like an ID. An *effect* is an absorbed
+  key that is fitted by indicators.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +35,8 @@ _MANY_CLASSES = "`r2`, `screen`, `subsets` and `importance` take any number of c
 class Levels:
     """Gives each level of each feature the position of its indicator.
 
-    If it `keeps_missing`, null is a level, and a number with gaps gets an indicator for those.
+    If it `keeps_missing`, null is a level, and a numeric feature gets an indicator for its gaps.
+    `numbers` counts the numeric features, which share the limit on terms with the indicators.
     """
 
     def __init__(
@@ -34,6 +44,7 @@ class Levels:
     ) -> None:
         self._numbers, self._targets, self.keeps_missing = numbers, targets, keeps_missing
         self._indexes: dict[Column, Index] = {}
+        # For each feature, the indicator of each level by its id; None for a null that is no level.
         self._indicators: dict[Column, list[int | None]] = {}
         self._lock = threading.Lock()
         self.gaps: dict[int, int] = {}  # by feature
@@ -41,7 +52,7 @@ class Levels:
         self.count = 0
 
     def gap(self, feature: int) -> int:
-        """The indicator of a number's gaps. The workers ask, since they are who find NaN."""
+        """The indicator of a numeric feature's gaps. The workers ask, since they find the NaN."""
         with self._lock:
             if feature not in self.gaps:
                 self.gaps[feature] = self._next()
@@ -74,26 +85,26 @@ class Levels:
             warn(hinted(problem, hint), UserWarning)
 
     def encode(self, column: Column, series: pl.Series) -> pl.Series:
-        """Replace levels by their indicators' positions; nulls and numbers pass through."""
+        """Replace levels by their indicators' positions; nulls and numeric columns pass through."""
         if not column.has_levels:
             return series
         if column in self.left_out:
             return pl.repeat(-1, len(series), dtype=pl.Int16, eager=True)  # no indicator
         index = self._indexes.setdefault(column, Index([column.dtype]))
         indicators = self._indicators.setdefault(column, [])
-        ids = index.ids([series])
-        names = index.keys.to_series()
+        ids = index.ids([series])  # each row's level, numbered in order of arrival
+        names = index.keys.to_series()  # all the levels so far
         if column.is_optional and len(names) - names.null_count() > limits.LEVELS.most:
             self._leave_out(column, names)
-            return self.encode(column, series)
-        if len(names) > len(indicators):
+            return self.encode(column, series)  # now as a column that is left out
+        if len(names) > len(indicators):  # some levels are new
             if is_target := column in self._targets:
                 require_few_classes(column, names)
             elif column.is_effect:
                 limits.EFFECT_LEVELS.check(len(names) - names.null_count(), f"key {column.label!r}")
             else:
                 require_few(column, names, limits.LEVELS)
-            keeps_missing = self.keeps_missing and not is_target
+            keeps_missing = self.keeps_missing and not is_target  # a null target is never a class
             with self._lock:
                 for missing in names[len(indicators) :].is_null():
                     indicators.append(None if missing and not keeps_missing else self._next())
@@ -103,10 +114,11 @@ class Levels:
         """The levels that were seen: in Enum order, or else in code point order."""
         if column not in self._indexes:
             return []
-        keys, order = self._indexes[column].sorted()
+        keys, order = self._indexes[column].sorted()  # the sorted levels, and the id of each
         names = keys.to_series()
         require_not_numbers(column, names, allow_codes=column.is_optional)
         if column.is_effect:  # never shown, and Python cannot hold every value of a key
+            # So its id stands in for each name.
             names = pl.Series(order).cast(pl.String).set(names.is_null(), None)
         seen = zip(names, (self._indicators[column][i] for i in order), strict=True)
         return [Level(name, indicator) for name, indicator in seen if indicator is not None]
@@ -114,6 +126,7 @@ class Levels:
 
 def is_id(levels: Array | int, rows: Array | int) -> Array:
     """With under two rows a level, adjusted R² is mostly chance, and would often top a list."""
+    # Up to `_FEW_LEVELS` levels are an ID only if every row has its own.
     return np.asarray(levels > np.maximum(rows / 2, np.minimum(rows - 1, _FEW_LEVELS)))
 
 
@@ -135,7 +148,7 @@ def require_not_numbers(column: Column, names: pl.Series, *, allow_codes: bool =
     if column.dtype != pl.String or column.is_effect:
         return
     names = names.head(FIRST_ROWS).alias("c")
-    if all(text.are_plainly_words([names])):
+    if all(text.are_plainly_words([names])):  # a quick look, which spares the query below
         return
     found = (
         text.census(names.to_frame().lazy())
@@ -145,6 +158,7 @@ def require_not_numbers(column: Column, names: pl.Series, *, allow_codes: bool =
     if found.is_empty():
         return
     numbers = text.split(names)[0]
+    # Show one of the numbers and one odd value, or just the one if they are the same.
     shown = " beside ".join(map(repr, dict.fromkeys([numbers[0], found["odd"][0]])))
     problem = f"feature {column.label!r} is String, but most of its values are numbers: {shown}"
     hint = hints.or_levels(hints.as_number(column.code, numbers), {column.code: names})
@@ -165,11 +179,11 @@ class TwoClasses:
 
     @property
     def offset(self) -> int:
-        """What the values lack of the indicator."""
+        """What the values lack of the indicator: 1 if the first class to come sorts second."""
         return int(self._seen.arg_sort().first() == 1)
 
     def encode(self, series: pl.Series) -> pl.Series:
-        """The values of some more rows."""
+        """The values of some more rows: 0 for the first class to come, ±1 for the other."""
         series = unnamed(series)
         is_new = ~series.is_in(self._seen.implode())
         if is_new.any():
@@ -177,10 +191,11 @@ class TwoClasses:
             require_classes(self._column, self._seen)
             if len(self._seen) > 2:
                 raise ColumnTypeError(too_many(self._column, self._seen))
-        if self._seen.is_empty():
+        if self._seen.is_empty():  # only nulls so far, so give nulls
             return pl.Series(dtype=pl.Int8).clear(len(series))
         is_other: pl.Series = series != self._seen[0]
-        return is_other.cast(pl.Int8) * (1 - 2 * self.offset)
+        sign = -1 if self.offset else 1
+        return is_other.cast(pl.Int8) * sign
 
     def indicator(self) -> Column:
         """The target as an expression for any rows, which refuses a class that these lack."""
@@ -188,7 +203,7 @@ class TwoClasses:
         value = by_name(column).cast(pl.String)
         problem = f"target {column.label!r} has a class beside the fitted ones, {names}"
         known = raise_if(~value.is_in(names), pl.lit(hinted(problem, "filter out its rows")))
-        second = pl.when(known).then(value.is_in(names[1:])).alias(column.label)
+        second = pl.when(known).then(value.is_in(names[1:])).alias(column.label)  # names are sorted
         return Column(column.label, pl.Boolean(), second)
 
 
@@ -224,7 +239,9 @@ def require_few_classes(column: Column, names: pl.Series) -> None:
 
 def too_many(column: Column, names: pl.Series) -> str:
     """Word the refusal of a third class."""
-    shown = ", ".join(map(repr, names.head(3))) + ", ..." * (len(names) > 3)
+    shown = ", ".join(map(repr, names.head(3)))
+    if len(names) > 3:
+        shown += ", ..."
     problem = f"target {column.label!r} is {column.dtype} with over two classes ({shown})"
     hint = f"for one class against the rest, pass `{column.code} == {names[0]!r}`"
     if isinstance(column.dtype, pl.Enum):

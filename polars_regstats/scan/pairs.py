@@ -1,4 +1,12 @@
-"""The pass of correlations and covariances: each block of rows becomes `PairSums`."""
+"""The pass of correlations and covariances: each block of rows becomes `PairSums`.
+
+- A *block* is some rows of one or more groups. Its `Prepared.matrix` is √w·[1, X - anchor], as
+  (groups, 1 + columns, rows), where a column's *anchor* is one of its own values.
+- A `Tile` is a rectangle of the result: a slice of x columns by a slice of y columns.
+- A *gap* is a null or NaN. *Listwise* sums use the rows with no gap; *pairwise* ones use, for each
+  pair, the rows that have both.
+- A block is *checked* once its values are to be searched for NaN and inf.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +56,10 @@ def _summed(job: Job, then: Callable[[Pairs], Source]) -> StreamingPass[Source]:
     tiles, reductions = pair_reductions(job, job.columns)
 
     def combine(results: Results) -> tuple[pl.DataFrame, Source]:
-        return results[0][0], then(Pairs(tiles, [state for _, state in results], not job.targets))
+        keys, _ = results[0]  # every tile has the same groups
+        states = [state for _, state in results]
+        is_symmetric = not job.targets
+        return keys, then(Pairs(tiles, states, is_symmetric))
 
     return StreamingPass(job, reductions, combine)
 
@@ -58,12 +69,14 @@ def pair_reductions(
 ) -> tuple[list[Tile], list[Reduction[PairSums]]]:
     """The tiles of a matrix of some columns, and the reduction of each."""
     pairwise, across = job.nulls in ("pairwise", "level"), job.targets or columns
-    size = len(columns) * (len(across) + 4 * bool(job.targets))  # with each column's own sums
+    own_sums = 4 if job.targets else 0  # beside a few targets, each column's own sums count too
+    size = len(columns) * (len(across) + own_sums)  # of one group's state
 
     def cuts(most: int) -> list[slice]:
         return [slice(*cut) for cut in even_cuts(0, len(columns), most)]
 
     def reduction(tile: Tile) -> Reduction[PairSums]:
+        # A tile on the diagonal pairs its x columns with themselves, so it needs no others.
         others = across[tile.y] if job.targets or tile.x != tile.y else ()
         summarise = partial(pair_sums_of, targets=len(others), pairwise=pairwise)
         of_factor = partial(PairSums.of_factor, targets=len(others))
@@ -72,10 +85,12 @@ def pair_reductions(
         )
 
     if job.targets:
+        # A lazy query's length is unknown, so take it to be long.
         rows = len(job.frame) if isinstance(job.frame, pl.DataFrame) else BLOCK_VALUES
         panel = max(_PANEL, min(BLOCK_VALUES // max(rows, 1), 8 * _PANEL), len(across))
         tiles = [Tile(x, slice(len(across))) for x in cuts(panel)]
     else:
+        # The matrix is symmetric, so only the tiles on and above its diagonal are summed.
         sides = cuts(_TILE if pairwise else len(columns))
         tiles = list(starmap(Tile, combinations_with_replacement(sides, 2)))
     return tiles, list(map(reduction, tiles))
@@ -95,11 +110,14 @@ def _listwise(block: Block, targets: int) -> PairSums | None:
     found = _without_a_copy(prepared) if targets == 1 else None
     if found is None and (found := Products.of_tiles(prepared, targets)) is None:
         return None
+    # (groups, columns). The sums are of (x - anchor)/scale - shift.
     shift, scale = np.zeros_like(found.sums), np.ones_like(found.sums)
+    # Σw(x - mean)²
     about_mean = centred(found.squares, found.sums, ratio(found.sums, found.weight))
     if found.unsafe.any() or (about_mean < MOST_CANCELLED * found.squares).any():
         # The two-pass method: bring the values near 1, centre them, and multiply again.
         root, values = prepared.matrix[:, :1], prepared.matrix[:, 1:]
+        # `root` is √w. The shift is each column's weighted mean, Σwx/Σw.
         scale = _rescale(values)
         shift = ratio(products(values, root)[..., 0], found.weight)
         values -= shift[..., None] * root
@@ -108,11 +126,12 @@ def _listwise(block: Block, targets: int) -> PairSums | None:
     x, y = sides(found.sums.shape[1], targets)
     mean = ratio(found.sums, found.weight)
     norm = np.sqrt(centred(found.squares, found.sums, mean))
-    s_xy = centred(found.cross, found.sums[:, x, None], mean[:, None, y])
+    s_xy = centred(found.cross, found.sums[:, x, None], mean[:, None, y])  # (groups, x, y)
     r = correlation(s_xy, norm[:, x, None], norm[:, None, y])
     norm = np.where(prepared.infinite, np.nan, norm * scale)
     totals = prepared.n, found.weight[:, 0], prepared.cov_divisor
-    return PairSums.of_complete(totals, (prepared.anchor, (shift + mean) * scale, norm), targets, r)
+    margins = prepared.anchor, (shift + mean) * scale, norm  # the mean is from the anchor
+    return PairSums.of_complete(totals, margins, targets, r)
 
 
 def _without_a_copy(prepared: Prepared) -> Products | None:
@@ -123,14 +142,16 @@ def _without_a_copy(prepared: Prepared) -> Products | None:
     """
     block, n = prepared.block, prepared.block.shape[1]
     columns = block.numbers.columns
+    # The rows must be consecutive, with no weights, gaps or infinite values.
     if not isinstance(block.rows, slice) or prepared.used is not None or prepared.blank:
         return None
+    # too few to repay it, or long integers
     if n < _LEAST_TO_SPLIT or block.numbers.anchor_parts > 1:
         return None
     if any(values.dtype != np.float64 for [values] in columns):
         return None
     sums, squares, cross = np.empty((3, len(columns)))
-    y = columns[-1][0][block.rows]
+    y = columns[-1][0][block.rows]  # a Float64 column is a list of one array
     for position in reversed(range(len(columns))):  # the target first, in case it is unsuitable
         x = columns[position][0][block.rows]
         total, square = np.einsum("i->", x), x.dot(x)
@@ -139,9 +160,9 @@ def _without_a_copy(prepared: Prepared) -> Products | None:
             return None
         sums[position], squares[position] = total, square
         cross[position] = square if position == len(columns) - 1 else x.dot(y)
-    anchor = prepared.anchor[0, :, 0]
+    anchor = prepared.anchor[0, :, 0]  # of the one group; each has a single part
     moved_sums = sums - n * anchor
-    moved_squares = squares - anchor * (sums + moved_sums)
+    moved_squares = squares - anchor * (sums + moved_sums)  # Σ(x - a)²
     moved_cross = cross - anchor * sums[-1] - anchor[-1] * moved_sums
     return Products(
         weight=np.full((1, 1), float(n)),
@@ -156,14 +177,15 @@ def _pairwise(block: Block, targets: int) -> PairSums | None:
     """Where gaps are few, the complete rows take plain products, and the others masked ones."""
     incomplete = block.incomplete
     are_many = np.count_nonzero(incomplete) > _MOST_INCOMPLETE * incomplete.size
+    # Splitting the rows repays only in one long group that is mostly complete.
     if are_many or block.shape[0] > 1 or block.shape[1] < _LEAST_TO_SPLIT:
         return reduce(PairSums.merge, (_with_gaps(piece, targets) for piece in block.pieces()))
     complete, last = _listwise(block, targets), len(block.numbers.columns) - 1
     if targets == 1 and last in block.missing:  # without the target, a row is in no pair
         incomplete = incomplete & ~block.missing[last]
-    if block.valid is not None:
+    if block.valid is not None:  # padding is no row at all
         incomplete = incomplete & block.valid
-    if complete is None or not incomplete.any():
+    if complete is None or not incomplete.any():  # None asks for a checked block
         return complete
     rest = replace(block, rows=block.rows_at(np.flatnonzero(incomplete)[None]), valid=None)
     return complete.merge(_with_gaps(rest, targets))
@@ -178,6 +200,7 @@ def _with_gaps(block: Block, targets: int) -> PairSums:
     groups, xs, ys = np.nonzero(masked.lost_digits())
     if not len(groups):
         return sums
+    # Each such pair becomes a group of its own, with three columns: the ones, x and y.
     for some in chunks(len(groups), 3 * block.shape[1]):
         alone = prepared.block.pairs(groups[some], xs[some], ys[some] + y.start)
         again = pair_sums_of(alone, targets=1, pairwise=False)
@@ -189,22 +212,27 @@ class _Masked:
     """The sums over each pair's own rows, as matrix products; arrays are (groups, x, y).
 
     With a mask M of the values present, n = MᵀM, Σx = XᵀM, Σx² = (X²)ᵀM and Σxy = XᵀX.
+    `squares`, `means` and `about_mean` each hold two arrays: that of x, and that of y.
+    `_sides` are the two indices that spread an array (groups, columns) along x and along y.
     """
 
     def __init__(self, prepared: Prepared, x: slice, y: slice) -> None:
         self._prepared, self._sides = prepared, (np.s_[:, x, None], np.s_[:, None, y])
         root, values = prepared.matrix[:, :1], prepared.matrix[:, 1:]
-        mask = np.ones_like(values)
+        mask = np.ones_like(values)  # (groups, columns, rows)
         for position, missing in prepared.block.missing.items():
             mask[:, position] = ~missing
         if prepared.used is not None:
             mask *= prepared.used[:, None]
+        # Rescale if squares would overflow or underflow. A column of zeros needs no help.
         hard = out_of_range(sums_of_squares(values))
         self._scale = _rescale(values) if values[hard].any() else np.ones(values.shape[:2])
-        squared, rooted = values * values, mask if prepared.weights is None else mask * root
+        squared = values * values  # w·x², since the values carry √w
+        rooted = mask if prepared.weights is None else mask * root  # √w where present
         self._underflowed = np.count_nonzero(squared == 0) > np.count_nonzero(values == 0)
 
         def both_sides(left: Array, right: Array) -> tuple[Array, Array]:
+            """Σ left·right with `left` from the x column, and then with it from the y column."""
             of_x = products(left[:, x], right[:, y])
             return of_x, of_x.mT if x == y else products(right[:, x], left[:, y])
 
@@ -212,10 +240,12 @@ class _Masked:
         self.cov_divisor = np.maximum(self.n - 1, 0)
         if prepared.weights is not None:
             self.weight = products(rooted[:, x], rooted[:, y])
+            # The divisor is Σw - Σw²/Σw. Weights are divided by their peak so that w² stays in
+            # range.
             peak = prepared.weights.max(axis=-1)[:, None, None]
             shares = mask * ratio(prepared.weights[:, None], peak)
             self._w_squared = products(shares[:, x], shares[:, y])  # in units of the peak's
-            lost = self._w_squared * peak * ratio(peak, self.weight)
+            lost = self._w_squared * peak * ratio(peak, self.weight)  # Σw²/Σw
             self.cov_divisor = np.where(self.n > 1, self.weight - lost, 0)
         sums, self.squares = both_sides(values, rooted), both_sides(squared, mask)
         self.means = [ratio(total, self.weight) for total in sums]
@@ -224,6 +254,7 @@ class _Masked:
 
     def pair_sums(self) -> PairSums:
         """The state, in the columns' own units."""
+        # The margins are the anchor, mean and norm of x, and then those of y.
         norms, margins = [np.sqrt(np.maximum(s, 0)) for s in self.about_mean], []
         for side, mean, norm in zip(self._sides, self.means, norms, strict=True):
             scale = self._scale[side]
@@ -237,9 +268,9 @@ class _Masked:
         spoilt, n = self._prepared.infinite | self._underflowed, self.n
         lost: Array = spoilt[self._sides[0]] | spoilt[self._sides[1]]
         for squares, about_mean in zip(self.squares, self.about_mean, strict=True):
-            lost |= (n > 1) & (squares > 0) & out_of_range(squares)
-            lost |= (n > 0) & (about_mean < MOST_CANCELLED * squares)
-        if self._prepared.weights is not None:
+            lost |= (n > 1) & (squares > 0) & out_of_range(squares)  # overflow or underflow
+            lost |= (n > 0) & (about_mean < MOST_CANCELLED * squares)  # centring cancelled them
+        if self._prepared.weights is not None:  # the same two tests, for Σw - Σw²/Σw
             is_cancelled = self.cov_divisor < MOST_CANCELLED * self.weight
             lost |= (n > 1) & (out_of_range(self._w_squared) | is_cancelled)
         return lost
@@ -247,6 +278,6 @@ class _Masked:
 
 def _rescale(values: Array) -> Array:
     """Bring each column's largest value near 1, in place and exactly; return the old scale."""
-    _, exponent = np.frexp(np.abs(values).max(axis=-1))
+    _, exponent = np.frexp(np.abs(values).max(axis=-1))  # the largest is m·2^exponent, ½ ≤ m < 1
     np.ldexp(values, 1 - exponent[..., None], out=values)
-    return np.asarray(np.ldexp(0.5, exponent))
+    return np.asarray(np.ldexp(0.5, exponent))  # 2^(exponent - 1), (groups, columns)

@@ -1,4 +1,9 @@
-"""Accumulate the states of blocks into one state for each group."""
+"""Accumulate the states of blocks into one state for each group.
+
+A *block* is some rows of one or more groups. A *state* is a summary of rows, a `Factor` or
+`PairSums`, whose arrays have an entry for each group. A group's *id* is its place in those arrays.
+A *run* is all of one group's rows.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +26,11 @@ State = TypeVar("State", Factor, PairSums)
 
 
 class Table(Generic[State]):
-    """A growing state, in which all zeros stands for no rows."""
+    """A growing state, in which all zeros stands for no rows.
+
+    `summarise` makes the state of a block of so many `columns`, and `size` gives the number of
+    values in one group's state.
+    """
 
     def __init__(
         self, summarise: Callable[[Block], State], columns: int, size: Callable[[], int]
@@ -29,6 +38,7 @@ class Table(Generic[State]):
         self._summarise: Callable[[Block], State] = summarise
         self._columns, self._size = columns, size
         self._state: State | None = None
+        # For each group: whether a state has been stored, and how many tasks are under way.
         self._seen, self._pending = np.zeros(0, bool), np.zeros(0, int)
 
     def require_room(self, groups: int, *, at_once: bool = False) -> None:
@@ -71,7 +81,7 @@ class Table(Generic[State]):
     def merge_block(self, ids: Array, part: State, groups: int) -> None:
         """Merge a part into the groups `ids`, of `groups` in all so far."""
         if self._state is None:
-            self._state = part.take(slice(0))
+            self._state = part.take(slice(0))  # no groups yet, but the right shapes
         self._grow(groups)
         self._put(ids, self._state.take(ids).merge(part) if self._seen[ids].any() else part)
 
@@ -91,6 +101,7 @@ class Table(Generic[State]):
         return self._summarise(no_rows(self._columns)).take(slice(0))
 
     def _grow(self, groups: int) -> None:
+        """Make room for so many groups; the new ones are zeros."""
         if groups > len(self._seen):
             self.require_room(groups)
             self._seen, self._pending = padded(self._seen, groups), padded(self._pending, groups)
@@ -100,7 +111,8 @@ class Table(Generic[State]):
 
 def no_rows(columns: int) -> Block:
     """A block of one row of padding, which gives a state its shape."""
-    return Block(Numbers([[np.zeros(1)]] * columns), np.zeros((1, 1), int), np.zeros((1, 1), bool))
+    numbers = Numbers([[np.zeros(1)]] * columns)
+    return Block(numbers, rows=np.zeros((1, 1), int), valid=np.zeros((1, 1), bool))
 
 
 def summarised(
