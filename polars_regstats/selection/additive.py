@@ -3,6 +3,13 @@
 The terms T that have entered are known by their inner products alone. Gram-Schmidt on those gives
 an orthonormal basis Q = TW. Keys have too many terms for that, so they are fitted by
 conjugate gradients.
+
+- *shape*: a few terms, made from a column, that enter a model together; such as a line or a curve.
+- *key*: a shape of levels that are too many for a matrix, so it is fitted by the mean of each.
+- *pool*: the shapes that may enter a model next.
+- *step*: what one shape would add to a model.
+- *gain*: a fall in SSE, where the target's SST is 1.
+- *recipe*: the matrix that makes orthonormal what the model does not span of a shape's terms.
 """
 
 from __future__ import annotations
@@ -38,7 +45,12 @@ class Step(NamedTuple):
 
 
 class AdditiveModel:
-    """A model of a target whose SST is 1, and a *pool* of shapes that may enter it next."""
+    """A model of a target whose SST is 1, and a *pool* of shapes that may enter it next.
+
+    With X the pool's terms and e the residuals, `_products` is Xᵀe, (pool's terms, target's
+    columns), and `_along` is QᵀX, (directions of Q, pool's terms). `_w` is W, (entered terms,
+    directions of Q). `_places` has each shape's slice of the pool's terms.
+    """
 
     def __init__(self, terms: Terms, target: Target, *, is_reported: bool = False) -> None:
         """A model whose R² `is_reported` fits its keys more closely than a search needs."""
@@ -72,20 +84,24 @@ class AdditiveModel:
         self._places = {s: np.s_[e - w : e] for s, e, w in zip(pool, ends, widths, strict=True)}
         if products is None:
             products = self.terms.products(pool, self.residuals())
-        self._products = np.concatenate([self._rows[:0], *products])  # b = Xᵀe
+        self._products = _stacked(products, self._rows.shape[1])  # Xᵀe
         crosses = [self.terms.cross(shape, pool) for shape in self._shapes]
-        self._along = self._w.T @ np.concatenate([np.zeros((0, sum(widths))), *crosses])  # QᵀX
+        self._along = self._w.T @ _stacked(crosses, sum(widths))  # QᵀX
+        # For each of the pool's terms, the position of its shape.
         owner = np.arange(len(pool)).repeat(widths)
         self._remainders = Remainders(owner, len(pool), ridge=10 * SHAPE_NOISE**2)
         self._subtracted = 0  # the directions of Q that the remainders allow for
 
     def forecast(self) -> tuple[Array, Array]:
         """The fall in SSE that each shape of the pool would give, and the terms it would add."""
+        # `Remainders` serves many models at once, along its first axis. Here there is just one, so
+        # [None] adds that axis and [0] takes it off.
         self._remainders.subtract(self._along[self._subtracted :].T[None])
         self._subtracted = len(self._along)
         live = np.array([[shape not in self.entered for shape in self.pool]], bool)
         found = self._remainders.forecast(self._products[None], live)
-        return found.explained[0].sum(axis=1), found.terms[0]
+        explained = found.explained[0]  # (shapes, target's columns)
+        return explained.sum(axis=1), found.terms[0]
 
     def trial(self, shape: Shape, products: Array | None = None) -> Step:
         """The step of a shape of the pool; or of a key, by the variance between its levels.
@@ -95,10 +111,13 @@ class AdditiveModel:
         if shape.is_key:
             if products is None:
                 [products] = self.terms.products([shape], self.residuals())
+            # The key spans each entered shape that is constant within its levels, so the terms of
+            # those are not new.
             within = (n for s, n in self.entered.items() if shape.codes.determines(s.codes))
             terms = 0 if self._is_absorbed(shape) else self.terms.df(shape) - sum(within)
-            return Step(shape, max(terms, 0), products, None)
+            return Step(shape, max(terms, 0), effects=products, recipe=None)
         along = self._along[:, self._places[shape]]
+        # The shape's terms X are orthonormal, so X - QQᵀX has the Gram matrix I - (QᵀX)ᵀQᵀX.
         recipe = inverse_root(np.eye(along.shape[1]) - along.T @ along)
         terms = 0 if self._is_absorbed(shape) else recipe.shape[1]
         return Step(shape, terms, recipe.T @ self._products[self._places[shape]], recipe)
@@ -111,12 +130,14 @@ class AdditiveModel:
             return best.gain, best.terms
         places = np.r_[*(self._places[shape] for shape in shapes)]
         gram = np.concatenate([self.terms.cross(shape, shapes) for shape in shapes])
+        # With X all their terms, and R the recipe of XᵀX - (QᵀX)ᵀQᵀX, the gain is ‖RᵀXᵀe‖².
         recipe = inverse_root(gram - self._along[:, places].T @ self._along[:, places])
         return float(np.square(recipe.T @ self._products[places]).sum()), recipe.shape[1]
 
     def share_spanned(self, shape: Shape, slopes: Array) -> float:
         """The R², on the terms that have entered, of a shape's terms times some slopes."""
         self.terms.hold([shape])
+        # R² = ‖QᵀXβ‖²/‖Xβ‖², where ‖Xβ‖ = ‖β‖ since the shape's terms X are orthonormal.
         along = self._w.T @ self.terms.cross(shape, self._shapes).T @ slopes
         return quotient(inner(along, along), inner(slopes, slopes))
 
@@ -125,16 +146,19 @@ class AdditiveModel:
 
         For a target of classes, these are in the few directions that gain most.
         """
-        main = np.ones((1, 1))
+        main = np.ones((1, 1))  # (target's columns, directions); each result is (rows, directions)
         if step.effects.shape[1] > 1:
-            directions = np.linalg.eigh(step.effects.T @ step.effects)[1]
+            _, directions = np.linalg.eigh(step.effects.T @ step.effects)  # by rising gain
             main = directions[:, -min(_MOST_DIRECTIONS, len(step.effects)) :]
         effects, before = step.effects @ main, self._rows.dot(main)
         if self._slopes.any():
+            # The latest steps have not been taken off the stored rows yet.
             before -= self.terms.combined(self._shapes, self._slopes @ main)
         if step.recipe is None:
+            # It is fitted by itself, so all that it adds is its own.
             own = self.terms.combined([step.shape], effects)
             return own, own, before
+        # The slopes of the terms that have entered, and then those of the shape's own.
         of_others, of_own = np.split(self._new_w(step) @ effects, [len(self._w)])
         own = self.terms.combined([step.shape], of_own)
         return own + self.terms.combined(self._shapes, of_others), own, before
@@ -143,10 +167,13 @@ class AdditiveModel:
         """Take a step that was tried on the model as it is now."""
         self.entered[step.shape] = max(step.terms - self._shared_terms(step.shape), 0)
         if step.recipe is None:
+            # A key, which is not made part of Q.
             self._keys.append(step.shape)
             self.refit()
             return
         own, new_w = self._along[:, self._places[step.shape]], self._new_w(step)
+        # With S the shape's terms and R its recipe, Q gains the directions q = (S - QQᵀS)R. So QᵀX
+        # gains the rows qᵀX = Rᵀ(SᵀX - (QᵀS)ᵀQᵀX), and Xᵀe falls by Xᵀq·qᵀy.
         along = step.recipe.T @ (self.terms.cross(step.shape, self.pool) - own.T @ self._along)
         self._along = np.concatenate([self._along, along])
         self._products -= along.T @ step.effects
@@ -171,18 +198,24 @@ class AdditiveModel:
             return np.concatenate(terms.products(keys, rows))
 
         def normal_matrix_times(effects: Array) -> Array:
+            # ZᵀZ = I for a single key.
             among_keys = effects if len(keys) == 1 else by_keys(terms.combined(keys, effects))
             return np.asarray(among_keys - b @ (b.T @ effects))
 
-        along = self._w.T @ np.concatenate([rows[:0], *terms.products(self._shapes, rows)])
+        along = self._w.T @ _stacked(terms.products(self._shapes, rows), rows.shape[1])
         effects = self._solved(normal_matrix_times, by_keys(rows) - b @ along)
+        # The other terms' slopes change by W(Qᵀe - Bᵀα), where `along` is Qᵀe.
         slopes = np.concatenate([self._w @ (along - b.T @ effects), effects])
         self._rows = rows = rows - terms.combined([*self._shapes, *keys], slopes)
         self.sse = inner(rows, rows)
-        self._products = np.concatenate([rows[:0], *terms.products(self.pool, rows)])
+        self._products = _stacked(terms.products(self.pool, rows), rows.shape[1])
 
     def _solved(self, matrix_times: Callable[[Array], Array], right: Array) -> Array:
-        """The conjugate gradient method. Each key is orthonormal, so it needs few iterations."""
+        """The conjugate gradient method. Each key is orthonormal, so it needs few iterations.
+
+        It solves A·solution = right, where `matrix_times` multiplies by A. `left` is right -
+        A·solution, and `size` its squared norm. An iteration lowers SSE by length·size.
+        """
         solution, left, direction = np.zeros_like(right), right, right
         size = inner(left, left)
         for iteration in range(_MOST_ITERATIONS):
@@ -203,9 +236,11 @@ class AdditiveModel:
     def _new_w(self, step: Step) -> Array:
         """The columns that a step adds to W: its terms less their projections, made orthonormal."""
         own = self._along[:, self._places[step.shape]]
+        # (S - QQᵀS)R = [T S]·[-WQᵀS·R; R], for the shape's terms S and its recipe R.
         return np.concatenate([-self._w @ (own @ step.recipe), step.recipe])
 
     def _is_absorbed(self, shape: Shape) -> bool:
+        """Whether a shape is constant within the levels of a key that has entered."""
         return any(key.codes.determines(shape.codes) for key in self._keys)
 
     def _shared_terms(self, shape: Shape) -> int:
@@ -222,4 +257,10 @@ class AdditiveModel:
         ]
         if not crossed:
             return 0
+        # Less 1 for the intercept, which was never counted among their terms.
         return shape.codes.components(max(crossed, key=lambda other: len(other.codes)).codes) - 1
+
+
+def _stacked(blocks: Sequence[Array], columns: int) -> Array:
+    """Some blocks of (terms, columns), one under another; (0, columns) if there are none."""
+    return np.concatenate([np.zeros((0, columns)), *blocks])

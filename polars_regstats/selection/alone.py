@@ -1,4 +1,12 @@
-"""Each feature by itself: its best shape, and whether that is more than chance."""
+"""Each feature by itself: its best shape, and whether that is more than chance.
+
+- *shape*: a few terms, made from a column, that enter a model together; such as a line or a curve.
+- *key*: a shape of levels that are too many for a matrix, so it is fitted by the mean of each.
+- *feature*: as an integer, a column's position among the candidates.
+- *gain*: a fall in SSE, where the target's SST is 1.
+- *seeming*: passing the F test alone, if the rows were independent.
+- *proven*: passing the F test in effective rows, with every design effect allowed for.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +27,11 @@ _AS_NAMES = 4  # times what the curve explains
 
 
 class ShapeScores:
-    """Each of some shapes, fitted by itself to a model's residuals."""
+    """Each of some shapes, fitted by itself to a model's residuals.
+
+    `gain`, `terms`, `p_value` and `promise` are (shapes,). The p-value takes the rows as
+    independent, and the promise is the gain less Mallows' price for the terms.
+    """
 
     def __init__(self, shapes: Sequence[Shape], model: AdditiveModel, progress: Progress) -> None:
         self.shapes = list(shapes)
@@ -34,7 +46,11 @@ class ShapeScores:
 
 
 class Alone:
-    """The scores on the target itself. Tests in effective rows are slow, so are made on demand."""
+    """The scores on the target itself. Tests in effective rows are slow, so are made on demand.
+
+    A *place* is a shape's position in `scores`. `empty` is the model of just an intercept, and
+    `level` the p-value that a shape must be under.
+    """
 
     def __init__(
         self,
@@ -48,7 +64,9 @@ class Alone:
         self.empty, self.evidence, self.chance = empty, evidence, chance
         self.level = chance / max(1, len(shapes))
         self.scores = scores = ShapeScores(shapes, empty, progress)
-        merit = net_gain(scores.gain, scores.terms, 1, empty.df_resid, schwarz(empty.terms.n))
+        merit = net_gain(
+            scores.gain, scores.terms, sse=1, df_resid=empty.df_resid, price=schwarz(empty.terms.n)
+        )
         places = self._without_amounts_as_keys()
         self.shapes = [shapes[place] for place in places]
         # Among equals, the simpler shape comes first.
@@ -68,19 +86,25 @@ class Alone:
         """
         scores, df_total = self.scores, self.empty.df_resid
         adj_r2 = adjusted_r_squared(scores.gain, df_total, df_total - scores.terms)
-        as_amount: dict[tuple[int, ...], float] = {}
+        as_amount: dict[tuple[int, ...], float] = {}  # each number's best by a line or a curve
         for shape, r2 in zip(scores.shapes, adj_r2, strict=True):
             if shape.kind in ("line", "curve"):
                 as_amount[shape.features] = max(r2, as_amount.get(shape.features, 0))
+        # Only the key of a number has a bar to clear.
         bars = [as_amount.get(s.features, -np.inf) if s.is_key else -np.inf for s in scores.shapes]
-        return np.flatnonzero(~(adj_r2 < _AS_NAMES * np.array(bars)))
+        falls_short = adj_r2 < _AS_NAMES * np.array(bars)  # False for NaN, which so stays
+        return np.flatnonzero(~falls_short)
 
     def seeming(self, feature: int) -> list[int]:
         """The places of a feature's shapes that would pass if the rows were independent."""
         return [p for p in self._best_first[feature] if self.scores.p_value[p] < self.level]
 
     def signal(self, feature: int, *, proven: bool, or_key: bool = True) -> Shape | None:
-        """A feature's best shape that is `proven`, or else that may help; None if it has none."""
+        """A feature's best shape that is `proven`, or else that may help; None if it has none.
+
+        To *may help* is the milder test, which ignores the rows' order and groups that were not
+        named. Keys count only with `or_key`.
+        """
         for place in self.seeming(feature):
             if self.scores.shapes[place].is_key and not or_key:
                 continue
@@ -100,8 +124,9 @@ class Alone:
         terms, df_total = self.empty.terms, self.empty.df_resid
         for place in self.seeming(feature):
             shape, gain = self.scores.shapes[place], self.scores.gain[place]
-            if gain < bar / 2:
+            if gain < bar / 2:  # too far below to be worth a closer look
                 continue
+            # Give the rare levels their own terms back, unless they are IDs, which fit anything.
             if shape.unpooled and not is_id(len(shape.unpooled.codes), terms.n):
                 shape = shape.unpooled
                 [effects] = terms.products([shape], self.empty.target.rows)
@@ -116,6 +141,8 @@ class Alone:
         places = self._best_first[feature]
         place = min(places, key=self.scores.p_value.__getitem__)
         found = self.scores.p_value[place]
+        # The test in effective rows is slow and only raises a p-value, so it is made just for one
+        # that could still pass.
         if found * len(places) < under:
             found = self.test(place).may_help
         return found * len(places), self.scores.shapes[place]
@@ -132,5 +159,5 @@ class Alone:
 
     def _tested(self, place: int) -> Test:
         shape = self.scores.shapes[place]
-        step = Step(shape, int(self.scores.terms[place]), self.slopes(shape), None)
+        step = Step(shape, int(self.scores.terms[place]), effects=self.slopes(shape), recipe=None)
         return self.evidence.test(self.empty, step)

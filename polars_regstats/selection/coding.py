@@ -1,4 +1,7 @@
-"""Give each row of a column a small integer, its *code*: a bin of its ranks, or its level."""
+"""Give each row of a column a small integer, its *code*: a bin of its ranks, or its level.
+
+- *gap*: a missing value.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +51,7 @@ class Codes:
     def of_whole_numbers(cls, x: Array, least: float, most: float) -> Self:
         """A code for each value, and one for the gaps."""
         if most - least < 2**31:
+            # The offsets from the least serve as ids, with no sort. The gaps come after the most.
             return cls.of(np.nan_to_num(x - least, nan=most - least + 1).astype(np.intp))
         return cls.of(np.unique(x, return_inverse=True)[1])
 
@@ -56,9 +60,11 @@ class Codes:
         """A code for each distinct row of some columns, but that a few in a hundred share one."""
         hashes = np.zeros(len(columns[0]), np.uint64)
         for column in columns:
+            # Mix in the value's bits, fold the high half into the low, and multiply.
             hashes ^= column.astype(np.float64).view(np.uint64)
             hashes ^= hashes >> np.uint64(32)
             hashes *= _GOLDEN
+        # Keep the top bits, which are the best mixed: enough for over 8 slots a row.
         bits = (8 * len(hashes)).bit_length()
         return cls.of((hashes >> np.uint64(64 - bits)).astype(np.intp))
 
@@ -78,14 +84,18 @@ class Codes:
         """Into how many sets the rows fall that share no code of either kind with each other."""
         from scipy.sparse import coo_array, csgraph
 
-        size, ends = len(self) + len(other), (self.of_row, other.of_row + np.intp(len(self)))
+        # A graph with a node for each code of either kind. Each row links its two codes.
+        size = len(self) + len(other)
+        ends = (self.of_row, other.of_row + np.intp(len(self)))
         links = coo_array((np.ones(len(self.of_row), bool), ends), shape=(size, size))
-        return int(csgraph.connected_components(links, directed=False)[0])
+        count, _ = csgraph.connected_components(links, directed=False)
+        return int(count)
 
     def determines(self, other: Codes) -> bool:
         """Whether the rows that share a code always share the `other` code too."""
         for rows in (np.s_[:_FIRST_ROWS], np.s_[:]):  # the first rows settle most cases
             mine, theirs = self.of_row[rows], other.of_row[rows]
+            # Note one of their codes for each of mine. Every row must then agree with it.
             last_seen = np.zeros(len(self), theirs.dtype)
             last_seen[mine] = theirs
             if (last_seen[mine] != theirs).any():
@@ -94,7 +104,10 @@ class Codes:
 
 
 def least_rows(n: int) -> int:
-    """The rows that a level needs, to have a term of its own."""
+    """The rows that a level needs, to have a term of its own.
+
+    That is a twentieth of the n rows, but from 2 to 5.
+    """
     return min(max(n // 20, 2), 5)
 
 
@@ -108,6 +121,7 @@ def as_floats(values: pl.Series) -> Array:
     numbers = values if values.dtype.is_integer() else values.to_physical()
     if numbers.dtype.is_integer() and numbers.null_count() < len(numbers):
         least, most = int(numbers.min()), int(numbers.max())  # type: ignore[arg-type]
+        # They are too large for Float64 to be sure of each, but their differences are not.
         if max(-least, most) > 2**52 > most - least:
             numbers -= pl.Series([least], dtype=numbers.dtype)
     return numbers.cast(pl.Float64).to_numpy()
@@ -118,8 +132,9 @@ class Distribution:
 
     def __init__(self, x: Array) -> None:
         ordered = np.sort(x)
-        self.ordered = ordered[: ordered.searchsorted(np.nan)]
+        self.ordered = ordered[: ordered.searchsorted(np.nan)]  # NaN sorts last
         self.gaps = len(x) - len(self.ordered)
+        # True where a new value begins, and at one place past the end.
         is_first = np.ones(len(self.ordered) + 1, bool)
         np.not_equal(self.ordered[1:], self.ordered[:-1], out=is_first[1:-1])
         self._bounds = np.flatnonzero(is_first)
@@ -132,14 +147,19 @@ class Distribution:
         if len(self.counts) <= _MOST_VALUES_UNBINNED:
             return self._bounds
         ranks = (_QUANTILES * len(self.ordered)).astype(int)
+        # The distinct value that holds each quantile, so that no bin splits equal values.
         at_quantiles = self._bounds.searchsorted(ranks, "right") - 1
         shared = self.shared
-        return np.unique(self._bounds[np.concatenate([[0, -1], at_quantiles, shared, shared + 1])])
+        ends = [0, -1]
+        # A bin begins at each shared value and at the next, so it has a bin to itself.
+        return np.unique(self._bounds[np.concatenate([ends, at_quantiles, shared, shared + 1])])
 
     def binned(self, x: Array, bounds: Array) -> Codes:
         """The bin of each row; the gaps have the last. Comparing is faster than searching."""
-        edges, of_row = self.ordered[bounds[1:-1], None], np.empty(len(x), np.uint8)
+        edges = self.ordered[bounds[1:-1], None]  # (bins - 1, 1): where each later bin begins
+        of_row = np.empty(len(x), np.uint8)
         for rows in chunks(len(x), len(edges) // 4):
+            # A row's bin is the number of edges that it reaches.
             np.add.reduce((x[rows] >= edges).view(np.uint8), axis=0, out=of_row[rows])
         counts = np.diff(bounds)
         if self.gaps:

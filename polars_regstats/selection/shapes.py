@@ -12,6 +12,10 @@ Most terms depend on a row's code alone, so a *shape* is a small matrix, (codes,
 | interaction | an indicator for each cell of two columns' coarse bins |
 
 Levels that are too many for a matrix are a *key*, which is fitted by the mean of each.
+
+- *code*: a small integer for each row of a column: its bin or its level.
+- *gap*: a missing value.
+- *feature*: as an integer, a column's position among the candidates.
 """
 
 from __future__ import annotations
@@ -75,6 +79,7 @@ def traits_of(shape: Shape, others: Iterable[Shape]) -> list[Shape]:
         other
         for other in others
         if other.features != shape.features
+        # Levels that are just as many would be the same levels under other names.
         and (other.kind != "levels" or len(other.codes) < len(shape.codes))
         and shape.in_full.codes.determines(other.codes)
     ]
@@ -82,7 +87,8 @@ def traits_of(shape: Shape, others: Iterable[Shape]) -> list[Shape]:
 
 def of_gaps(feature: int, codes: Codes) -> Shape:
     """The indicator of the last code."""
-    return Shape("gaps", (feature,), codes, np.eye(len(codes), 1)[::-1])
+    is_last_code = np.eye(len(codes), 1)[::-1]  # (codes, 1)
+    return Shape("gaps", (feature,), codes, is_last_code)
 
 
 def of_cells(features: tuple[int, ...], codes: Codes, kind: str = "levels") -> Shape:
@@ -97,6 +103,7 @@ def of_levels(feature: int, codes: Codes) -> list[Shape]:
     if len(pooled) < 2:
         return []
     shape = of_cells((feature,), pooled)
+    # If no levels were pooled, the figures need no fuller shape.
     if pooled is codes:
         return [shape]
     return [replace(shape, unpooled=of_cells((feature,), codes))]
@@ -115,22 +122,28 @@ def of_curves(feature: int, codes: Codes, values: Distribution, bounds: Array) -
     """The curves of a number whose bins begin at some ranks, the `bounds`."""
     known, counts = len(values.ordered), np.diff(bounds)
     middles = (bounds[:-1] + bounds[1:]) // 2
+    # For each bin: its middle rank as a share of the known values, and its median.
     ranks, medians = (bounds[:-1] + counts / 2) / known, values.ordered[middles]
     is_finite = np.isfinite(medians)
     medians = np.where(is_finite, medians, 0) / 2  # so that no difference overflows
+    # Centre them, and scale them to ±1 unless they are all 0.
     medians -= medians[len(medians) // 2]
     medians /= np.abs(medians).max() or 1
 
     def curve(*terms: Array) -> Shape:
+        """Each term has a value for each bin. Gaps have the last code, and one more term."""
         matrix = np.zeros((len(codes), len(terms) + bool(values.gaps)))
         matrix[: len(counts), : len(terms)] = np.transpose(terms)
         matrix[len(counts) :, -1] = 1
         return Shape("curve", (feature,), codes, matrix)
 
     curves = []
+    # A line serves badly where there are infinities or a long tail, so try the ranks alone.
     if not is_finite.all() or _correlation(ranks, medians, counts) < _SKEWED:
         curves.append(curve(ranks))
-    if len(counts) > (count := min(pieces(known) + 1, _MOST_PIECES)) + 2:
+    count = min(pieces(known) + 1, _MOST_PIECES)
+    if len(counts) > count + 2:  # on fewer bins, it would just be a mean for each
+        # A piece rises over its own stretch of the ranks, and is flat outside it.
         stretches = (ranks.clip(*ends) for ends in pairwise(np.arange(count + 1) / count))
         steps = (np.arange(len(counts)) == place for place in _steps(values, bounds))
         curves.append(curve(*stretches, medians, *steps))
@@ -147,16 +160,20 @@ def _steps(values: Distribution, bounds: Array) -> Array:
 
     Many rows share such a value, and it lies at an end or is three times as common as most.
     """
-    shared = values.shared
+    shared = values.shared  # positions among the distinct values
     if not len(shared):
         return shared
     counts = values.counts
-    stands_out = (counts[shared] >= 3 * np.median(counts)) | np.isin(shared, [0, len(counts) - 1])
+    is_common = counts[shared] >= 3 * np.median(counts)
+    is_at_an_end = np.isin(shared, [0, len(counts) - 1])
+    stands_out = is_common | is_at_an_end
     places = shared[stands_out]
     places = places[np.argsort(-counts[places], kind="stable")[:_MOST_STEPS]]
+    # Each has a bin to itself, which ends at the rank where the value's rows end.
     return np.asarray(bounds.searchsorted(counts.cumsum()[places]) - 1)
 
 
 def _correlation(a: Array, b: Array, counts: Array) -> float:
+    """Pearson's r, where each pair (a, b) occurs `counts` times."""
     a, b = (x - x @ counts / counts.sum() for x in (a, b))
     return float((a * b) @ counts / np.sqrt((a * a) @ counts * ((b * b) @ counts)))

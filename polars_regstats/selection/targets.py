@@ -33,7 +33,8 @@ def require_searchable(column: Column, y: pl.Series, weights: Array | None) -> N
     """Refuse a target that no feature could explain."""
     if len(y) < 3:
         problem = f"has a value in only {len(y)} sample(s), or rows"
-        problem += " whose weight is above zero" * (weights is not None)
+        if weights is not None:
+            problem += " whose weight is above zero"
         hint = "a search needs at least 3"
     elif y.dtype.is_float() and y.is_infinite().any():
         problem, hint = "has infinite values", "filter out their rows"
@@ -58,13 +59,15 @@ def as_given(column: Column, y: pl.Series, terms: Terms) -> Target:
 def readings(column: Column, y: pl.Series, terms: Terms) -> list[Target]:
     """The targets to search, of which the first is as it was given, but for its rare classes."""
     found = [] if column.has_levels else [_of_numbers("values", as_floats(y), terms)]
-    if found:
+    if not column.has_levels:
         ranks = _of_numbers("ranks", y.rank().to_numpy(), terms)
+        # Both are centred and of norm 1, so their inner product is their correlation.
         if inner(ranks.rows, found[0].rows) < _SKEWED:
             found.append(ranks)
     if column.has_levels or could_be_labels(y):
         classes = Codes.of_levels(y)
         pooled = with_rare_pooled(classes)
+        # If all the classes are rare, pooling would leave nothing to explain.
         found.append(_of_classes(pooled if len(pooled) > 1 else classes, terms))
     return found
 
@@ -77,16 +80,18 @@ def _of_numbers(reading: str, y: Array, terms: Terms) -> Target:
 
 def _of_classes(classes: Codes, terms: Terms) -> Target:
     """As in `Model`, each class's indicator over the root of its share. R² is then Pillai's."""
-    commonest_first = np.argsort(np.argsort(-classes.counts, kind="stable"))
-    classes = classes.pooled(commonest_first >= _MOST_CLASSES)
+    rank_by_size = np.argsort(np.argsort(-classes.counts, kind="stable"))  # 0 is the commonest
+    classes = classes.pooled(rank_by_size >= _MOST_CLASSES)
     limits.SHAPES.check(4 * terms.n * len(classes))  # the search keeps a few such arrays
+    # (classes, columns): row k is what a row of class k holds.
     columns = np.diag(np.bincount(classes.of_row, terms.weights) ** -0.5)
     if len(classes) == 2:
-        columns = columns[:, :1]
+        columns = columns[:, :1]  # once centred, the second is a multiple of the first
     return Target("labels", _standardised(columns[classes.of_row], terms), len(classes) - 1)
 
 
 def _standardised(columns: Array, terms: Terms) -> Array:
+    """Centre (rows, columns) in place; give them times √w, with a total sum of squares of 1."""
     weights = np.ones(terms.n) if terms.weights is None else terms.weights
     columns -= weights @ columns / weights.sum()
     columns = terms.rooted(columns)
