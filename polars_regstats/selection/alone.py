@@ -102,7 +102,7 @@ class Alone:
     def signal(self, feature: int, *, proven: bool, or_key: bool = True) -> Shape | None:
         """A feature's best shape that is `proven`, or else that may help; None if it has none.
 
-        To *may help* is the milder test, which ignores the rows' order and groups that were not
+        *May help* is the milder test, which ignores the rows' order and groups that were not
         named. Keys count only with `or_key`.
         """
         for place in self.seeming(feature):
@@ -132,6 +132,7 @@ class Alone:
                 [effects] = terms.products([shape], self.empty.target.rows)
                 gain = inner(effects, effects)
             r2 = adjusted_r_squared(gain, df_total, df_total - terms.df(shape))
+            # Not `test`, which would remember a result from before the groups were studied.
             if r2 >= bar and self._tested(place).may_help < self.level:
                 return True
         return False

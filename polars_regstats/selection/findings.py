@@ -1,4 +1,13 @@
-"""Put the searches of a target's readings together: what was found of each feature."""
+"""Put the searches of a target's readings together: what was found of each feature.
+
+- *feature*: as an integer, a column's position among the candidates.
+- *shape*: a few terms, made from a column, that enter a model together; such as a line or a curve.
+- *key*: a shape of levels that are too many for a matrix, so it is fitted by the mean of each.
+- *reading*: a form of the target that is searched: its values, its ranks or its labels.
+- *seeming*: passing the F test alone, if the rows were independent.
+- *proven*: passing the F test in effective rows, with every design effect allowed for.
+- *doubt*: the design effect that weighs most against a step.
+"""
 
 from __future__ import annotations
 
@@ -50,10 +59,13 @@ def of_searches(
 
     `few_rows` is the reason for one that is unproven for no other cause.
     """
+    # A feature keeps its first finding, so the strongest come first. `searches[0]` is that of the
+    # target as it was given.
     found: dict[int, Finding] = {}
     for search in searches:
         is_first = search is searches[0]
         reason = None if is_first else reasons.other_reading(search.model.target.reading)
+        # These began in the model untested, so test each alone, or after the others.
         for feature in keep:
             if search.alone.signal(feature, proven=True) or search.holds_last(feature, keep):
                 shapes = [search.alone.best(feature), *_of(feature, search.proven)]
@@ -61,14 +73,17 @@ def of_searches(
         for feature in features_of(search.proven):
             found.setdefault(feature, Finding("useful", _of(feature, search.proven), reason))
     for search in searches:
+        # Steps that may help, but are not proven.
         for shape, test in search.unproven.items():
             [feature] = shape.features
             reason = reasons.unproven(test.doubt, shape) or few_rows
             found.setdefault(feature, Finding("unproven", _of(feature, search.unproven), reason))
     for search in searches:
+        # Steps that would help without the columns of many levels and the parts of dates.
         for shape in search.more_direct:
             found.setdefault(shape.features[0], Finding("unproven", [shape], reasons.MORE_DIRECT))
     if independent_rows < _FEW_ROWS:
+        # On few rows a true signal often fails its test, so keep the likeliest others too.
         most = round(independent_rows**0.5)
         likely = [shape for shape in _likely(searches) if shape.features[0] not in found]
         likely = [s for s in likely[: _TRIED * most] if not searches[0].is_copy(s.features[0])]
@@ -94,6 +109,7 @@ def _add_best_alone(feature: int, finding: Finding, alone: Alone) -> None:
     if best is None or best in finding.shapes:
         return
     if best.calendar:
+        # Other columns carry this part of a date, so it counts in `r2_alone` but not in the model.
         finding.only_alone = best
     else:
         finding.shapes.insert(0, best)
@@ -102,9 +118,11 @@ def _add_best_alone(feature: int, finding: Finding, alone: Alone) -> None:
 def _likely(searches: Sequence[ForwardSearch]) -> list[Shape]:
     """The best shape of each feature that passes Benjamini and Hochberg's rule, likeliest first."""
     by_reading = [search.best_chances(_FALSE_DISCOVERY_RATE) for search in searches]
+    # (p-value, shape) for each feature, in its best reading; the readings then count as tries.
     best = [min((found[f] for found in by_reading), key=itemgetter(0)) for f in by_reading[0]]
     best.sort(key=itemgetter(0))
     p_values = np.array([p_value for p_value, _ in best]) * len(searches)
+    # Keep all up to the last k for which the k-th of m p-values is at most rate·k/m.
     bars = _FALSE_DISCOVERY_RATE * np.arange(1, len(best) + 1) / max(len(best), 1)
     count = np.flatnonzero(p_values <= bars).max(initial=-1) + 1
     return [shape for _, shape in best[:count]]
@@ -115,6 +133,7 @@ def _distinct(shapes: Sequence[Shape], alone: Alone) -> Iterator[Shape]:
     model = AdditiveModel(alone.empty.terms, alone.empty.target)
     model.offer([shape for shape in shapes if not shape.is_key])
     for shape in shapes:
+        # A key has too many terms to be compared in this way, so it always passes.
         if shape.is_key:
             yield shape
         elif model.share_spanned(shape, alone.slopes(shape)) < _SAME:
@@ -129,10 +148,12 @@ def _not_kept(
     *,
     is_named: bool,
 ) -> Finding:
+    """The finding on a feature that no search took. It `is_named` if the user keeps it."""
     first = searches[0].alone
     if feature in too_small:
         return Finding("negligible", [first.signal(feature, proven=True) or too_small[feature]])
     for search in searches:
+        # It has a signal alone, so the model carries that. One that was named stays even so.
         if shape := search.alone.signal(feature, proven=False):
             return Finding(
                 "unproven" if is_named else "redundant",
@@ -140,6 +161,7 @@ def _not_kept(
             )
     if not (seeming := first.seeming(feature)):
         return Finding("no signal", [first.best(feature)])
+    # It would pass on independent rows, but not in effective rows. Say why.
     best, doubt = first.best(feature), first.test(seeming[0]).firm_doubt
     is_large = first.scores.gain[seeming[0]] >= _LARGE and not searches[0].is_copy(feature)
     if doubt.cause == "clusters" and is_large:  # the clusters are too few to tell

@@ -1,4 +1,10 @@
-"""The sentences of the column `reason`: what was seen, and what to do about it."""
+"""The sentences of the column `reason`: what was seen, and what to do about it.
+
+- *shape*: a few terms, made from a column, that enter a model together; such as a line or a curve.
+- *key*: a shape of levels that are too many for a matrix, so it is fitted by the mean of each.
+- *reading*: a form of the target that is searched: its values, its ranks or its labels.
+- *doubt*: the design effect that weighs most against a step.
+"""
 
 from __future__ import annotations
 
@@ -48,6 +54,7 @@ def few_rows(count: int, *, are_clusters: bool) -> str:
 
 def unproven(doubt: DesignEffect, shape: Shape) -> str | None:
     """Why the rows cannot show that a kept feature helps, unless they are just too few."""
+    # The rows are hardly alike, so a key is unproven because its levels gain too little.
     if doubt.factor < _MATERIAL and shape.is_key:
         return (
             f"its {len(shape.in_full.codes):,} levels differ by little more than chance, so it"
@@ -77,7 +84,7 @@ def no_signal(doubt: DesignEffect) -> str:
 def _too_little(doubt: DesignEffect) -> str:
     if doubt.cause == "clusters":
         return f"it mostly differs between the clusters, and there are only {doubt.units:,.0f}"
-    if doubt.units < 1.5:
+    if doubt.units < 1.5:  # it rounds to one
         return "its gain rests on a single row"
     return f"its gain rests on about {_about(doubt.units)} extreme or heavily weighted rows"
 

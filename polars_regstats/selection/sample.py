@@ -58,6 +58,7 @@ class Sampling(Pass[Sample]):
             *["cluster"] * len(job.panel.clusters),
         ]
         for series in batches:
+            # A batch has the features, the target, any cluster, any weight, and the row numbers.
             *variables, row = series
             weight = as_weights(variables.pop().alias(job.weights.label)) if job.weights else 1.0
             rows = pl.DataFrame(dict(zip(names, variables, strict=True)))
@@ -74,6 +75,7 @@ class Sampling(Pass[Sample]):
     def finish(self) -> tuple[pl.DataFrame, Sample]:
         """Put the sample in order."""
         if not self._parts:
+            # No batch came. An empty one gives the columns their types.
             self.read([[pl.Series(dtype=column.dtype) for column in self.job.inputs]])
         rows = self._chosen(pl.concat(self._parts))
         rows = rows if rows["row"].is_sorted() else rows.sort("row")
@@ -89,6 +91,7 @@ class Sampling(Pass[Sample]):
         [target] = self.job.targets
         if self._classes is None:
             return
+        # The first rows are enough to show that most numeric targets are no classes.
         if not target.has_levels and y.head(1000).n_unique() > MOST_NUMBERED_CLASSES:
             self._classes = None
             return
@@ -114,15 +117,18 @@ class Sampling(Pass[Sample]):
         """Those of some rows that may be in the sample. Only they are gathered."""
         size = self._size
         if size is None or (rows.height <= size and self._bar is None):
+            # Nothing has had to be left out so far.
             return rows if is_usable is None else rows.filter(is_usable)
         draws = rows.select(_TARGET, _KEY).with_row_index("place")
         draws = draws if is_usable is None else draws.filter(is_usable)
         priority = draws["random key"].to_numpy()
         bar = np.iinfo(np.uint64).max if self._bar is None else self._bar
         if len(priority) > size:
+            # The `size`-th least key so far. No larger one can be among the least at the end.
             bar = self._bar = min(bar, int(np.partition(priority, size - 1)[size - 1]))
         is_in = priority <= bar
         if self._classes is not None:
+            # The least few keys of each class get priority 0, ahead of all the others.
             is_sure = draws.select(_KEY.le(_KEY.bottom_k(self._sure_places).max().over(_TARGET)))
             priority = np.where(is_sure.to_series().to_numpy(), 0, priority)
             is_in |= priority == 0
@@ -133,6 +139,7 @@ class Sampling(Pass[Sample]):
 
     def _represents(self, rows: pl.DataFrame) -> Array | None:
         """For each row, its class's rows in the table over those in the sample."""
+        # No class was favoured: there are none, or the sample is the whole table.
         if self._classes is None or self._classes["len"].sum() == rows.height:
             return None
         joined = rows.select(_TARGET).join(self._classes, on="target", maintain_order="left")
@@ -142,6 +149,7 @@ class Sampling(Pass[Sample]):
         """A row that lacks a key is a cluster by itself."""
         ids = Index([keys.dtype]).ids([keys]).astype(np.intp)
         gaps = keys.is_null().to_numpy()
+        # Each gap gets a new id, above any that a key can have.
         ids[gaps] = len(ids) + np.arange(gaps.sum())
         clusters = Codes.of(ids)
         if len(clusters) == 1:

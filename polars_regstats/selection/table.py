@@ -1,4 +1,11 @@
-"""Lay out the result: a row for each feature, with its verdict and its figures."""
+"""Lay out the result: a row for each feature, with its verdict and its figures.
+
+- *feature*: as an integer, a column's position among the candidates.
+- *shape*: a few terms, made from a column, that enter a model together; such as a line or a curve.
+- *key*: a shape of levels that are too many for a matrix, so it is fitted by the mean of each.
+- *pair*: two features that enter by an indicator for each cell of their coarse bins.
+- *counter*: whole numbers that fill their range and hardly repeat, as row numbers do.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +61,10 @@ def laid_out(
     keep: Sequence[int],
     max_features: int | None,
 ) -> pl.DataFrame:
-    """The kept features in their order, and then the others by `r2_alone`."""
+    """The kept features in their order, and then the others by `r2_alone`.
+
+    `rows` has a dict for each column, in the table's order. Each stage fills in more of it.
+    """
     rows = [_blank_row(column, figures.n) for column in columns]
     for place, feature in candidates.items():
         rows[place] |= _verdict(feature, found.get(place))
@@ -71,6 +81,7 @@ def laid_out(
     _name_duplicates(rows, found, alone, figures, [f for step in steps for f in step])
 
     kept = _within_limit(rows, steps, keep, max_features)
+    # `sorted_descending` sorts within groups, and here all the rows are in one.
     table = pl.DataFrame(rows, SCHEMA).with_columns(kept=pl.row_index().is_in(kept), group=0)
     others = sorted_descending(table.filter(~pl.col("kept")), pl.col("r2_alone"))
     return pl.concat([table[kept], others])
@@ -102,6 +113,7 @@ def _add_r2_alone(
     alone = {}
     for place, finding in found.items():
         shapes = [*finding.own_shapes, *filter(None, [finding.only_alone])]
+        # A feature that was found only in pairs is described by its last shape.
         alone[place] = shapes or candidates[place].shapes[-1:]
     for place, r2 in figures.each_alone(alone).items():
         row = rows[place]
@@ -112,6 +124,7 @@ def _add_r2_alone(
     counters = {f: c.of_counter for f, c in candidates.items() if c.of_counter and f not in found}
     lines = figures.each_alone({f: shapes[:1] for f, shapes in counters.items()})
     curves = figures.each_alone({f: shapes[-1:] for f, shapes in counters.items()})
+    # Chance gives more on few rows. A counter has its line's R², unless its curve's is far higher.
     surprising = _SURPRISING + 10 / figures.n
     for place, line in lines.items():
         r2 = curves[place] if curves[place] > line + surprising else line
@@ -130,6 +143,7 @@ def _add_gains(
     def having(verdict: str) -> list[int]:
         return [f for f, finding in found.items() if finding.verdict == verdict]
 
+    # These are in no model, so have no gain. They are listed first, the strongest at the top.
     too_good = sorted(having("too good"), key=lambda f: -(rows[f]["r2_alone"] or 0))
     named = [f for f in keep if f in found and f not in too_good]
     tiers = [named, having("useful"), having("unproven")]
@@ -145,6 +159,7 @@ def _add_gains(
             total += gain
             row, finding = rows[feature], found[feature]
             row |= {"r2_gain": gain, "adj_r2": min(total, 1.0)}
+            # It adds at most a twentieth of what it explains alone.
             adds_little = gain <= max(row["r2_alone"] or 0, 0) / 20
             if is_below_a_key and adds_little and not row["reason"]:
                 row["reason"] = reasons.BESIDE_A_KEY
@@ -155,6 +170,7 @@ def _add_gains(
 def _kind(shapes: Sequence[Shape], row: Row, *, has_own: bool) -> str:
     """How a feature relates to the target: by the finest of its shapes, or mostly in a pair."""
     kinds = [shape.kind for shape in shapes]
+    # It has no shape of its own, or alone explains under a quarter of what it adds.
     is_weak_alone = not has_own or 4 * (row["r2_alone"] or 0) < (row["r2_gain"] or 0)
     if "interaction" in kinds and is_weak_alone:
         return "interaction"
@@ -183,6 +199,7 @@ def _name_duplicates(
             rows[feature]["duplicate_of"] = rows[nearest]["feature"]
         else:
             rows[feature]["reason"] = reasons.TOGETHER
+    # The kept features that matter mostly in a pair. Their copies show no signal alone either.
     in_pairs = [s for s in stand_ins if rows[s.features[0]]["shape"] == "interaction"]
     for feature, (nearest, r2) in figures.nearest(others("no signal"), in_pairs).items():
         if r2 >= COPY:
@@ -196,10 +213,13 @@ def _within_limit(
     """The features to keep: those that were named, and the first others that have a place."""
     kept, room = [], (len(rows) if most is None else most) - len(keep)
     for step in steps:
+        # A step is a feature or a pair, which fits whole or not at all. Named ones are counted
+        # already.
         room -= len(set(step) - set(keep))
         for feature in step:
             if room >= 0 or feature in keep:
                 kept.append(feature)
             else:
                 rows[feature] |= {"r2_gain": None, "adj_r2": None}
+    # A named feature may be in no step, as a constant is not.
     return kept + [feature for feature in keep if feature not in kept]

@@ -243,6 +243,7 @@ class Terms:
         if shape in self._dense_places:
             # It is stored already, as the shape's first term.
             return self._dense_terms[self._dense_places[shape][0]]
+        # Otherwise it is made from the column, as (rows,).
         assert shape.line
         x = shape.line()
         # A line's basis is the indicator of its gaps, so an empty basis means no gaps.

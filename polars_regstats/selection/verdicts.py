@@ -1,4 +1,10 @@
-"""The whole way of `select_features`: read a sample, search it, and lay out the result."""
+"""The whole way of `select_features`: read a sample, search it, and lay out the result.
+
+- *feature*: as an integer, a column's position among the candidates.
+- *shape*: a few terms, made from a column, that enter a model together; such as a line or a curve.
+- *key*: a shape of levels that are too many for a matrix, so it is fitted by the mean of each.
+- *reading*: a form of the target that is searched: its values, its ranks or its labels.
+"""
 
 from __future__ import annotations
 
@@ -59,8 +65,8 @@ def select_features(
             figures = _figures(target, sample, terms)
             return laid_out(columns, candidates, found, figures, keep, max_features)
 
-    reading = replace(job, columns=tuple(usable.values())).with_row_numbers()
-    return reading, Statistic(partial(Sampling, size=max_rows, seed=int(seed)), solve, SCHEMA)
+    usable_job = replace(job, columns=tuple(usable.values())).with_row_numbers()
+    return usable_job, Statistic(partial(Sampling, size=max_rows, seed=int(seed)), solve, SCHEMA)
 
 
 def _read(
@@ -93,12 +99,11 @@ def _search(
     clusters = sample.clusters
     if clusters is not None:
         found = _drop_names_of_clusters(candidates, clusters)
-    evidence, readings = (
-        Evidence(candidates, sample.target, clusters),
-        targets.readings(column, sample.target, terms),
-    )
+    evidence = Evidence(candidates, sample.target, clusters)
+    readings = targets.readings(column, sample.target, terms)
     shapes = [shape for feature in candidates.values() for shape in feature.shapes]
-    chance = _CHANCE / len(readings)
+    chance = _CHANCE / len(readings)  # each reading is another try for noise
+    # One for each reading. The first is of the target as it was given.
     alone = [Alone(shapes, AdditiveModel(terms, r), evidence, chance, progress) for r in readings]
     too_good = leaks(candidates, sample.target, alone, has_classes=column.has_levels)
     likeliest = [feature for feature in alone[0].likeliest_first if feature not in too_good]
@@ -108,6 +113,7 @@ def _search(
         best = alone[0].best(feature)
         reason = reasons.too_good(best.kind, by_order=by_order, drifts=evidence.drifts(readings[0]))
         found[feature] = Finding("too good", [best], reason)
+    # A search can begin only with features that have a shape, and are not left out.
     keep = [f for f in keep if f in candidates and candidates[f].shapes and f not in too_good]
     searches = []
     for reading in alone:
@@ -132,6 +138,7 @@ def _drop_names_of_clusters(candidates: dict[int, Feature], clusters: Codes) -> 
             s for s in feature.shapes if s.kind == "levels" and s.in_full.codes.determines(clusters)
         ]
         feature.shapes = [shape for shape in feature.shapes if shape not in names]
+        # A number may still help as an amount, but text has nothing else to offer.
         if names and not feature.is_number:
             feature.coarse = []
             found[place] = Finding("no signal", names, reasons.TELLS_CLUSTERS_APART)
@@ -153,7 +160,7 @@ def _caveat(feature: Feature, finding: Finding, drifts: bool) -> str | None:
 
 def _figures(column: Column, sample: Sample, terms: Terms) -> Figures:
     """A sample that favours rare classes is weighted back to the table's own shares."""
-    back = sample.represents
+    back = sample.represents  # (rows,): the table's rows that each stands for
     if back is None:
         return Figures(terms, targets.as_given(column, sample.target, terms), terms.n)
     terms = Terms(terms.n, back if sample.weights is None else back * sample.weights)
