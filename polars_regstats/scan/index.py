@@ -1,4 +1,9 @@
-"""Number the groups, or the levels, as they appear."""
+"""Number the groups, or the levels, as they appear.
+
+A key's *id* is its row in `Index.keys`, which a join finds. Small integer keys have a faster way:
+each row gets a *code*, with its keys as the digits, and an array holds the id of each code. The
+*layout* is the range of each digit.
+"""
 
 from __future__ import annotations
 
@@ -33,11 +38,11 @@ class Index:
         if coded is None:
             return self._joined(rows)
         layout, codes = coded
-        if (rows.schema, layout) != self._layout:
+        if (rows.schema, layout) != self._layout:  # the old codes meant other keys, so start again
             self._layout = rows.schema, layout
             self._by_code = np.full(_count_codes(layout), -1, np.int32)
         ids = self._by_code.take(codes, mode="clip")
-        if ids.min() < 0:
+        if ids.min() < 0:  # -1 marks a code that has no id yet
             # Just the first row of each new code needs looking up.
             new_rows = np.flatnonzero(ids < 0)[::-1]  # reversed, as the last write wins
             first_row = np.full(len(self._by_code), -1)
@@ -49,7 +54,7 @@ class Index:
 
     def sorted(self) -> tuple[pl.DataFrame, Array]:
         """The keys in the order of a result, and their numbers."""
-        if not self.keys.width:
+        if not self.keys.width:  # without keys, all the rows are one group
             return self.keys, np.arange(1)
         ordered = self.keys.with_row_index("id").sort(self.keys.columns, nulls_last=True)
         return ordered.drop("id"), ordered["id"].to_numpy()
@@ -87,7 +92,7 @@ def _small_codes(rows: pl.DataFrame) -> tuple[list[range], Array] | None:
     for key in rows:
         if key.has_nulls() or not (key.dtype.is_integer() or isinstance(key.dtype, _CODED)):
             return None
-        if isinstance(key.dtype, pl.Int128 | pl.UInt128):
+        if isinstance(key.dtype, pl.Int128 | pl.UInt128):  # NumPy has no such types
             return None
         # UInt64 may wrap, which keeps its values distinct.
         values = (key if key.dtype.is_integer() else key.to_physical()).to_numpy()
@@ -98,7 +103,7 @@ def _small_codes(rows: pl.DataFrame) -> tuple[list[range], Array] | None:
         start = least // step * step
         size = step if most < start + step else 2 * step
         layout.append(range(start, start + size))
-        if _count_codes(layout) > 2 * rows.height:
+        if _count_codes(layout) > 2 * rows.height:  # too large a table for so few rows
             return None
         values = values - start if start else values
         codes = values if codes is None else codes * size + values

@@ -3,6 +3,10 @@
 Rows with the same levels form a *cell*. Within a cell the indicators are constant, so the rows
 split into their deviations from the cell's mean, which touch no indicator, and one row for that
 mean. Only those few rows are as wide as the design.
+
+A row's *code*, for a feature, is the position of its level's indicator among all the indicators, or
+-1 for none. A *number* is a numeric feature. `Prepared.matrix` is (groups, 1 + variables, rows):
+the column of ones and then the variables, all times √w. A *factor* is an R with RᵀR = XᵀWX.
 """
 
 from __future__ import annotations
@@ -36,6 +40,7 @@ class Coding:
         block = prepared.block
         codes = [block.take(block.numbers.columns[column][0]) for column in self.coded]
         codes += [np.where(block.missing[c], gap, -1) for c, gap in self.gaps(block).items()]
+        # A code is no quantity, so clear its column; the 1 steps past the ones.
         prepared.matrix[:, [1 + column for column in self.coded]] = 0
         found = np.array(codes, np.int16).reshape(-1, *block.shape)
         return found if prepared.used is None else np.where(prepared.used, found, np.int16(-1))
@@ -64,11 +69,12 @@ def split_by_cell(prepared: Prepared, codes: Array) -> tuple[Array, Array]:
     count = groups
     for feature in codes:
         if count < len(cell):  # otherwise every row has a cell to itself
-            distinct, cell = renumbered(paired(cell, feature.ravel() + 1))
+            distinct, cell = renumbered(paired(cell, feature.ravel() + 1))  # codes start at -1
             count = len(distinct)
     cells = Within(cell.reshape(groups, rows), count, prepared.root)
     means = np.c_[np.ones(count), cells.demean_stack(stack[:, 1:])]
-    stack[:, 0] = 0
+    stack[:, 0] = 0  # the ones, less their mean
+    # All the rows of a cell have the same codes, so any one of them gives the cell's.
     some_row = np.zeros(count, int)
     some_row[cell] = np.arange(len(cell))
     cell_codes = codes.reshape(len(codes), -1).T[some_row]  # (cells, features)
@@ -78,10 +84,14 @@ def split_by_cell(prepared: Prepared, codes: Array) -> tuple[Array, Array]:
 
 
 def beside_indicators(within: Array, means: Array, cell_codes: Array) -> Array:
-    """Add the rows of the cells' means, with their indicators, to the factor of what is within."""
+    """Add the rows of the cells' means, with their indicators, to the factor of what is within.
+
+    `means` is (groups, cells, numeric columns), and `cell_codes` (features, groups, cells).
+    """
     groups, cells, numeric = means.shape
     width = numeric + int(cell_codes.max()) + 1
     r = padded(within, groups, within.shape[1], width)
+    # Stack some cells under R and factor again: enough to repay the QR, but not all, for memory.
     step = max(4 * width, BLOCK_VALUES // (groups * width))
     for start in range(0, cells, step):
         some = slice(start, start + step)

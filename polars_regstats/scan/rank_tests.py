@@ -2,6 +2,8 @@
 
 τ = S/√((n₀ - n₁)(n₀ - n₂)), where S is the concordant less the discordant pairs of rows, n₀ all the
 pairs, and n₁ and n₂ those tied in x and in y.
+
+A *run* is the consecutive rows of one group. A *code* is an integer that stands for a value.
 """
 
 from __future__ import annotations
@@ -40,8 +42,12 @@ def kendall_tau(x: Array, y: Array, runs: Runs, *, is_same: bool) -> tuple[Array
     group = runs.ids.repeat(runs.lengths)
     x_ties = _ties(x, group, len(n))
     y_ties = _ties(y, group, len(n))
-    pairs = n * (n - 1) / 2
-    denominator = np.sqrt((pairs - x_ties.pairs / 2) * (pairs - y_ties.pairs / 2))
+    all_pairs = n * (n - 1) / 2  # n₀
+    # `_Ties.pairs` is Σt(t - 1), which counts each tied pair in both orders.
+    tied_in_x = x_ties.pairs / 2  # n₁
+    tied_in_y = y_ties.pairs / 2  # n₂
+    denominator = np.sqrt((all_pairs - tied_in_x) * (all_pairs - tied_in_y))
+    # Against itself, a column is concordant in every untied pair, so S = n₀ - n₁.
     s = denominator if is_same else _kendall_s(x, y, runs, denominator)
     tau = (s / denominator).clip(-1, 1)
     p_value = _kendall_p_value(s, runs.lengths, x_ties, y_ties)
@@ -54,14 +60,16 @@ def _kendall_s(x: Array, y: Array, runs: Runs, denominator: Array) -> Array:
 
     s = np.zeros(len(denominator))
     lengths = np.where(denominator > 0, runs.lengths, 0)
-    for some, size in size_classes(lengths, 16, 0):
+    for some, size in size_classes(lengths, per_row=16, per_run=0):
+        # All pairs take a NumPy step for each row, and SciPy a call for each run. So the first
+        # pays if the runs are short, and many for their length.
         if size <= min(_SHORT, 16 * len(some)):
             s[some] = _by_all_pairs(x, y, runs.starts[some], lengths[some], size)
             continue
         for run in some:
             rows = slice(runs.starts[run], runs.starts[run] + lengths[run])
-            tau = kendalltau(x[rows], y[rows], method="asymptotic")[0]
-            s[run] = np.rint(tau * denominator[run])
+            tau, _ = kendalltau(x[rows], y[rows], method="asymptotic")
+            s[run] = np.rint(tau * denominator[run])  # SciPy gives τ, but not the integer S
     return s
 
 

@@ -1,4 +1,9 @@
-"""The pass of the rank methods, which need whole columns."""
+"""The pass of the rank methods, which need whole columns.
+
+A *run* is the rows of one group. A column's *codes* are integers that rise with the group and then
+the value. Its *limbs* are the arrays that add up to it: one, unless it holds long integers. The
+results are (groups, columns *down* the matrix, columns *across* it).
+"""
 
 from __future__ import annotations
 
@@ -43,9 +48,10 @@ class Order:
             limbs = [np.where(present, limb, 0) for limb in limbs]  # NaN would slow the sort
         order = np.argsort(limbs[0]) if len(limbs) == 1 else np.lexsort(limbs)
         if groups is not None:
-            by_group = Runs.of(groups[order]).order
+            by_group = Runs.of(groups[order]).order  # stable; None if they are in order already
             order = order if by_group is None else order[by_group]
             limbs.append(groups)
+        # In sorted order, a new code begins wherever a limb or the group changes.
         is_new = np.zeros(len(order), bool)
         for key in limbs:
             ordered = key[order]
@@ -64,7 +70,9 @@ def _ranks(orders: Sequence[Order], rows: Array) -> Array:
     offsets = rows.shape[1] * np.arange(len(rows))[:, None]
     codes = np.array([order.codes for order in orders]) + offsets
     ties = np.bincount(codes.ravel() if rows.all() else codes[rows], minlength=rows.size)
+    # The t rows of a tie end at the rank cumsum(t), so their mean is cumsum(t) - t/2, plus 1/2.
     ranks = (np.cumsum(ties) - ties / 2)[codes]
+    # An infinite value stays infinite, so that its pairs have no correlation.
     for place, order in enumerate(orders):
         if order.infinite is not None:
             pairs = place if len(orders) > 1 else slice(None)
@@ -114,7 +122,7 @@ class Ranked:
         if groups is None:
             self._runs = Runs.consecutive(np.array([len(series[0])]))
         else:
-            groups = np.argsort(sorting)[groups]
+            groups = np.argsort(sorting)[groups]  # renumbered in the order of the result
             self._runs = Runs.of(groups)
         self._orders: list[Order] = []
         with Workers() as workers:
@@ -133,6 +141,7 @@ class Ranked:
         def pearson(columns: list[Array], rows: Array, targets: int, runs: Runs) -> list[Array]:
             """Rho, its exact p-value and n, from columns of ranks that end in the targets."""
             summarise = partial(pair_sums_of, targets=targets, pairwise=False)
+            # Marking the first column as missing is enough to leave an incomplete row out.
             numbers = Numbers([[column.ravel()] for column in columns], {0: ~rows.ravel()})
             size = (len(columns) - targets) * (targets or len(columns))
             sums = summarised(summarise, numbers, runs, size)
@@ -153,9 +162,11 @@ class Ranked:
             rows = x.present & np.array([y.present for y in others])
             ranks = [_ranks([x], rows), _ranks(others, rows)]
             cells = pearson(ranks, rows, targets=1, runs=runs.repeated(len(ys)))
+            # From (pairs·groups, 1, 1) to (groups, 1, pairs).
             return [cell.reshape(len(ys), -1).T[:, None] for cell in cells]
 
         down, across = self._sides()
+        # A pattern is a set of columns that have their gaps in the same rows.
         down_patterns = self._by_gaps(down)
         across_patterns = self._by_gaps(across)
         step = BLOCK_VALUES // 8 // max(1, len(orders[0].codes))  # the pairs that fill a block
@@ -174,6 +185,7 @@ class Ranked:
         order = np.arange(len(self._orders[0].codes)) if runs.order is None else runs.order
 
         def correlate(xs: list[int], ys: list[int]) -> list[Array]:
+            """Tau, its p-value and n, each (groups, 1, 1), for one column against one other."""
             x, y = self._orders[xs[0]], self._orders[ys[0]]
             keep = (x.present & y.present)[order]
             rows = order[keep]
@@ -223,7 +235,7 @@ class Ranked:
     ) -> None:
         """Correlate each pairing on the workers, and write its cells into the `arrays`."""
         square = not self._job.targets
-        offset = 0 if square else len(self._job.columns)
+        offset = 0 if square else len(self._job.columns)  # the position of the first column across
 
         def store(xs: list[int], ys: list[int], cells: list[Array]) -> None:
             x, y = np.array(xs)[:, None], np.array(ys) - offset
@@ -232,7 +244,7 @@ class Ranked:
                 if square:
                     array[:, y, x] = values
 
-        if not self._runs.lengths.any():
+        if not self._runs.lengths.any():  # no rows, so every cell stays undefined
             return
         with Workers() as workers:
             for xs, ys in pairings:

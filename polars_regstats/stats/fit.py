@@ -1,4 +1,9 @@
-"""Least-squares fits for each group: R², the summary, and a comparison of several models."""
+"""Least-squares fits for each group: R², the summary, and a comparison of several models.
+
+A *term* is a column of the design, and `model.owner` gives each term's feature. A term is *aliased*
+if earlier ones determine it, and *kept* if it is fitted. An *effect* is a fixed effect, which is
+fitted but not reported. The *fit frame* is the columns that `Formulas` reads.
+"""
 
 from __future__ import annotations
 
@@ -60,6 +65,7 @@ def summary(job: Job) -> Statistic[Any]:
     within = {}
     if job.panel.absorbed:
         solved |= dict.fromkeys(["within_ssr", "within_sse", "within_norm"], FLOAT)
+        # The within R² is the same formula, read from the `within_` columns where there are any.
         inner = replace(
             of, column=lambda c: pl.col(f"within_{c}" if f"within_{c}" in solved else c)
         )
@@ -86,11 +92,13 @@ def summary(job: Job) -> Statistic[Any]:
 
 def _names(model: Model, fit: LeastSquares) -> tuple[pl.Series, pl.Series]:
     """The features in the fit; and what was left out, as a feature if whole, else by level."""
-    used = model.per_feature(fit.kept) > 0
-    partly = model.listed & ~fit.kept & used[:, model.owner]
+    used = model.per_feature(fit.kept) > 0  # (groups, features): those with a term in the fit
+    partly = model.listed & ~fit.kept & used[:, model.owner]  # (groups, terms): their other terms
+    # The names are all the features and then all the terms; `order` puts each term by its feature.
     order = np.argsort(np.r_[np.arange(used.shape[1]), model.owner], kind="stable")
     names = model.labels + model.names
     reported = np.array([not column.is_effect for column in model.spec.features], bool)
+    # A group that cannot be fitted lists every feature, and none as aliased.
     aliased = np.c_[~used & reported, partly & ~model.is_effect][:, order] & model.usable[:, None]
     return (
         name_lists(model.labels, (used | ~model.usable[:, None]) & reported),
@@ -99,28 +107,34 @@ def _names(model: Model, fit: LeastSquares) -> tuple[pl.Series, pl.Series]:
 
 
 def compare(job: Job, models: Mapping[str, list[str]]) -> Statistic[Model]:
-    """A model *contains* another if adding that one's features would not raise its rank."""
+    """A row for each model, with the F test against the one before it, if it contains that one.
+
+    A model *contains* another if adding that one's features would not raise its rank.
+    """
     labels = [column.label for column in job.columns]
     members = np.array([np.isin(labels, features) for features in models.values()])
 
     def solve(model: Model) -> pl.DataFrame:
-        masks = members[:, model.owner]
+        masks = members[:, model.owner]  # (models, terms)
         fits = [model.fit_frame(model.design.fit(mask)) for mask in masks]
         columns = {
             name: np.column_stack([fit[name] for fit in fits]) for name in solved if name in fits[0]
         }
-        rank, sse = columns["rank"], columns["sse"]
+        rank, sse = columns["rank"], columns["sse"]  # (groups, models)
         joint = rank.copy()  # the rank of each model together with the one before it
         for place, (before, mask) in enumerate(pairwise(masks), 1):
             if (before & ~mask).any():
                 joint[:, place] = model.design.fit(before | mask).rank
-        added = np.diff(rank, prepend=rank[:, :1]) * (joint == rank)
+        # The test's degrees of freedom; 0, for no test, in the first model and any not nested.
+        contains_previous = joint == rank
+        added = np.where(contains_previous, np.diff(rank, prepend=rank[:, :1]), 0)
         gain = -np.diff(sse, prepend=sse[:, :1])
         return tidy(
             rank.shape, columns | {"model": list(models), "added": added, "gain": gain.clip(0)}
         )
 
-    of, added = _formulas(True, job.min_samples), pl.col("added")
+    of = _formulas(intercept=True, min_samples=job.min_samples)
+    added = pl.col("added")
     f = f_statistic(pl.col("gain"), added, pl.col("sse"), of.df_resid)
     f = pl.when(added > 0, of.testable).then(f)
     solved = FIT_FRAME | {"log_weight": FLOAT, "model": TEXT, "added": COUNT, "gain": FLOAT}

@@ -30,15 +30,20 @@ def holdout(job: Job) -> Statistic[Factor]:
 
     def solve(factor: Factor) -> pl.DataFrame:
         spread, mean = factor.centred()
-        (scatter, norm), root = norms(spread, axis=1).T, np.sqrt(factor.weight)
-        miss = np.hypot(scatter, root * (anchor.value(factor.anchor) + mean)[:, 0])
+        # Each group has two variables, the residual e and the target, whose `norm` is √SST.
+        residual_norm, norm = norms(spread, axis=1).T
+        residual_mean, _ = (anchor.value(factor.anchor) + mean).T
+        root_weight = np.sqrt(factor.weight)
+        # SSE = Σw·e² = Σw·(e - ē)² + ē²·Σw
+        root_sse = np.hypot(residual_norm, root_weight * residual_mean)
         fit = {"n": factor.n, "norm": norm, "finite": ~factor.infinite.any(axis=1)}
-        return tidy(norm.shape, fit | {"sse": ratio(miss, norm) ** 2, "rmse": miss / root})
+        fit |= {"sse": ratio(root_sse, norm) ** 2, "rmse": root_sse / root_weight}
+        return tidy(norm.shape, fit)
 
     solved = {name: FIT_FRAME[name] for name in ("n", "sse", "norm", "finite")} | {"rmse": FLOAT}
     formulas = {
         "n": pl.col("n"),
-        "r2": Formulas(True, job.min_samples).r2_score,
+        "r2": Formulas(intercept=True, min_samples=job.min_samples).r2_score,
         "rmse": pl.when("finite").then("rmse"),
     }
     return Statistic(fits.factor, solve, solved, formulas)

@@ -1,4 +1,9 @@
-"""How far the other features determine each one, and dropping those that are redundant."""
+"""How far the other features determine each one, and dropping those that are redundant.
+
+A *number* is a numeric feature, as against one with levels. A *reduction* is one summary that a
+pass makes of the rows, and its result is (the groups' keys, their state). Sums of pairs are
+(groups, numbers, numbers), so their diagonal describes each number alone.
+"""
 
 from __future__ import annotations
 
@@ -59,21 +64,28 @@ def redundancy(job: Job, *, joint: bool) -> StreamingPass[Redundancy]:
     features = replace(job, targets=())
     numbers = [column for column in job.columns if not column.has_levels]
     tiles, among = pair_reductions(features, numbers) if numbers else ([], [])
-    first = univariate_fits(job) if job.targets else None
+    univariate = univariate_fits(job) if job.targets else None
     listwise = replace(features, nulls="listwise" if job.nulls == "pairwise" else job.nulls)
-    last = model(listwise) if joint or not (first or among) else None
-    before, after = (list(part.reductions) if part else [] for part in (first, last))
+    # With nothing else to read, the model is still needed, to find the groups.
+    together = model(listwise) if joint or not (univariate or among) else None
+    # One pass makes all the reductions: those `before` the pairs, the pairs, and one `after`.
+    before, after = (list(part.reductions) if part else [] for part in (univariate, together))
 
     def combine(results: Results) -> tuple[pl.DataFrame, Redundancy]:
-        keys, screened = first.combine(results[: len(before)]) if first else (results[0][0], None)
+        keys, _ = results[0]
+        screened = None
+        if univariate:
+            keys, screened = univariate.combine(results[: len(before)])
         sums = [state for _, state in results[len(before) :][: len(among)]]
-        if last:
-            last.review(results[-1][1])
-        fitted = last.combine(results[-1:])[1] if last else None
-        groups = keys.height if keys.width else 1
+        fitted = None
+        if together:
+            _, factor = results[-1]
+            together.review(factor)
+            _, fitted = together.combine(results[-1:])
+        groups = keys.height if keys.width else 1  # without keys, all the rows are one group
         return keys, Redundancy(groups, Pairs(tiles, sums, symmetric=True), screened, fitted)
 
-    inputs = replace(first.job, nulls=job.nulls) if first else job
+    inputs = replace(univariate.job, nulls=job.nulls) if univariate else job
     return LevelsPass(inputs, [*before, *among, *after], combine)
 
 
@@ -87,6 +99,7 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
 
     def solve(source: Redundancy) -> pl.DataFrame:
         shape = source.groups, len(labels)
+        # Each group's features, in the order of judging: as given or, with a target, best first.
         order = np.broadcast_to(np.arange(len(labels)), shape)
         if source.univariate:
             # On a few rows, chance alone would put a feature first, and others would go for it.
@@ -97,18 +110,21 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
                 .sort("group", is_sparse, maintain_order=True)["feature"]
             )
             order = ranked.cast(pl.Enum(labels)).to_physical().to_numpy().reshape(shape).astype(int)
+        # By (group, feature): whether it stays, the feature that it duplicates, and their r.
         kept, twin, r = np.ones(shape, bool), np.full(shape, np.nan), np.full(shape, np.nan)
         if len(numbers):
             _require_finite(job, numbers, source)
             matrix = source.numbers.pearson(job.min_samples).r
-            varies = source.numbers.read(lambda sums: sums.x_norm != 0).diagonal(0, 1, 2)
-            among = np.argsort(np.argsort(order, axis=1)[:, numbers], axis=1)
+            varies = source.numbers.read(lambda sums: sums.x_norm != 0).diagonal(axis1=1, axis2=2)
+            turn = np.argsort(order, axis=1)  # when each feature is judged
+            among = np.argsort(turn[:, numbers], axis=1)  # the order of the numbers alone
             kept[:, numbers], nearest, r[:, numbers] = _drop_correlated(
                 matrix, varies, among, max_abs_r
             )
             twin[:, numbers] = numbers[nearest]
         if source.model is not None and max_vif is not None:
             kept = drop_inflated(source.model, kept, order, max_vif)
+            # A group that cannot be fitted has no VIF, so what is left there is undecided.
             kept = np.where(kept & ~source.model.usable[:, None], np.nan, kept)
         columns = {"kept": kept, "twin": np.where(np.isnan(r), np.nan, twin), "r": r}
         in_order = {name: np.take_along_axis(values, order, 1) for name, values in columns.items()}
@@ -121,10 +137,11 @@ def prune(job: Job, max_abs_r: float, max_vif: float | None) -> Statistic[Redund
 
 def _require_finite(job: Job, numbers: Array, source: Redundancy) -> None:
     """A column with ±inf has no r, so neither keeping it nor dropping it would be a finding."""
-    is_finite = source.numbers.read(lambda sums: sums.finite).diagonal(0, 1, 2).all(axis=0)
+    by_group = source.numbers.read(lambda sums: sums.finite).diagonal(axis1=1, axis2=2)
+    is_finite = by_group.all(axis=0)
     infinite = [job.columns[number] for number in numbers[~is_finite]]
     if source.univariate and not source.univariate.numbers.read(lambda sums: sums.finite).all():
-        infinite = infinite or list(job.targets)
+        infinite = infinite or list(job.targets)  # if no feature is to blame, the target is
     if infinite:
         named = ", ".join(repr(column.label) for column in infinite)
         if job.weights and not is_finite.any():  # one infinite weight spoils every column
@@ -137,12 +154,17 @@ def _require_finite(job: Job, numbers: Array, source: Redundancy) -> None:
 def _drop_correlated(
     matrix: Array, varies: Array, order: Array, most: float
 ) -> tuple[Array, Array, Array]:
-    """Which numbers are kept; and for each duplicate, the nearest kept before it and their r."""
+    """Which numbers are kept; and for each duplicate, the nearest kept before it and their r.
+
+    Taken in `order`, a number is a duplicate if its |r| with one already kept is above `most`.
+    `matrix` holds r, as (groups, numbers, numbers); the other arrays are (groups, numbers).
+    """
     groups, kept = np.arange(len(matrix)), np.zeros(varies.shape, bool)
     nearest, r = np.zeros(varies.shape, int), np.full(varies.shape, np.nan)
     for place, number in enumerate(order.T):
         earlier = order[:, : place + 1]  # and itself, not yet kept, so that there is always one
         with_earlier = matrix[groups[:, None], number[:, None], earlier]
+        # |r| with each earlier number, or 0 if that was dropped. Of near ties, the first is `top`.
         strength = np.nan_to_num(np.abs(with_earlier)) * kept[groups[:, None], earlier]
         top = (strength >= strength.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
         is_duplicate = strength[groups, top] > most + TIE

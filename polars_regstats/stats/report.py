@@ -1,4 +1,8 @@
-"""What a statistic is, and the pieces that its tidy table is made of."""
+"""What a statistic is, and the pieces that its tidy table is made of.
+
+The *keys* are the columns of `group_by`. Until the last step, columns go by *inner names*, which
+cannot clash; a *label* is the name that the user sees.
+"""
 
 from __future__ import annotations
 
@@ -91,7 +95,7 @@ class Statistic(Generic[Source]):
             solution = solution.select(*job.key_names, **self.formulas)
         if isinstance(solution, pl.LazyFrame):
             return solution.rename(self.names(job))
-        solution = solution.clone()
+        solution = solution.clone()  # setting `columns` would change the caller's frame
         solution.columns = list(self.names(job).values())
         return solution
 
@@ -139,7 +143,9 @@ def argsort_descending(group: Array, values: Array) -> Array:
     order = np.lexsort((-values, group))
     # Rounding the values would part two that straddle a step, so compare neighbours instead.
     apart = (np.diff(values[order]) < -TIE) | (np.diff(group[order]) != 0)
-    tied = np.flatnonzero(~(np.r_[True, apart] & np.r_[apart, True]))
+    stands_alone = np.r_[True, apart] & np.r_[apart, True]  # apart from both its neighbours
+    tied = np.flatnonzero(~stands_alone)
+    # Values that tie share a tier. Within each, go back to the order in which they came.
     tier = np.r_[0, np.cumsum(apart)][tied]
     order[tied] = order[tied][np.lexsort((order[tied], tier))]
     return order

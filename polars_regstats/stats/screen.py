@@ -1,4 +1,10 @@
-"""Each feature fitted alone, and ranked: the table of `screen`."""
+"""Each feature fitted alone, and ranked: the table of `screen`.
+
+A *number* is a numeric feature, and a *cell* is the rows of a group at one level of any other. The
+fits are held as the columns of the *fit frame* that `Formulas` reads: `n`, `rank`, `ssr`, `sse`,
+`finite`, and `norm`, which is √SST. Where feature and target have two values each, Fisher's exact
+test needs three more: how many rows are at 1 in each, `ones` and `target_ones`, and their r, `phi`.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +31,13 @@ from polars_regstats.stats.univariate import UnivariateFits, univariate_fits
 def screen(job: Job) -> Statistic[UnivariateFits]:
     """Rank the features, from the numbers' pairs and the cells of each feature that has levels."""
     df_target = pl.col("df_target") if job.targets[0].has_levels else 1
-    of = Formulas(True, job.min_samples, df_target=df_target)
+    of = Formulas(intercept=True, min_samples=job.min_samples, df_target=df_target)
     floats = ("r", "r2", "adj_r2", "p_value", "q_value")
     coded = np.array([column.has_levels for column in job.columns])
 
     def solve(source: UnivariateFits) -> pl.DataFrame:
         pairs, cells, target, classes = source
+        # The numbers, as (groups, numbers). With none, the target stood in, and is cut off here.
         count = int((~coded).sum())
         if classes:
             of_numbers = partial(class_screen.of_numbers, classes, keeps_missing=target is not None)
@@ -41,12 +48,16 @@ def screen(job: Job) -> Statistic[UnivariateFits]:
         fits["r"] = np.where(fits["n"] >= job.min_samples, fits["r"].clip(-1, 1), np.nan)
         if target is not None and not classes:
             fits = _with_gaps(fits, pairs, target)
+        # The features with levels, each as (groups,). One with too many has a blank fit.
         blank = {name: np.zeros(len(values), values.dtype) for name, values in fits.items()}
         blank |= {"n": np.full(len(fits["n"]), np.nan), "r": np.full(len(fits["n"]), np.nan)}
         of_levels = partial(class_screen.of_levels, classes) if classes else _of_levels
         by_level = [of_levels(feature) if feature else blank for feature in cells]
-        for fit in by_level if job.defaulted else ():
-            fit["finite"] &= ~is_id(fit["rank"] + 1, fit["n"])
+        if job.defaulted:  # an identifier that nobody named would rank high by chance: give no R²
+            for fit in by_level:
+                levels = fit["rank"] + 1
+                fit["finite"] &= ~is_id(levels, fit["n"])
+        # The numbers are stacked first; `place` puts the features back in the job's order.
         place = np.argsort(np.argsort(coded, kind="stable"))
         columns = {
             name: np.column_stack([values, *(fit[name] for fit in by_level)])[:, place]
@@ -56,6 +67,7 @@ def screen(job: Job) -> Statistic[UnivariateFits]:
         # The order and the q-values need these, so they cannot be left until the end.
         p_value = _p_value(of, has_classes=bool(classes))
         if not job.weights:
+            # A table of two by two, of counts, takes Fisher's exact test in place of F.
             ones = np.where(columns["rank"] == 1, columns["ones"], np.nan)
             exact = fisher_exact(columns["n"], ones, columns["target_ones"], columns["phi"])
             frame = frame.with_columns(exact=pl.Series(exact.ravel(), nan_to_null=True))
@@ -87,15 +99,18 @@ def _p_value(of: Formulas, *, has_classes: bool) -> pl.Expr:
 
 
 def _of_numbers(sums: PairSums, min_samples: int) -> dict[str, Array]:
-    """The fit frame's columns, (groups, features)."""
+    """The simple regression of the target on each number: columns of shape (groups, features)."""
     fits = sums.fit_frame(min_samples)
-    shape, r = fits["r"].shape, np.where(fits["rank"] * fits["norm"] > 0, fits["r"], np.nan)
+    shape = fits["r"].shape  # (groups, features, targets), with one target
+    both_vary = (fits["rank"] > 0) & (fits["norm"] > 0)  # the feature, and the target
+    r = np.where(both_vary, fits["r"], np.nan)
     fits |= {
         "r": np.where(fits["finite"], r, np.nan),
         "phi": r,
         "ones": np.broadcast_to(count_ones(sums.n, sums.x_mean, sums.x_norm), shape),
         "target_ones": np.broadcast_to(count_ones(sums.n, sums.y_mean, sums.y_norm), shape),
     }
+    # Drop the axis of targets; and `x_norm`, which the features with levels have no match for.
     return {name: values[..., 0] for name, values in fits.items() if name != "x_norm"}
 
 
@@ -104,15 +119,20 @@ def _with_gaps(fits: dict[str, Array], pairs: Pairs, target: Factor) -> dict[str
 
     Beside the line through the rows that have it, that term explains (ȳₚ - ȳ)²·Σwₚ·Σw/Σwₘ, for
     the present rows p and the missing ones m.
+    the present rows p and the missing ones m. Arrays are (groups, features), and SSR and SSE are
+    shares of the SST of all the rows.
     """
     spread, mean = target.centred()
     norm, weight, n = norms(spread, axis=1), target.weight[:, None], target.n[:, None]
     anchor = padded(target.anchor, len(n), 1, LIMBS + 1)[:, None]  # a feature may have more parts
     count = fits["n"].shape[1]
-    present = pairs.read(lambda sums: sums.weight)[:, :count, 0]
-    gap = pairs.read(lambda sums: difference(sums.y_anchor, anchor) + sums.y_mean)[:, :count, 0]
-    partly = (fits["n"] > 0) & (fits["n"] < n)
-    between = ratio(gap - mean, norm) ** 2 * ratio(present * weight, (weight - present) * partly)
+    of_target = np.s_[:, :count, 0]  # pairs are (groups, features, targets), with one target
+    present = pairs.read(lambda sums: sums.weight)[of_target]  # Σwₚ
+    # ȳₚ, measured from the same anchor as `mean`, which is ȳ.
+    present_mean = pairs.read(lambda sums: difference(sums.y_anchor, anchor) + sums.y_mean)
+    partly = (fits["n"] > 0) & (fits["n"] < n)  # otherwise the term is constant, and adds nothing
+    missing = (weight - present) * partly  # Σwₘ; where it is 0, so is the `ratio` below
+    between = ratio(present_mean[of_target] - mean, norm) ** 2 * ratio(present * weight, missing)
     ssr = fits["ssr"] * ratio(fits["norm"], norm) ** 2 + between
     return fits | {
         "n": np.broadcast_to(n, ssr.shape),
@@ -127,15 +147,18 @@ def _with_gaps(fits: dict[str, Array], pairs: Pairs, target: Factor) -> dict[str
 
 def _of_levels(cells: Cells) -> dict[str, Array]:
     """The one-way analysis of variance, (groups,), from the target's factor at each level."""
+    # The factors have one variable, the target, which each `[:, 0]` selects.
     whole, group = cells.totals(), cells.group
     spread, mean = whole.centred()
     norm = norms(spread, axis=1)[:, 0]
     between, within = cells.between_and_within(whole)
+    # Sum each group's cells: SS between and SS within, as shares of SST = norm².
     ssr, sse = (
         np.bincount(group, ratio(part, norm[group]) ** 2, len(whole))
         for part in (between[:, 0], norms(within, axis=1)[:, 0])
     )
-    # Of two levels, either may count as the ones.
+    # Of two levels, either may count as the ones, so take each group's first that has rows. Then
+    # φ is positive if the target's mean there is above the group's.
     ones, sign = np.zeros((2, len(whole)))
     filled = np.flatnonzero(cells.factor.n)
     found, first = np.unique(group[filled], return_index=True)
@@ -156,6 +179,7 @@ def _of_levels(cells: Cells) -> dict[str, Array]:
 
 def _benjamini_hochberg(p: Array) -> Array:
     """The least false discovery rate at which each p-value of a row passes; NaN takes no part."""
+    # With m tests and the p-values rising, q₍ᵢ₎ is the least of p₍ⱼ₎·m/j over j ≥ i.
     order = np.argsort(p, axis=1)
     tests = (~np.isnan(p)).sum(axis=1, keepdims=True)
     scaled = np.take_along_axis(p, order, axis=1) * tests / np.arange(1, p.shape[1] + 1)

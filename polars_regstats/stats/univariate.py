@@ -1,4 +1,9 @@
-"""The pass that `screen` reads: the sums of each feature alone against the target."""
+"""The pass that `screen` reads: the sums of each feature alone against the target.
+
+A *number* is a numeric feature. A *reduction* summarises the rows of each *cell*, a combination of
+its keys: the groups' keys, then any class of the target, then any level of a feature. Its result is
+(the cells' keys, their state). Features are *default* if the user named none.
+"""
 
 from __future__ import annotations
 
@@ -47,11 +52,13 @@ class LevelsPass(StreamingPass[Source]):
         self._given_up: set[tuple[Column, ...]] = set()
 
     def _reduce(self, batch: Batch, reduction: Reduction[Any], table: Table[Any]) -> None:
+        """Add a batch to a reduction's table, unless its last key has too many values."""
         keys = reduction.keys
         if keys and keys not in self._given_up:
             batch.runs(keys)  # which numbers the new cells
             cells = self._indexes[keys].keys
-            if keys != self.job.cell_keys and keys[-1] in self.job.columns:
+            is_by_level = keys != self.job.cell_keys and keys[-1] in self.job.columns
+            if is_by_level:
                 if _has_too_many_levels(self.job, keys[-1], cells):
                     self._given_up.add(keys)
             elif keys[-1] in self.job.inner_keys and cells.height > limits.CLASSES.most:
@@ -63,7 +70,7 @@ class LevelsPass(StreamingPass[Source]):
 def _has_too_many_levels(job: Job, feature: Column, cells: pl.DataFrame) -> bool:
     """Whether a default feature has too many; for a named one, that is an error."""
     limit = limits.SCREEN_LEVELS
-    if cells.height <= limit.most:
+    if cells.height <= limit.most:  # there are no more levels than cells
         return False
     names = _last_key(cells).drop_nulls()
     if not job.defaulted:
@@ -91,9 +98,12 @@ def univariate_fits(job: Job) -> StreamingPass[UnivariateFits]:
     keeps_gaps = job.nulls == "level"
 
     def of_target(keys: tuple[Column, ...]) -> Reduction[Factor]:
+        # The factor of the ones and the target is 2 by 2, so its size is 4.
         return Reduction(job.targets, keys, factor_of, of_factor=lambda f: f, size=lambda: 4)
 
+    # The target on all its rows, which a term for gaps needs, and so do the totals of the classes.
     whole = [of_target(job.cell_keys)] if keeps_gaps or target.has_levels else []
+    # With no numbers the target stands in for one, so that there is always a reduction by group.
     tiles, panels = pair_reductions(job, numbers or job.targets)
     by_levels = [of_target((*job.cell_keys, feature)) for feature in coded]
 
@@ -105,7 +115,8 @@ def univariate_fits(job: Job) -> StreamingPass[UnivariateFits]:
         return Cells.of(cells, state, keeps_missing=keeps_gaps)
 
     def combine(results: Results) -> tuple[pl.DataFrame, UnivariateFits]:
-        keys = results[0][0]
+        # The results are in the order of the reductions: any `whole`, the numbers, the levels.
+        keys, _ = results[0]
         total = results.pop(0)[1] if whole else None
         of_numbers, of_levels = results[: len(panels)], results[len(panels) :]
         sums = Pairs(tiles, [state for _, state in of_numbers])
