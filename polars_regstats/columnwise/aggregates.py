@@ -1,4 +1,9 @@
-"""One fit for each group: a figure of it, or the residual of each of its rows."""
+"""One fit for each group: a figure of it, or the residual of each of its rows.
+
+A formula's `name` is an attribute of `Formulas`, an expression over the *fit frame*, which has a
+row of sums for each fit. A *run* is the rows of one group, and a *block* some runs padded to one
+length. A column's *anchor* is one of its own values, subtracted so that a large offset cancels.
+"""
 
 from __future__ import annotations
 
@@ -70,10 +75,12 @@ def spearman(target: pl.Expr, other: IntoColumn, min_samples: int) -> pl.Expr:
         y = ordinal(target_as_given).as_target()
         x = ordinal(arguments[0].only_column(beside=target_as_given))
         x.require_number("feature")
+        # Text of two classes is ranked as a number for each class.
         if y.is_binary:
             flags = y.expr.map_batches(partial(_as_number, y), pl.Int8)
             y = Column(y.label, pl.Int8(), flags)
         complete = present(x.expr, x.dtype) & present(y.expr, y.dtype)
+        # Rho is null with too few complete rows, or with ±inf in one of them.
         conditions = [complete.sum() >= min_samples]
         for column in (x, y):
             if column.dtype.is_float():
@@ -95,12 +102,16 @@ def _as_number(target: Column, names: pl.Series) -> pl.Series:
 
 def _compute(name: str, min_samples: int, groups: Groups) -> pl.Series:
     """The formula `name`, with one value for each group."""
-    if len(groups.features) > 1 or groups.coding.coded or name == "r2_score":
+    has_levels = bool(groups.coding.coded)  # some variable is categorical, and becomes indicators
+    scores_predictions = name == "r2_score"  # that needs ‖y - x‖, which is read from a model
+    if len(groups.features) > 1 or has_levels or scores_predictions:
+        # Each model holds the fits of a few groups.
         return pl.concat(_of_model(name, model) for model, _ in groups.models(min_samples))
     # One numeric feature needs no matrix decomposition, which would be a call for each group.
     summarise = partial(pair_sums_of, targets=1, pairwise=False)
-    fit = summarised(summarise, groups.numbers, groups.runs, 1).fit_frame(min_samples)
-    formula = getattr(Formulas(True, min_samples), name)
+    sums = summarised(summarise, groups.numbers, groups.runs, size=1)  # one pair: x and y
+    fit = sums.fit_frame(min_samples)  # each column is (groups, 1, 1)
+    formula = getattr(Formulas(intercept=True, min_samples=min_samples), name)
     frame = pl.DataFrame({column: values.ravel() for column, values in fit.items()})
     return frame.select(formula).to_series()
 
@@ -109,6 +120,7 @@ def _of_model(name: str, model: Model) -> pl.Series:
     """The formula `name`, for each of a model's groups."""
     fit = model.fit_frame(model.design.fit())
     if name == "r2_score":
+        # The feature is itself the prediction, so SSE is ‖y - x‖², here as a share of SST.
         fit["sse"] = ratio(_prediction_error(model), fit["norm"]) ** 2
     return pl.DataFrame(fit).select(getattr(model.formulas, name)).to_series()
 
@@ -142,10 +154,12 @@ def _residuals(groups: Groups) -> pl.Series:
     coded = groups.coding.coded
 
     def fill(model: Model, slopes: Array, ids: Array, block: Block) -> None:
+        """Write the residuals of a block's rows into `out`; `ids` are its groups in the model."""
         # The ones, and then each variable less its anchor: (1 + variables, groups, rows).
         rows = np.ones((1 + len(block.numbers.columns), *block.shape))
         block.measure(model.factor.anchor[ids], slice(None), rows[1:])
         codes = [block.take(block.numbers.columns[place][0]) for place in coded]
+        # The residuals are (groups, rows, targets), with one target.
         values = model.residuals(slopes, np.moveaxis(rows, 0, -1), ids, codes)[..., 0]
         # Padding repeats a group's last row, so writing it again does no harm.
         out[block.rows] = np.where(model.usable[ids, None] & np.isfinite(values), values, np.nan)
@@ -153,9 +167,10 @@ def _residuals(groups: Groups) -> pl.Series:
     for model, runs in groups.models(min_samples=2):
         slopes = predictive_slopes(model)
         with Workers() as workers:
-            for ids, block in blocks_of(runs, groups.numbers, 0):
+            for ids, block in blocks_of(runs, groups.numbers, state_size=0):
                 workers.submit(partial(fill, model, slopes, ids, block))
-    out[Block.of_all(groups.numbers).incomplete[0]] = np.nan
+    [has_gap] = Block.of_all(groups.numbers).incomplete
+    out[has_gap] = np.nan
     if groups.numbers.weights is not None:
         out[np.isnan(groups.numbers.weights)] = np.nan
     return pl.Series(out, nan_to_null=True)

@@ -63,10 +63,11 @@ def _compute(name: str, half_life: float, min_samples: int, groups: Groups) -> p
     last_infinite_row = np.maximum.accumulate(np.where(infinite, rows, -1))
     finite = last_infinite_row < group_start[rows]
 
-    decay = 0.5 ** (np.diff(rows, prepend=0) / half_life)
+    decay = 0.5 ** (np.diff(rows, prepend=0) / half_life)  # a; rows with gaps count towards age
     decay[firsts] = 0  # nothing carries over from the previous group
     s_xx, s_yy, s_xy = _sums(decay, steps)
 
+    # A sum of squares is held as its root, a norm. These are the columns that `Formulas` reads.
     x_norm = _norm(s_xx)
     norm = _norm(s_yy)
     x_scale, y_scale = scale * np.reshape(numbers.units, (-1, 1))
@@ -103,7 +104,8 @@ def _typical_step(steps: Array, firsts: Array) -> Array:
     counted = np.isfinite(steps) & (steps != 0)
     exponent_sum = np.add.reduceat(np.frexp(steps)[1] * counted, firsts, axis=1, dtype=int)
     count = np.add.reduceat(counted, firsts, axis=1, dtype=int)
-    return np.asarray(np.ldexp(0.5, exponent_sum // count.clip(1)))
+    mean_exponent = exponent_sum // count.clip(min=1)  # `frexp` gives e for m·2ᵉ, with ½ ≤ |m| < 1
+    return np.asarray(np.ldexp(0.5, mean_exponent))
 
 
 def _norm(squares: Array) -> Array:

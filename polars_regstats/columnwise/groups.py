@@ -1,4 +1,9 @@
-"""Hand the rows of all an expression's groups to NumPy in one call."""
+"""Hand the rows of all an expression's groups to NumPy in one call.
+
+A *run* is the consecutive rows of one group. One argument, such as a selector, may stand for
+several columns, its *outputs*. A *plan* is a function that builds the expression once their types
+are known.
+"""
 
 from __future__ import annotations
 
@@ -65,7 +70,7 @@ class Groups:
     def spec(self, min_samples: int) -> Spec:
         """What to fit, in groups or windows of at least `min_samples` rows."""
         levels = {place: self.levels.of(c) for place, c in enumerate(self.features) if c.has_levels}
-        formulas = Formulas(True, min_samples)
+        formulas = Formulas(intercept=True, min_samples=min_samples)
         classes = self.levels.of(self.target)
         return Spec(self.features, self.target, formulas, levels, classes=classes)
 
@@ -167,6 +172,7 @@ def on_groups(
     times = [] if by is None else listed("by", by)
 
     def plan(arguments: list[Argument]) -> pl.Expr:
+        # The arguments are the features, then any weights, then any times.
         offered, others = arguments[: len(features)], arguments[len(features) :]
         extras = []
         if weights is not None:
@@ -247,6 +253,7 @@ def _run(
     if target.is_binary:
         classes = TwoClasses(target)
         y = classes.encode(y) + classes.offset
+    # Every variable becomes numeric: a level is replaced by the position of its indicator.
     levels = Levels(sum(not feature.has_levels for feature in features), [target])
     variables = list(map(levels.encode, features, compress(series, wanted)))
     variables.append(levels.encode(target, y))

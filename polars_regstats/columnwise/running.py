@@ -2,6 +2,10 @@
 
 Windows that share a row, the *pivot*, form a block. Each is then a sum back from the pivot plus a
 sum onwards from it. Nothing is ever subtracted, so a spike leaves no trace once it has passed.
+
+The *core* is the rows that all of a chunk's windows share, given as a matrix R with RᵀR = XᵀX. Each
+variable is measured from its *anchor*, one of its own values, so that a large offset cancels. A
+feature is *aliased* if the earlier ones determine it.
 """
 
 from __future__ import annotations
@@ -80,6 +84,7 @@ def from_sums(
         back_end = (block_start + pivot[:, 0]).repeat(count) - starts[windows]
         sums, sound = _sums(prepared, onward_end, back_end, core)
         fit = _solve(sums, spec, len(places), estimates=estimates, aliased={})
+        # Many doubtful windows may have one cause, an aliased feature, so try again without it.
         if np.count_nonzero(~fit["trusted"]) > _MANY_DOUBTFUL and aliased():
             fit = _solve(sums, spec, len(places), estimates=estimates, aliased=aliased())
         fit["trusted"] &= sound.repeat(count) | (fit["n"] < spec.formulas.min_samples)
@@ -99,6 +104,7 @@ def _first_of_each_block(starts: Array, stops: Array) -> Array:
     """
     count = len(starts)
     begun = np.bincount(starts + 1, minlength=stops[-1] + 1).cumsum()  # windows before each row
+    # `begun[stop]` is the first window to start at `stop` or later; `count` ends the chain.
     jump = np.append(begun[stops], count)
     firsts = np.zeros(1, int)
     while jump[0] < count:
@@ -118,12 +124,12 @@ def _sums(
     values = prepared.matrix.swapaxes(0, 1)  # (variables, blocks, places)
     values[..., 1] = 0  # the pivot's second copy, whose place takes the core's sums
     sound = ~prepared.infinite.any(axis=1) & _in_range(values)
-    shared = np.zeros((len(values), len(values)))
+    shared = np.zeros((len(values), len(values)))  # the core's Σvᵢvⱼ
     if core is not None:
         [r] = core.anchored(prepared.anchor)
         sound &= ~core.infinite.any() & _in_range(np.abs(r).max(axis=0))
         shared = r.T @ r
-        shared[0, 0] = core.n[0]
+        shared[0, 0] = core.n[0]  # Σ1·1 is the count, which is known without rounding
     buffer = np.empty(values.shape)
     sums: dict[tuple[int, int], Array] = {}
     for i, column in enumerate(values):
@@ -166,7 +172,9 @@ def _solve(
     raw = [sums[i + 1, i + 1] for i in range(last + 1)]
     varies = [squares > 0 for squares in raw]
     # Centring cancels digits in proportion to how far the anchor is from the window's mean.
+    # A constant has 0/0, so `~varies` adds 1 to its divisor, and it counts for nothing.
     cancelled = sum(np.abs(raw[i] / (about_mean[i, i] + ~varies[i])) for i in range(last + 1))
+    # The relative error of the centred sums: rounding grows with the root of a sum's length.
     error = EPSILON * (4 + width**0.5) * cancelled
     pivot_error = ACCURACY if estimates else CLEARLY_NEW
     # A window's residual is at most the chunk's. Where even that is mere rounding, it is aliased.
@@ -184,11 +192,12 @@ def _solve(
             found[f"b{i}"] = np.where(has_entered & ~too_few, value, np.nan)
         return found
     # These are null whatever the sums are: too few rows, or a constant target of several features.
-    settled = too_few | ~(varies[last] | (last == 1))
+    has_one_feature = last == 1
+    settled = too_few | ~(varies[last] | has_one_feature)
     fit["trusted"] = settled | ((fit["trusted"] | ~varies[last]) & sound)
     norm = np.sqrt(about_mean[last, last])
     fit |= {"n": n, "finite": np.ones(len(n), bool), "norm": norm}
-    if last == 1:
+    if has_one_feature:
         x_norm = np.sqrt(about_mean[0, 0])
         fit |= {"r": correlation(about_mean[0, 1], x_norm, norm), "x_norm": x_norm}
     return fit

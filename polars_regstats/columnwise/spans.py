@@ -47,8 +47,8 @@ class Spans(NamedTuple):
     of_row: Array | None = None  # each row's window, or -1; None if each has its own
 
     def chunks(self, most: int) -> Iterator[slice]:
-        """Cut the windows into runs, over which the two ends move by at most so many rows."""
-        moved = self.starts + self.stops
+        """Cut the windows into slices, over which the two ends move by at most `most` rows."""
+        moved = self.starts + self.stops  # both ends only advance, so this adds up their moves
         marks = np.arange(0, moved.max(initial=0) + 1, most, dtype=moved.dtype)
         cuts = np.unique(np.searchsorted(moved, marks))
         cuts = cuts[cuts < len(moved)]
@@ -88,11 +88,17 @@ class Window:
         return features + 2
 
     def timing(self, target: Column, by: Column) -> pl.Expr:
-        """Each row's time, and how many rows Polars itself puts in its window."""
+        """A struct for each row: its `time`, and how many `rows` Polars itself puts in its window.
+
+        Leaving the count to Polars keeps its rules for calendars and time zones.
+        """
         self._check_times(by.label, by.dtype)
         time = by.expr.cast(pl.Int64) if by.dtype.is_integer() else by.expr
-        if not time.meta.is_column_selection():  # it may be a scalar
-            time = pl.when(target.expr.is_null().is_not_null()).then(time)
+        if not time.meta.is_column_selection():
+            # An expression may give one value for all the rows. `when` repeats that to the length
+            # of its condition, so give it one that is true at every row of the target.
+            at_every_row = target.expr.is_null().is_not_null()
+            time = pl.when(at_every_row).then(time)
         return pl.struct(time=time.to_physical(), rows=self._count(time))
 
     def spans(self, groups: Groups) -> Spans:
@@ -116,6 +122,7 @@ class Window:
         time = timing.struct.field("time").fill_null(0).to_numpy()
         length = timing.struct.field("rows").fill_null(0).to_numpy()
         has_time = timing.struct.field("time").is_not_null().to_numpy()
+        # Unless each group's times rise already, sort by group and time; drop rows without one.
         order = None
         goes_back = (time[1:] < time[:-1]) & (group_start[1:] == group_start[:-1])
         if not has_time.all() or goes_back.any():
@@ -128,12 +135,15 @@ class Window:
         is_new[1:] = (time[1:] != time[:-1]) | (group_start[1:] != group_start[:-1])
         firsts = np.flatnonzero(is_new)  # the first row at each time
         ends = np.r_[firsts, len(time)][1:]  # just past the last row at each time
+        # A window takes in the rows at its own time only if it is closed on the right.
         stops = ends if self.closed in ("right", "both") else firsts
         starts = stops - length[firsts]
         has_rows = starts < stops
         if order is None and len(firsts) == len(time) and has_rows.all():
+            # Each row has a window of its own, in the rows' order.
             return Spans(starts, stops)
 
+        # Number the windows that have rows, and give each row that of its time, or -1.
         of_time = np.where(has_rows, has_rows.cumsum() - 1, -1)
         of_row = np.full(len(has_time), -1)
         of_row[slice(None) if order is None else order] = of_time[is_new.cumsum() - 1]
@@ -141,7 +151,7 @@ class Window:
 
     def _count(self, by: pl.Expr) -> pl.Expr:
         """How many rows are in each row's window."""
-        if self.size is None:
+        if self.size is None:  # all the earlier rows; if closed on the right, those at its time too
             return by.rank("max") if self.closed in ("right", "both") else by.rank("min") - 1
         assert isinstance(self.size, str | timedelta)
         ones = by.is_not_null().cast(pl.UInt32)
@@ -153,6 +163,7 @@ class Window:
         return isinstance(self.size, str) and bool(re.fullmatch(r"\d+i", self.size))
 
     def _check_duration(self) -> None:
+        """Require a size that Polars takes as a duration, by trying it on one row."""
         problem = f"with `by`, `window_size` must be a positive duration, not {self.size!r}"
         message = hinted(problem, "pass, say, '365d', '6mo' or a timedelta; for integers, '30i'")
         if not isinstance(self.size, str | timedelta | None):
@@ -169,7 +180,9 @@ class Window:
         if self.size is not None and dtype.is_integer() != self._counts_steps:
             problem = f"window_size={self.size!r} does not suit `by` {label!r}, which is {dtype}"
             raise ArgumentError(hinted(problem, "write '30i' for integers, and '30d' for times"))
-        if self._years() > (250 if getattr(dtype, "time_unit", None) == "ns" else 100_000):
+        # 64 bits reach 292 years from 1970 in nanoseconds, and 292,000 in microseconds.
+        most_years = 250 if getattr(dtype, "time_unit", None) == "ns" else 100_000
+        if self._years() > most_years:
             problem = f"window_size={self.size!r} is too long for {label!r}, which is {dtype}"
             raise ArgumentError(hinted(problem, "None takes all the rows so far"))
 
@@ -178,4 +191,5 @@ class Window:
         if isinstance(self.size, timedelta):
             return self.size.days / 365
         parts = re.findall(r"(\d+)([a-z]+)", str(self.size))
-        return sum(int(count) / _IN_A_YEAR.get(unit, 3e13) for count, unit in parts)
+        microseconds = 3e13  # in a year; any unit that is not listed counts as one of those
+        return sum(int(count) / _IN_A_YEAR.get(unit, microseconds) for count, unit in parts)

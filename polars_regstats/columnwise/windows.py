@@ -3,6 +3,9 @@
 The windows go in chunks of bounded size. Where they are long, the rows that a chunk's windows all
 share, its *core*, come as one factor. The rest come from running sums, and windows whose sums
 cannot be trusted are refitted from factors.
+
+A *factor* is a matrix R with RᵀR = XᵀX, and two merge into that of all their rows. A feature is
+*aliased* if the earlier ones determine it. `Numbers` holds the features and then the target.
 """
 
 from __future__ import annotations
@@ -85,6 +88,7 @@ def _fit_windows(numbers: Numbers, spans: Spans, spec: Spec, name: str) -> list[
     out = [np.full(len(spans.starts) + 1, np.nan) for _ in range(figures)]
 
     def fit(windows: slice, core: Factor | None) -> tuple[Parts, Array]:
+        """A chunk's fits, and which of its windows are finite. Later parts overwrite earlier."""
         chunk = _chunk(spans, windows, core)
         parts: Parts = []
         doubtful = np.ones(len(chunk.starts), bool)
@@ -96,6 +100,7 @@ def _fit_windows(numbers: Numbers, spans: Spans, spec: Spec, name: str) -> list[
         return parts, is_finite
 
     def store(windows: slice, fitted: tuple[Parts, Array]) -> None:
+        """Write a chunk's figures into `out`."""
         parts, is_finite = fitted
         for some, part in parts:
             if wants_estimates:
@@ -108,6 +113,7 @@ def _fit_windows(numbers: Numbers, spans: Spans, spec: Spec, name: str) -> list[
             values[windows][~is_finite] = np.nan
 
     formula = None if wants_estimates else getattr(spec.formulas, name)
+    # The rows that a chunk may move by. Each has width² sums, so a wide fit takes fewer.
     most = int(np.clip(16 * BLOCK_VALUES // width**2, 8, BLOCK_VALUES // 16))
     cuts = list(spans.chunks(most))
     with Workers() as workers:
@@ -120,7 +126,7 @@ def _hold_infinity(numbers: Numbers, chunk: Chunk) -> Array:
     """The windows that have an infinite value in a complete row, and so need no fit."""
     in_core = chunk.core is not None and chunk.core.infinite.any()
     block = Block(numbers, chunk.rows[None], is_checked=True)
-    if in_core or not block.infinite:
+    if in_core or not block.infinite:  # then all the windows have one, or none does
         return np.full(len(chunk.starts), in_core)
     is_infinite = np.any(list(block.infinite.values()), axis=0) & ~block.incomplete
     count_before = np.r_[0, is_infinite.cumsum()]
@@ -161,6 +167,7 @@ def _cores(numbers: Numbers, spans: Spans, cuts: list[slice], most: int) -> Iter
 
     The last shared row is left out, because the running sums need it as their pivot.
     """
+    # The rows shared run from the start of a chunk's last window to the stop of its first.
     starts = spans.starts[[cut.stop - 1 for cut in cuts]]
     stops = spans.stops[[cut.start for cut in cuts]] - 1
     is_long = stops - starts > most // 2
@@ -180,7 +187,7 @@ def _chunk(spans: Spans, windows: slice, core: Factor | None) -> Chunk:
         skipped = 0
     else:
         rows = np.r_[starts[0] : starts[-1], stops[0] - 1 : stops[-1]]  # before and after the core
-        skipped = core.rows[0]
+        [skipped] = core.rows  # each window ends after the core, so its stop moves up by so many
     rows = rows if spans.order is None else spans.order[rows]
     return Chunk(rows, starts - starts[0], stops - starts[0] - skipped, core)
 
@@ -199,8 +206,8 @@ def _from_factors(
         model = Model(spec, factor)
         fit = model.design.fit()
         if wants_estimates:
-            terms = estimates(model, fit)[0].T
-            yield some, {f"b{place}": values for place, values in enumerate(terms)}
+            estimate, _ = estimates(model, fit)  # (windows, 1 + features); b0 is the intercept
+            yield some, {f"b{place}": values for place, values in enumerate(estimate.T)}
         else:
             yield some, model.fit_frame(fit)
 

@@ -1,6 +1,11 @@
 """Each feature alone, for a target of k classes. Each function gives columns of the fit frame.
 
 R² is Pillai's trace over k - 1. For one number the trace is η², and for levels it is χ²/n.
+
+A *number* is a numeric feature, and a *cell* the rows of a group with one class, or one class and
+level. The *fit frame* is the columns that `Formulas` reads. A *norm* is the root of a sum of
+squares, and an *anchor* one of a column's values, from which its mean is measured. The *flags* are
+the table of two by two for Fisher's exact test: the rows at 1 on each side, and their r, `phi`.
 """
 
 from __future__ import annotations
@@ -26,6 +31,7 @@ def of_numbers(classes: Classes, sums: PairSums, *, keeps_missing: bool) -> Colu
     """
 
     def by_class(field: Array) -> Array:
+        """Lay a field of the sums, (cells, features, one target, ...), out by group and class."""
         return classes.table(np.broadcast_to(field, sums.r.shape + field.shape[3:])[:, :, 0])
 
     n = by_class(sums.n)
@@ -55,7 +61,7 @@ def of_numbers(classes: Classes, sums: PairSums, *, keeps_missing: bool) -> Colu
         "phi": np.sign(np.take_along_axis(between, heaviest, axis=1)[:, 0]) * eta,
     }
     trace = eta**2
-    left = np.where(norm > 0, ratio(within, norm) ** 2, 1)
+    left = np.where(norm > 0, ratio(within, norm) ** 2, 1)  # 1 - η²
     partly = np.zeros(trace.shape, bool)  # present in some rows, and missing in others
     if keeps_missing:
         # The mean-filled number and the indicator of its gaps are orthogonal, so their η² add.
@@ -63,6 +69,8 @@ def of_numbers(classes: Classes, sums: PairSums, *, keeps_missing: bool) -> Colu
         whole = classes.table(factor.weight)[..., None]  # each class's weight, gaps and all
         rows = classes.table(factor.n)[..., None]
         partly = np.asarray(n.any(axis=1) & (n < rows).any(axis=1))
+        # With s the share of weight that is present, and w and W a class's present and whole
+        # weight, the indicator has η² = Σ (w - W·s)²/(W·Σw·(1 - s)) over the classes.
         share = ratio(total, whole.sum(axis=1, keepdims=True)) * partly[:, None]
         of_gaps = ratio(weight - whole * share, np.sqrt(whole * total * (1 - share)) * (share > 0))
         trace = (between**2 * ratio(weight, whole) + of_gaps**2).sum(axis=1)
@@ -113,6 +121,7 @@ def _fit(
     """
     count = (n > 0).sum(axis=1)
     df_target = np.maximum(count - 1, 1)
+    # Each of the k - 1 targets has SST = 1, so SSE = (k - 1) - trace. Mere rounding counts as 0.
     left = np.where(np.abs(left) > 2 * ARITHMETIC_NOISE, left, 0)
     sse = df_target - 1 + left
     return flags | {

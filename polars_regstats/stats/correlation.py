@@ -84,6 +84,7 @@ def r_matrix(job: Job, method: Correlation, label: str) -> Statistic[Correlation
     def cells(found: Correlations) -> Array:
         r = found.r
         if not job.targets:
+            # The diagonal is 1 but for rounding, or NaN where r is undefined, which must stay.
             diagonal = np.arange(r.shape[1])
             r[:, diagonal, diagonal] = np.round(r[:, diagonal, diagonal])
         return r
@@ -118,7 +119,7 @@ def pair_list(
     def solve(found: Correlations) -> pl.DataFrame:
         least = (min_abs_r or -1) - TIE  # with no threshold, undefined pairs are listed too
         cells = _strong_enough(found.r, least, top_k)
-        group = cells[0]
+        group, _, _ = cells
         order = argsort_descending(group, _strength(found.r[cells]))
         if top_k is not None:
             place_in_group = np.arange(len(order)) - np.searchsorted(group, group)
@@ -135,6 +136,7 @@ def pair_list(
         return tidy(order.shape, columns)
 
     r, n = pl.col("r"), pl.col("n")
+    # t = r·√((n - 2)/(1 - r²)), with 1 - r² in factors to keep its digits near ±1.
     t = r * ((n - 2) / ((1 - r) * (1 + r))).sqrt()
     p_value = p_values.t_two_sided(t, df=n - 2)
     if method != "pearson":
@@ -175,13 +177,14 @@ def _strong_enough(r: Array, least: float, top_k: int | None) -> tuple[Array, ..
     threshold = np.full((groups, 1), least)
     if top_k:
         # Raise each group's threshold to its k-th greatest strength.
-        best = np.zeros((groups, 0))
+        best = np.zeros((groups, 0))  # each group's k greatest so far; none at first
         for _, strength in _strips(r):
             flat = strength.reshape(groups, size * strength.shape[1])
             best = np.concatenate([best, flat], axis=1)
             if best.shape[1] >= top_k:
                 best = np.partition(best, -top_k, axis=1)[:, -top_k:]
-                threshold = np.maximum(threshold, best[:, :1] - TIE)
+                kth_greatest = best[:, :1]  # `partition` puts it before the greater ones
+                threshold = np.maximum(threshold, kth_greatest - TIE)
     found = []
     count = 0
     for start, strength in _strips(r):
@@ -190,7 +193,7 @@ def _strong_enough(r: Array, least: float, top_k: int | None) -> tuple[Array, ..
         count += len(group)
         limits.PAIRS_LISTED.check(count)
     cells = np.concatenate(found, axis=1)
-    if groups > 1:
+    if groups > 1:  # the cells came strip by strip, so bring each group's together
         cells = cells[:, np.argsort(cells[0], kind="stable")]
     return tuple(cells)
 
@@ -201,10 +204,12 @@ def partial_correlation(job: Job, label: str) -> Statistic[Factor]:
 
     def among(factor: Factor, positions: list[int]) -> Array:
         columns = [job.variables[position] for position in positions]
-        spec = Spec(columns, None, Formulas(True, job.min_samples), {})
+        formulas = Formulas(intercept=True, min_samples=job.min_samples)
+        spec = Spec(columns, target=None, formulas=formulas, levels={})
         return _partial(Model(spec, factor.select(positions)))
 
     def cells(factor: Factor) -> Array:
+        """The partial correlations, (groups, columns, targets or columns)."""
         if not job.targets:
             return among(factor, list(range(count)))
         out = []
@@ -228,10 +233,11 @@ def _partial(model: Model) -> Array:
     """
     dependence = Dependence.of(model.design)
     null_space = dependence.null_space()
-    tied = null_space.any(axis=2)
+    tied = null_space.any(axis=2)  # (groups, columns): those in some exact dependence
     free = dependence.fit.kept & ~tied
     r = np.where(free[:, :, None] & free[:, None, :], -cosines(dependence.r_inverse), np.nan)
     if tied.any():
+        # Two columns are in the same dependences if their rows of the null space are parallel.
         together = cosines(null_space)
         r = np.where(np.abs(together) > 1 - 1e-12, -np.sign(together), r)
     diagonal = np.arange(r.shape[1])

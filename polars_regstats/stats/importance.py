@@ -1,4 +1,8 @@
-"""Share R² out among the features."""
+"""Share R² out among the features.
+
+A *term* is a column of the design, and its *owner* the feature that it belongs to; `count` is the
+number of features. A design holds a *model* for each group, with its target scaled to SST = 1.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +44,8 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
         count = len(features)
         owner = np.searchsorted(features, model.owner)  # the feature of each term
         # The design's target has SST = 1, so R² is 1 - SSE.
-        alone = 1 - add_one(design.gram_schmidt(), owner, count)[0]
+        sse_alone = add_one(design.gram_schmidt(), owner, count)[0]
+        alone = 1 - sse_alone
         dependence = Dependence.of(design)
         unique = dependence.drop_one(owner, count)[0]
         if count <= MOST_EXACT:
@@ -48,6 +53,7 @@ def importance(job: Job, seed: int) -> Statistic[Model]:
             error = np.zeros(count)
         else:
             (shapley, adjusted), error = _sampled(design, owner, count, seed)
+        # A saturated fit has no residual degree of freedom, and so no adjusted R² to share out.
         adjusted[dependence.fit.rank == design.df_total] = np.nan
         shares = [*(np.clip(share, 0, 1) for share in (alone, unique, shapley, error)), adjusted]
         varies = sum_by_owner(design.offered(), owner, count) > 0
@@ -100,6 +106,7 @@ def _every_subset(qr: GramSchmidt, widths: list[int]) -> Array:
         return np.stack([qr.sse, qr.df_resid])[:, None]
     terms = sum(widths)
     columns, rows = qr.residuals.shape[:2]
+    # Each branch would repeat the work on spare rows, so drop those once they save enough.
     if columns * rows > 8 * min(columns, 2 * terms + 1) * (terms + 1):
         qr = _compressed(qr, terms)
     without = qr.skip(widths[0])
@@ -118,13 +125,14 @@ def _compressed(qr: GramSchmidt, terms: int) -> GramSchmidt:
     In the R of a QR decomposition, only the first rows meet the terms. The targets' part of those
     matters only through YYᵀ, and their other rows only through one sum of squares.
     """
-    r = qr_r(qr.residuals.T)
+    r = qr_r(qr.residuals.T)  # (models, rows, columns): the terms, and then the targets
     r = padded(r, len(r), max(terms + 1, r.shape[1]))
     residual_norm = np.linalg.norm(r[:, terms:, terms:], axis=(1, 2))
     r = r[:, : terms + 1]
     r[:, terms] = 0
     if r.shape[2] > 2 * terms + 1:
         r = np.concatenate([r[..., :terms], qr_r(r[..., terms:].mT).mT], axis=2)
+    # That sum of squares goes into the last row, which meets no term.
     r[:, terms, -1] = residual_norm
     return replace(qr.head(r.shape[2]), residuals=np.ascontiguousarray(r.T))
 
@@ -140,7 +148,7 @@ def _sampled(design: Design, owner: Array, count: int, seed: int) -> tuple[Array
     # Each feature's place in the order of entry, as (orders·2·count, features).
     places = (starts[:, None] + np.arange(count)[:, None]) % count
     places = np.concatenate([places, count - 1 - places], axis=1).reshape(-1, count)
-    mean = np.zeros((2, len(design), count))
+    mean = np.zeros((2, len(design), count))  # the first axis is R², and adjusted R²
     deviation = np.zeros((len(design), count))
     with progress_bar("order", len(places) * len(design)) as bar:
         for groups in chunks(len(design), len(places) * count):

@@ -104,6 +104,7 @@ def _hypergeometric_tails(n: Array, a: Array, b: Array, both: Array) -> Array:
     # Past the mode the chances fall, so bisect for the last count that is more likely than `both`.
     last = _mode(n, a, b)
     beyond = np.minimum(a, b) + 1
+    # If even the mode is no more likely than `both`, every table counts, and the p-value is 1.
     is_likeliest = hypergeom.logpmf(last, n, a, b) <= observed
     while (beyond - last > 1).any():
         middle = (last + beyond) // 2

@@ -44,6 +44,7 @@ def subsets(
     keep = np.array([column.label in kept for column in job.with_features().columns])
     most = _most_to_add(job, method, max_features, len(kept))
     start = _starter(method)
+    # A costly search that adds features may stop early, unless the user has set its length.
     is_costly = criterion == "cv" or len(keep) > limits.SEARCH_FEATURES.most
     stops = is_costly and max_features is None and method in ("forward", "lasso")
 
@@ -118,6 +119,7 @@ def _rows(model: Model, choice: Choice) -> pl.DataFrame:
         "cv_r2": np.nan if choice.cv_r2 is None else choice.cv_r2,
     }
     rows = tidy(sse.shape, columns).filter(choice.reported.ravel())
+    # The features that each size has, and the size before it lacks.
     added = masks.copy()
     added[:, 1:] &= ~masks[:, :-1]
     return rows.with_columns(
