@@ -202,6 +202,7 @@ class TwoClasses:
         column, names = self._column, self._seen.sort().cast(pl.String).to_list()
         value = by_name(column).cast(pl.String)
         problem = f"target {column.label!r} has a class beside the fitted ones, {names}"
+        # True in every row, or else an error. The indicator itself has no offset.
         known = raise_if(~value.is_in(names), pl.lit(hinted(problem, "filter out its rows")))
         second = pl.when(known).then(value.is_in(names[1:])).alias(column.label)  # names are sorted
         return Column(column.label, pl.Boolean(), second)

@@ -235,6 +235,7 @@ class AdditiveModel:
 
     def _new_w(self, step: Step) -> Array:
         """The columns that a step adds to W: its terms less their projections, made orthonormal."""
+        assert step.recipe is not None
         own = self._along[:, self._places[step.shape]]
         # (S - QQᵀS)R = [T S]·[-WQᵀS·R; R], for the shape's terms S and its recipe R.
         return np.concatenate([-self._w @ (own @ step.recipe), step.recipe])

@@ -220,7 +220,10 @@ def transform(columns: Array) -> Array:
 
 
 def is_white(coefficients: Array) -> bool:
-    """Whether neighbours are not alike, and no frequency stands out, as in Fisher's test."""
+    """Whether neighbours are not alike, and no frequency stands out, as in Fisher's test.
+
+    The `coefficients` are the cosine `transform` of some columns, (columns, frequencies).
+    """
     power = np.square(coefficients).mean(axis=0)
     n, power = len(power), ratio(power, power.mean())
     # By Wiener and Khinchin, the autocorrelation at lag 1 is the mean of power·cos(frequency). In

@@ -73,7 +73,7 @@ class Sampling(Pass[Sample]):
                 self._parts = [self._chosen(pl.concat(self._parts))]
 
     def finish(self) -> tuple[pl.DataFrame, Sample]:
-        """Put the sample in order."""
+        """The keys of the groups, of which there are none; and the final sample, in order."""
         if not self._parts:
             # No batch came. An empty one gives the columns their types.
             self.read([[pl.Series(dtype=column.dtype) for column in self.job.inputs]])

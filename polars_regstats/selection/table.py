@@ -68,9 +68,10 @@ def laid_out(
     rows = [_blank_row(column, figures.n) for column in columns]
     for place, feature in candidates.items():
         rows[place] |= _verdict(feature, found.get(place))
+    # An identifier whose gaps say nothing gets only the figure of its count, if it is a counter.
     found = {f: finding for f, finding in found.items() if rows[f]["verdict"] != "identifier"}
-    alone = _add_r2_alone(rows, candidates, found, figures)
-    steps = _add_gains(rows, found, figures, keep)
+    alone = _add_r2_alone(rows, candidates, found, figures)  # the shapes of each figure
+    steps = _add_gains(rows, found, figures, keep)  # the features that enter, in their order
     for place, finding in found.items():
         if finding.verdict != "no signal":
             partners = [rows[f]["feature"] for f in features_of(finding.shapes) if f != place]

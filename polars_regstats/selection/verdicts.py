@@ -72,6 +72,7 @@ def select_features(
 def _read(
     columns: dict[int, Column], sample: Sample, keep: Collection[int], progress: Progress
 ) -> dict[int, Feature]:
+    """Make each column of the sample a `Feature`, on several threads; by its place in the table."""
     values = dict(zip(columns, sample.features, strict=True))
 
     def read(place: int) -> Feature:

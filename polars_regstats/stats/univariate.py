@@ -58,10 +58,10 @@ class LevelsPass(StreamingPass[Source]):
             batch.number_groups(keys)
             cells = self._indexes[keys].keys
             is_by_level = keys != self.job.cell_keys and keys[-1] in self.job.columns
-            if is_by_level:
-                if _has_too_many_levels(self.job, keys[-1], cells):
-                    self._given_up.add(keys)
-            elif keys[-1] in self.job.inner_keys and cells.height > limits.CLASSES.most:
+            is_by_class = keys[-1] in self.job.inner_keys  # here, that is the target's class
+            if is_by_level and _has_too_many_levels(self.job, keys[-1], cells):  # or raises
+                self._given_up.add(keys)
+            elif is_by_class and cells.height > limits.CLASSES.most:
                 require_few_classes(keys[-1], _last_key(cells))
         if keys not in self._given_up:
             super()._reduce(batch, reduction, table)
