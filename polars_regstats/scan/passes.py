@@ -311,14 +311,13 @@ class StreamingPass(Pass[Source]):
             most = max(4 * BLOCK_VALUES // width, in_cache)
             return max(in_cache // 2, min(most // 2, reduction.size())), most
         groups = len(self._indexes[reduction.keys])
-        is_in_memory = self.job.plan.is_in_memory  # then a batch is only a view, and may be larger
+        # A batch is held in memory, so it stays in proportion to the states.
+        most_values = max(5 * BLOCK_VALUES, groups * reduction.size())
         if _are_few(groups, reduction):
             wanted = groups * in_cache  # so that each group fills a block
-            most_values = 5 * BLOCK_VALUES // (1 if is_in_memory else 2)
         else:
             wanted = groups * _ROWS_A_GROUP
-            most_values = max(5 * BLOCK_VALUES, groups * reduction.size())
-            most_values *= 4 if is_in_memory else 1
+            most_values *= 4 if self.job.plan.is_in_memory else 1
         rows = max(in_cache * 4 // 3, min(wanted, most_values // width))
         return rows * 3 // 4, rows * 3 // 2
 
