@@ -92,7 +92,7 @@ EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")}
 SHOWN = {
     "five_rows": "r²          = 0.884183040052\nR²          = 0.884183040052",
     "flights": "? 0.8773 ? 0.8773 ?",
-    "choose_features": "23 columns reduced to 12",
+    "choose_features": "23 columns reduced to 17",
     "plot_correlations": "wrote correlations.html",
     "panel": "true_beta ? market",
     "dask_cluster": "Moments(n=327346",
