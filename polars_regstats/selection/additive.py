@@ -76,9 +76,13 @@ class AdditiveModel:
             self._slopes = np.zeros_like(self._slopes)
         return self._rows
 
-    def offer(self, pool: Sequence[Shape], products: Sequence[Array] | None = None) -> None:
-        """Replace the pool, given its shapes' `products` with the residuals, if they are known."""
-        self.pool, widths = list(pool), [self.terms.width(shape) for shape in pool]
+    def offer(self, shapes: Sequence[Shape], products: Sequence[Array] | None = None) -> None:
+        """Replace the pool by some shapes, but for the keys, which are tried without being in it.
+
+        `products` are those of the new pool's shapes with the residuals, if they are known.
+        """
+        self.pool = pool = [shape for shape in shapes if not shape.is_key]
+        widths = [self.terms.width(shape) for shape in pool]
         self.terms.hold(pool)
         ends = np.cumsum(widths)
         self._places = {s: np.s_[e - w : e] for s, e, w in zip(pool, ends, widths, strict=True)}

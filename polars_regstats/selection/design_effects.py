@@ -125,7 +125,7 @@ class Grouping:
         sums = np.array([np.bincount(self._of_row, column) for column in columns])
         # `columns` is (columns, rows). Within a group, Σ xᵢxⱼ over i ≠ j is (Σx)² - Σx².
         products = inner(sums, sums) - inner(columns, columns)
-        return max((quotient(products, inner(columns * self._others, columns))), 0.0)
+        return max(quotient(products, inner(columns * self._others, columns)), 0.0)
 
     def effect(self, rows: StepRows, cause: Cause) -> DesignEffect:
         """Moulton's. A step with a term for every other group has not explained their likeness."""

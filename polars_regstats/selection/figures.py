@@ -48,8 +48,8 @@ class Figures:
             for (feature, shape), effects in zip(single.items(), products, strict=True)
         }
         for feature in shapes.keys() - found.keys():
-            model = self._model([shape.in_full for shape in shapes[feature]])
-            found[feature] = self._after(model, [shape.in_full for shape in shapes[feature]])
+            in_full = [shape.in_full for shape in shapes[feature]]
+            found[feature] = self._after(self._model(in_full), in_full)
         return found
 
     def in_order(
@@ -103,7 +103,7 @@ class Figures:
 
     def _model(self, shapes: Sequence[Shape]) -> AdditiveModel:
         model = AdditiveModel(self._terms, self._target, is_reported=True)
-        model.offer([shape for shape in shapes if not shape.is_key])
+        model.offer(shapes)
         return model
 
     def _best(

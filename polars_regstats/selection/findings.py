@@ -131,7 +131,7 @@ def _likely(searches: Sequence[ForwardSearch]) -> list[Shape]:
 def _distinct(shapes: Sequence[Shape], alone: Alone) -> Iterator[Shape]:
     """Those of some shapes that are not the same as the ones before them."""
     model = AdditiveModel(alone.empty.terms, alone.empty.target)
-    model.offer([shape for shape in shapes if not shape.is_key])
+    model.offer(shapes)
     for shape in shapes:
         # A key has too many terms to be compared in this way, so it always passes.
         if shape.is_key:

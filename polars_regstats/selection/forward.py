@@ -91,12 +91,11 @@ class ForwardSearch:
         last = ForwardSearch(self._features, self.alone, [], self._progress)
         last._begin_with([self.alone.best(other) for other in others if other != feature])
         shape, model = self.alone.best(feature), last.model
-        # A key is tried without being in the pool.
-        model.offer([] if shape.is_key else [shape])
+        model.offer([shape])
         return self._evidence.test(model, model.trial(shape)).proven < self._level
 
     def _begin_with(self, shapes: Sequence[Shape]) -> None:
-        self.model.offer([shape for shape in shapes if not shape.is_key])
+        self.model.offer(shapes)
         for shape in shapes:
             self.model.enter(self.model.trial(shape))
 

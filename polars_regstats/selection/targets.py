@@ -58,8 +58,9 @@ def as_given(column: Column, y: pl.Series, terms: Terms) -> Target:
 
 def readings(column: Column, y: pl.Series, terms: Terms) -> list[Target]:
     """The targets to search, of which the first is as it was given, but for its rare classes."""
-    found = [] if column.has_levels else [_of_numbers("values", as_floats(y), terms)]
+    found = []
     if not column.has_levels:
+        found.append(as_given(column, y, terms))
         ranks = _of_numbers("ranks", y.rank().to_numpy(), terms)
         # Both are centred and of norm 1, so their inner product is their correlation.
         if inner(ranks.rows, found[0].rows) < _SKEWED:

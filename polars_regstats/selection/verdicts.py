@@ -110,9 +110,10 @@ def _search(
     likeliest = [feature for feature in alone[0].likeliest_first if feature not in too_good]
     ranks = [reading for reading in readings if reading.reading == "ranks"]
     evidence.study(likeliest, (ranks or readings)[0])  # an outlier would hide the groups
+    drifts = evidence.drifts(readings[0])
     for feature, by_order in too_good.items():
         best = alone[0].best(feature)
-        reason = reasons.too_good(best.kind, by_order=by_order, drifts=evidence.drifts(readings[0]))
+        reason = reasons.too_good(best.kind, by_order=by_order, drifts=drifts)
         found[feature] = Finding("too good", [best], reason)
     # A search can begin only with features that have a shape, and are not left out.
     keep = [f for f in keep if f in candidates and candidates[f].shapes and f not in too_good]
@@ -126,8 +127,7 @@ def _search(
     found |= findings.of_searches(candidates, searches, keep, too_good, few_rows, independent_rows)
     for place, finding in found.items():
         if finding.verdict == "useful":
-            caveat = _caveat(candidates[place], finding, evidence.drifts(readings[0]))
-            finding.reason = caveat or finding.reason
+            finding.reason = _caveat(candidates[place], finding, drifts) or finding.reason
     return found
 
 
