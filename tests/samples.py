@@ -1,4 +1,4 @@
-"""Seeded frames and cases for the tests."""
+"""Seeded frames and cases for the tests, and the verdicts on a frame."""
 
 import numpy as np
 import polars as pl
@@ -64,3 +64,9 @@ CALLS = {
     **dict.fromkeys(["screen", "importance", "subsets"], ("y", FEATURES)),
     **dict.fromkeys(["vif", "prune"], (FEATURES,)),
 }
+
+
+def verdicts(columns, **options):
+    """The rows of `select_features` for the target y, by feature."""
+    found = pl.DataFrame(columns).regstats.select_features("y", **options)
+    return {row["feature"]: row for row in found.to_dicts()}

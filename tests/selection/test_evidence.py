@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from samples import verdicts
 from scipy.signal import lfilter
 from sklearn.datasets import load_digits
 
@@ -16,11 +17,6 @@ QUICK = ["normals", "heavy tails", "rare flags", "walks", "traits of 25 entities
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
-
-
-def verdicts(frame, **options):
-    found = pl.DataFrame(frame).regstats.select_features("y", **options)
-    return {row["feature"]: row for row in found.to_dicts()}
 
 
 @pytest.mark.parametrize("kind", NOISE)

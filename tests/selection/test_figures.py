@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from exact import assert_same
-from samples import seeds
+from samples import seeds, verdicts
 
 from polars_regstats import DataError
 
@@ -17,11 +17,6 @@ N = 2000
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
-
-
-def verdicts(columns, **options):
-    found = pl.DataFrame(columns).regstats.select_features("y", **options)
-    return {row["feature"]: row for row in found.to_dicts()}
 
 
 def names(codes):

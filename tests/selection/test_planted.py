@@ -6,18 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 from reference import DATA
-from samples import seeds
+from samples import seeds, verdicts
 
 N = 3000
 
 
 def table(random, rows=N, noise=6, **columns):
     return pl.DataFrame({f"n{i}": random.normal(size=rows) for i in range(noise)} | columns)
-
-
-def verdicts(frame, **options):
-    found = frame.regstats.select_features("y", **options)
-    return {row["feature"]: row for row in found.to_dicts()}
 
 
 def useful(frame, **options):
