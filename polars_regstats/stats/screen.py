@@ -118,7 +118,6 @@ def _with_gaps(fits: dict[str, Array], pairs: Pairs, target: Factor) -> dict[str
     """The fits on all the rows, where each number has a term for its gaps.
 
     Beside the line through the rows that have it, that term explains (ȳₚ - ȳ)²·Σwₚ·Σw/Σwₘ, for
-    the present rows p and the missing ones m.
     the present rows p and the missing ones m. Arrays are (groups, features), and SSR and SSE are
     shares of the SST of all the rows.
     """
